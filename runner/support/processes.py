@@ -16,6 +16,7 @@ from typing import BinaryIO
 
 from runner.support import stopping
 from runner.support.secrets import masked
+from runner.support.telemetry import OPT_OUT, telemetry_env
 
 _WARDEN = Path(__file__).with_name("warden.py")
 _KEPT_OUTPUT_BYTES = 4 << 20
@@ -71,8 +72,9 @@ def run_process(
 ) -> Ending:
     """Run a command to its end, with standard error merged into standard output. A timeout of 0 is none.
 
-    `env` is the whole environment (default: dlm's). `held_fds`, such as locks, stay open until the last process of the
-    tree has gone. `should_end` is asked now and then, with the id of the tree's root. Raises `Interrupted`.
+    `env` is the whole environment (default: dlm's), but for the opt-out from telemetry. `held_fds`, such as locks, stay
+    open until the last process of the tree has gone. `should_end` is asked now and then, with the id of the tree's
+    root. Raises `Interrupted`.
     """
     stopping.check()
     kept = bytearray()
@@ -85,7 +87,7 @@ def run_process(
         lease_reader, lease = _pipe(stack)
         report, report_writer = _pipe(stack)
         output, output_writer = _pipe(stack)
-        environment = _environment_file(stack, os.environ if env is None else env)
+        environment = _environment_file(stack, _without_telemetry(os.environ if env is None else env))
         deadline_s = timeout_s + _WARDEN_LAG_S if timeout_s else 0
         settings = (lease_reader.fileno(), report_writer.fileno(), deadline_s, environment.fileno())
         started, deadline = time.monotonic(), stopping.Deadline(timeout_s)
@@ -187,6 +189,10 @@ def follow(
 def _pipe(stack: ExitStack) -> tuple[BinaryIO, BinaryIO]:
     reader, writer = os.pipe()
     return stack.enter_context(os.fdopen(reader, "rb", 0)), stack.enter_context(os.fdopen(writer, "wb", 0))
+
+
+def _without_telemetry(env: Mapping[str, str]) -> Mapping[str, str]:
+    return env if env.get(OPT_OUT) else {**env, **telemetry_env()}
 
 
 def _environment_file(stack: ExitStack, env: Mapping[str, str]) -> BinaryIO:
