@@ -32,6 +32,10 @@ class Release(Frozen, frozen=True):
     engine: str | None = None
     target: str | None = None
     """The engine and MIGraphX target of models that name none."""
+    rocm: str = ""
+    """The version of ROCm in it, such as 6.0.2. Empty where that is unknown."""
+    archs: tuple[str, ...] = ()
+    """The GPU architectures that it has kernels for, such as gfx90a. Empty where that is unknown: any GPU is taken."""
 
     @property
     def default_executor(self) -> ExecutorName:

@@ -226,6 +226,18 @@ def _read_interpreter(node: Node) -> str:
     return PATH.read(node) if "/" in TEXT.read(node) else TEXT.read(node)
 
 
+def _rocm_version(text: str) -> str:
+    if not re.fullmatch(r"\d{1,3}\.\d{1,3}(\.\d{1,3})?", text, re.ASCII):
+        raise ValueError(f"'{text}' is not a version of ROCm, such as 6.4 or 6.4.1")
+    return text
+
+
+def _architecture(text: str) -> str:
+    if not re.fullmatch(r"gfx[0-9a-f]{3,4}|sm_\d{2,3}", text.lower(), re.ASCII):
+        raise ValueError(f"'{text}' is not a GPU architecture, such as gfx90a; `dlm doctor` shows this machine's")
+    return text.lower()
+
+
 _RELEASE = record(
     Key("image", TEXT, "An image, which is pulled when absent."),
     Key("dockerfile", PATH, "A Dockerfile to build."),
@@ -235,6 +247,13 @@ _RELEASE = record(
     Key("args", ENV, "Build arguments.", also=("build_args",)),
     Key("secret_args", _VARIABLE_NAMES, "Build arguments whose values are secrets.", also=("secrets",)),
     Key("gpu", choice(("amd", "nvidia", "none"), {"rocm": "amd", "cuda": "nvidia"}), "Whose GPUs it needs."),
+    Key("rocm", TEXT.then(_rocm_version), "The version of ROCm in it, which is held against the driver."),
+    Key(
+        "archs",
+        list_of(TEXT.then(_architecture), split=True),
+        "The GPU architectures that it has kernels for. Other GPUs are left out.",
+        also=("arch", "architectures"),
+    ),
     Key("provides", WORDS, "What entries may name in `requires`."),
     Key("env", ENV, "Environment variables of every job.", also=("environment",)),
     *(key for key in MODEL_KEYS if key.name in ("engine", "target")),

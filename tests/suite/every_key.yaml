@@ -2,7 +2,7 @@
 default_tags: [a]
 releases:
   built: {dockerfile: ci/Dockerfile, context: ., args: {ROCM: 6.10}, secret_args: [KEY], gpu: amd,
-          provides: [migraphx], env: {A: 1}, engine: migraphx, target: ref}
+          rocm: 7.10, archs: [gfx90a, gfx942], provides: [migraphx], env: {A: 1}, engine: migraphx, target: ref}
   pulled: {image: lab/ort:rc5}
   old: {pip: [onnxruntime==1.17.3, numpy<2]}
   mine: {python: venv/bin/python}
