@@ -20,6 +20,17 @@ def nvidia_gpus() -> list[Gpu]:
     return [gpu for gpu in gpus if gpu.uuid]
 
 
+def device_minors() -> dict[str, int]:
+    """By UUID, the N of each GPU's /dev/nvidiaN, which need not be its index."""
+    minors = {}
+    with library() as nvml:
+        for gpu in nvidia_gpus():
+            handle = ask(nvml.nvmlDeviceGetHandleByUUID, gpu.uuid)
+            if handle and (minor := ask(nvml.nvmlDeviceGetMinorNumber, handle)) is not None:
+                minors[gpu.uuid] = minor
+    return minors
+
+
 def driver_problem() -> str:
     """Why a driver that is loaded does not answer: most often it was upgraded without a restart."""
     if not (host_root() / "sys/module/nvidia").exists():

@@ -12,19 +12,25 @@ VIDEO_MEMORY_BYTES = 64 << 30
 
 
 class GpuHost:
-    """`GpuHost(tmp_path / "host", 2)`, then `dlm(..., env=host.env)`. GPU n has `/dev/dri/renderD{128 + n}`."""
+    """`GpuHost(tmp_path / "host", 2)`, then `dlm(..., env=host.env)`. GPU n has `/dev/dri/renderD{128 + n}`.
 
-    def __init__(self, root, count, *, gfx_target_version=90010):
+    `gfx_target_version` may be a list, with one for each GPU. With `driver=None` it is the kernel's own.
+    """
+
+    def __init__(self, root, count, *, gfx_target_version=90010, driver="6.3.6"):
         self.root = Path(root)
         self.count = count
         self.env = {"DLM_HOST_ROOT": str(self.root)}
         self.write("sys/class/kfd/kfd/topology/nodes/0/properties", "cpu_cores_count 2\nsimd_count 0\n")
-        self.write("sys/module/amdgpu/version", "6.3.6\n")
+        (self.root / "sys/module/amdgpu").mkdir(parents=True)
+        if driver:
+            self.write("sys/module/amdgpu/version", f"{driver}\n")
         (self.root / "run/lock").mkdir(parents=True)
         (self.root / "run/lock").chmod(0o1777)
         make_node(self.root / "dev/kfd")
+        versions = gfx_target_version if isinstance(gfx_target_version, list) else [gfx_target_version] * count
         for index in range(count):
-            self._add_gpu(index, gfx_target_version)
+            self._add_gpu(index, versions[index])
 
     def pci(self, index):
         return f"0000:{0x10 + index:02x}:00.0"
@@ -89,7 +95,8 @@ for index in $(echo "${ROCR_VISIBLE_DEVICES-$nodes}" | tr , ' '); do
 done
 """
 
-# Two GPUs; the second has no power sensor. STAND_IN_USE sets the first one's use, and STAND_IN_BROKEN fails the start.
+# Two GPUs; the second has no power sensor, and is /dev/nvidia0.
+# STAND_IN_USE sets the first one's use, and STAND_IN_BROKEN fails the start.
 _NVML = """
 #include <stdio.h>
 #include <stdlib.h>
@@ -102,6 +109,7 @@ int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Gpu *gpu) { *gpu = index + 1; return 0; }
 int nvmlDeviceGetHandleByUUID(const char *uuid, Gpu *gpu) { *gpu = atol(uuid + strlen("GPU-stand-in-")); return 0; }
 int nvmlDeviceGetUUID(Gpu gpu, char *text, unsigned size) { snprintf(text, size, "GPU-stand-in-%ld", gpu); return 0; }
+int nvmlDeviceGetMinorNumber(Gpu gpu, unsigned *minor) { *minor = 2 - gpu; return 0; }
 int nvmlDeviceGetName(Gpu gpu, char *text, unsigned size) { snprintf(text, size, "Stand-in H100"); return 0; }
 int nvmlDeviceGetPciInfo_v3(Gpu gpu, Pci *pci) { pci->domain = 0; pci->bus = 0xa0 + gpu; pci->device = 0; return 0; }
 int nvmlDeviceGetCudaComputeCapability(Gpu gpu, int *major, int *minor) { *major = 9; *minor = 0; return 0; }
@@ -123,7 +131,7 @@ def nvidia_host(root):
     make_node(root / "dev/nvidiactl")
     (root / "sys/module/nvidia").mkdir(parents=True)
     (root / "sys/module/nvidia/version").write_text("570.86.10\n")
-    (root / "run/lock").mkdir(parents=True)
+    (root / "run/lock").mkdir(parents=True, exist_ok=True)
     (root / "run/lock").chmod(0o1777)
     command = [need_program("gcc"), "-shared", "-fPIC", "-xc", "-", "-o", root / "libnvidia-ml.so.1"]
     subprocess.run(command, input=_NVML, text=True, check=True)

@@ -5,11 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.errors import MachineError
-from runner.pipeline.slurm.arrays import arrays_of
+from runner.pipeline.slurm.arrays import arrays_of, sbatch_options
 from runner.pipeline.slurm.commands import ClusterLimits, parse_limits
 from runner.pipeline.slurm.grant import gpu_files, granted_gpus
+from runner.pipeline.slurm.submission import Array
 from runner.records import Gpu, Schedule
-from runner.specs.job import Job
+from runner.specs.job import ClusterSpec, Job
 from runner.specs.release import Release
 from runner.specs.script import ScriptSpec
 
@@ -37,6 +38,42 @@ def test_arrays_keep_to_the_size_limit_and_ask_for_gpus_and_time():
     arrays = arrays_of(jobs, Schedule(rounds=2), ClusterLimits(array_size=2, minutes=90, gpus_on_a_node=8))
 
     assert [(len(array.tasks), array.gpus, array.minutes) for array in arrays] == [(2, 1, 20), (1, 1, 20), (1, 8, 90)]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "cpus"),
+    [
+        ("p*|infinite|gpu:8|128|UNLIMITED", [8, 8, 16]),
+        ("p*|infinite|gpu:8|128|UNLIMITED\np*|infinite|gpu:4|12|UNLIMITED\nq|infinite|gpu:4|4|4", [8, 3, 6]),
+        ("p*|infinite|gpu:2|128|6", [6, 3, 6]),
+        ("p*|infinite|gpu:4|2|UNLIMITED", [2, 1, 2]),
+    ],
+)
+def test_a_task_asks_for_cpus_but_leaves_each_gpu_of_its_node_a_share(nodes, cpus):
+    jobs = [Job(str(n), "m", Release("r"), ScriptSpec("s.sh", "/"), vendor="amd", gpus=n) for n in range(3)]
+
+    assert [array.cpus for array in arrays_of(jobs, Schedule(), parse_limits("", nodes, None))] == cpus
+
+
+@pytest.mark.parametrize(
+    ("options", "env", "asks"),
+    [
+        ("--qos=high --comment cpu --tres-per-task=gres/gpu:1", {}, True),
+        ("-c 2", {}, False),
+        ("-c2", {}, False),
+        ("--cpus-per-gpu=2", {}, False),
+        ("--tres-per-task gres/gpu:1,cpu=2", {}, False),
+        ("--exclusive", {}, False),
+        ("", {"SBATCH_CPUS_PER_GPU": "2"}, False),
+    ],
+)
+def test_the_users_own_choice_of_cpus_stands_alone(monkeypatch, options, env, asks):
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+
+    words = sbatch_options(Array("run", (("a",),), cpus=8), "n", ClusterSpec(options=tuple(options.split())), None, [])
+
+    assert ("--cpus-per-task=8" in words) == asks
 
 
 @pytest.mark.parametrize(

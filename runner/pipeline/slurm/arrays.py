@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import os
+import re
 from collections.abc import Iterator, Sequence
 
 from runner.pipeline.batches import Batch, batches_of
@@ -17,6 +19,9 @@ from runner.specs.script import ScriptSpec
 
 # Room in a task's time limit for starting, judging and waiting on the cache.
 _SLACK_S = 600
+# Slurm counts threads, so this is often four cores: enough for a compiler, a reference or a GPU runtime's threads.
+_CPUS_PER_GPU_OR_TASK = 8
+_CPU_OPTION = re.compile(r"-c[0-9]*|--(cpus-per-|mincpus).*|--exclusive")
 
 
 def arrays_of(jobs: Sequence[Job], schedule: Schedule, limits: ClusterLimits) -> list[Array]:
@@ -26,7 +31,10 @@ def arrays_of(jobs: Sequence[Job], schedule: Schedule, limits: ClusterLimits) ->
         if isinstance(job.work, ModelSpec) or (isinstance(job.work, ScriptSpec) and job.work.files):
             by_model.setdefault(job.model, []).append(job.id)
     preparing = _minutes(schedule.build_timeout_s or math.inf, limits)
-    arrays = [Array("prepare", tasks, 0, preparing) for tasks in _chunks([*map(tuple, by_model.values())], limits)]
+    arrays = [
+        Array("prepare", tasks, 0, preparing, cpus=_cpus(0, limits))
+        for tasks in _chunks([*map(tuple, by_model.values())], limits)
+    ]
 
     by_request: dict[tuple[int, int | None], list[tuple[str, ...]]] = {}
     for batch in batches_of(jobs, schedule):
@@ -34,7 +42,7 @@ def arrays_of(jobs: Sequence[Job], schedule: Schedule, limits: ClusterLimits) ->
         request = (gpus, _minutes(_longest_s(batch, schedule), limits))
         by_request.setdefault(request, []).append(tuple(job.id for job in batch))
     for (gpus, minutes), batches in by_request.items():
-        arrays += [Array("run", tasks, gpus, minutes) for tasks in _chunks(batches, limits)]
+        arrays += [Array("run", tasks, gpus, minutes, cpus=_cpus(gpus, limits)) for tasks in _chunks(batches, limits)]
     return arrays
 
 
@@ -43,6 +51,7 @@ def sbatch_options(
 ) -> list[str]:
     settings = {
         "gres": array.gpus and f"gpu:{array.gpus}",
+        "cpus-per-task": None if _user_chose_cpus(cluster.options) else array.cpus,
         "time": array.minutes,
         "partition": cluster.partition,
         "constraint": cluster.constraint,
@@ -58,6 +67,23 @@ def sbatch_options(
         f"--job-name={name}",
         f"--array=0-{len(array.tasks) - 1}" + (f"%{parallel}" if parallel else ""),
     ]
+
+
+def _cpus(gpus: int, limits: ClusterLimits) -> int | None:
+    """Never more than a node has, where the task would be refused, nor so many that other GPUs stand idle."""
+    if limits.cpus_on_a_node is None:
+        return None
+    if not gpus:
+        return min(_CPUS_PER_GPU_OR_TASK, limits.cpus_on_a_node)
+    return gpus * min(_CPUS_PER_GPU_OR_TASK, limits.cpus_per_gpu or 1)
+
+
+def _user_chose_cpus(options: Sequence[str]) -> bool:
+    """sbatch refuses --cpus-per-task beside --cpus-per-gpu or --tres-per-task=cpu, so dlm's must then be left out."""
+    if os.environ.get("SBATCH_CPUS_PER_GPU") or any(map(_CPU_OPTION.fullmatch, options)):
+        return True
+    words = " ".join([*options, f"--tres-per-task={os.environ.get('SBATCH_TRES_PER_TASK', '')}"])
+    return bool(re.search(r"--tres-per-task[= ](\S*,)?cpu[:=]", words))
 
 
 def _longest_s(batch: Batch, schedule: Schedule) -> float:

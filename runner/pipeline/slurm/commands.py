@@ -8,6 +8,7 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from runner.errors import MachineError, SetupError
 from runner.specs.job import ClusterSpec
@@ -26,6 +27,10 @@ class ClusterLimits:
     array_size: int = _DEFAULT_ARRAY_LIMIT
     minutes: int | None = None
     gpus_on_a_node: int = 1
+    cpus_on_a_node: int | None = None
+    """The most that every node of the partition can give a task."""
+    cpus_per_gpu: int | None = None
+    """The most that a task can take for each GPU and still leave every other GPU of its node as many."""
 
 
 @dataclass(frozen=True)
@@ -45,24 +50,41 @@ def read_limits(cluster: ClusterSpec) -> ClusterLimits:
         raise MachineError(f"--cluster slurm needs `{missing[0]}`, which is not on PATH", "Submit from a login node.")
     try:
         configuration = _slurm("scontrol", "show", "config")
-        partitions = _slurm("sinfo", "--noheader", "--format=%P|%l|%G")
+        partitions = _slurm("sinfo", "--noheader", "--exact", "--format=%P|%l|%G|%c|%B")
     except SetupError as error:
         raise MachineError(error.cause, "See that `sinfo` works here.") from error
-    return parse_limits(configuration, partitions, cluster.partition)
+    return parse_limits(configuration, partitions, _chosen_partition(cluster))
+
+
+def _chosen_partition(cluster: ClusterSpec) -> str | None:
+    """As sbatch has it: the last option counts, and then the environment."""
+    chosen = cluster.partition or os.environ.get("SBATCH_PARTITION")
+    for option, following in pairwise((*cluster.options, "")):
+        if match := re.fullmatch(r"(?:-p|--partition=?)(.*)", option):
+            chosen = match[1] or following
+    return chosen
 
 
 def parse_limits(configuration: str, partitions: str, chosen: str | None) -> ClusterLimits:
     sizes = re.findall(r"(?:^MaxArraySize\s*=\s*|max_array_tasks=)([0-9]{1,9})", configuration, re.MULTILINE)
-    minutes, gpus = [], [1]
-    for name, limit, resources in re.findall(r"^([^|\n]+)\|([^|\n]*)\|(.*)$", partitions, re.MULTILINE):
+    minutes, gpus, cpus, cpus_per_gpu = [], [1], [], []
+    lines = re.findall(r"^([^|\n]+)\|([^|\n]*)\|([^|\n]*)(.*)$", partitions, re.MULTILINE)
+    for name, limit, resources, cpu_limits in lines:
         if name.rstrip("*") in chosen.split(",") if chosen else name.endswith("*"):
             if clock := re.fullmatch(r"(?:([0-9]{1,6})-)?(?:([0-9]{1,6}):)?([0-9]{1,6}):([0-9]{2})", limit):
                 days, hours, whole_minutes, seconds = (int(part or 0) for part in clock.groups())
                 minutes.append((days * 24 + hours) * 60 + whole_minutes + math.ceil(seconds / 60))
             counts = re.findall(r"(?:^|,)gpu:(?:[^:,(]+:)?([0-9]{1,6})(?=[,(]|$)", resources)
             gpus.append(sum(map(int, counts)))
+            # The node's CPUs, and the partition's MaxCPUsPerNode unless that is UNLIMITED.
+            if numbers := re.findall(r"\|([1-9][0-9]{0,8})", cpu_limits):
+                cpus.append(min(map(int, numbers)))
+                if gpus[-1]:
+                    cpus_per_gpu.append(max(1, cpus[-1] // gpus[-1]))
     array_size = max(1, min(map(int, sizes), default=_DEFAULT_ARRAY_LIMIT))
-    return ClusterLimits(array_size, min(minutes, default=None), max(gpus))
+    return ClusterLimits(
+        array_size, min(minutes, default=None), max(gpus), min(cpus, default=None), min(cpus_per_gpu, default=None)
+    )
 
 
 def submit(arguments: Sequence[str], env: Mapping[str, str]) -> str:

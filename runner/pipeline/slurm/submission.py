@@ -27,6 +27,8 @@ class Array(Frozen, frozen=True):
     gpus: int = 0
     minutes: int | None = None
     slurm_id: str | None = None
+    cpus: int | None = None
+    """For each task. Default: Slurm's own, which is one."""
 
 
 class SharedPath(Frozen, frozen=True):
