@@ -88,6 +88,8 @@ class Gpu(Frozen, frozen=True):
     render_minor: int | None = None
     memory_bytes: int | None = None
     compute_units: int | None = None
+    integrated: bool = False
+    """The graphics of a desktop or laptop processor. An MI300A does not count."""
 
 
 class Host(Frozen, frozen=True):

@@ -45,7 +45,9 @@ def main(options: argparse.Namespace) -> int:
     else:
         named = chosen_releases(options, suite) if options.release_choices else None
         checks = [*machine_checks(gpus), suite_check]
-        checks += release_checks(named, suite, gpus, checks, executor=options.executor, device=options.device)
+        checks += release_checks(
+            named, suite, gpus, checks, executor=options.executor, device=options.device, env=dict(options.env)
+        )
     if options.format == "json":
         report = {"schema": SCHEMA, "host": describe_host(), "gpus": gpus, "checks": checks}
         print(masked(msgspec.json.format(msgspec.json.encode(report)).decode()))

@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Literal
@@ -15,6 +15,7 @@ from docker.errors import DockerException
 
 from runner import __version__
 from runner.errors import DlmError, MachineError, SetupError
+from runner.executors.engine import EngineTraits
 from runner.machine import nvml
 from runner.machine.cores import share_cores
 from runner.machine.gpus import VENDOR_NAMES, VISIBILITY_VARIABLES, check_access
@@ -22,6 +23,9 @@ from runner.machine.host import describe_host
 from runner.machine.leases import lease_folder, try_lease
 from runner.machine.sensors import open_sensors
 from runner.machine.sysfs import host_root, read_text
+from runner.pipeline.caveats import Caveat, driver_caveats, engine_caveats
+from runner.pipeline.gpu_choice import choose_gpus, gpus_text, may_take_integrated, rocm_env, suitable_releases
+from runner.pipeline.slurm.grant import read_grant
 from runner.records import Gpu
 from runner.releases.network import host_network
 from runner.releases.packages import python_packages
@@ -40,6 +44,7 @@ from runner.support.units import count_text, size_text
 _LITTLE_SPACE_BYTES = 5 << 30
 _IMPORT_TIMEOUT_S = 120
 _SAMPLE_RELEASES = {"local": "local", "ort-X.Y.Z": "ort-1.20.1", "cpu": "cpu", "rocm-X.Y": "rocm-6.0", "cuda": "cuda"}
+_CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
 _AMD_PCI_VENDOR = "0x1002"
 _GPU_PCI_CLASSES = ("0x03", "0x12")
 
@@ -76,35 +81,56 @@ def release_checks(
     *,
     executor: ExecutorName | None,
     device: str | None,
+    env: Mapping[str, str] | None = None,
 ) -> Iterator[Check]:
     """Whether the named releases can run; with none named, each kind of built-in one and the suite's own."""
     own = suite.releases if suite else {}
-    usual = {
-        title: find_release(name, own) for title, name in (_SAMPLE_RELEASES | {name: name for name in own}).items()
-    }
+    samples = dict(_SAMPLE_RELEASES)
+    if for_these_gpus := _releases_for(gpus):
+        samples["rocm-X.Y"] = for_these_gpus[-1]
+    usual = {title: find_release(name, own) for title, name in (samples | {name: name for name in own}).items()}
     engine = next(check for check in earlier if check.name == "docker")
     for title, release in ({release.name: release for release in named} if named else usual).items():
         where = executor or release.default_executor
         try:
-            _check_release(release, where, None if device == "cpu" else gpus, engine)
+            caveats = _check_release(release, where, None if device == "cpu" else gpus, engine, env or {})
         except DlmError as error:
             yield Check(f"release {title}", "problem" if named else "absent", error.cause, error.remedy)
         else:
             yield Check(f"release {title}", "ok", describe_release(release, where) if named else "can run here")
+            yield from (Check(f"release {title}", "warning", caveat.cause, caveat.remedy) for caveat in caveats)
 
 
-def _check_release(release: Release, executor: ExecutorName, gpus: Sequence[Gpu] | None, engine: Check) -> None:
+def _releases_for(gpus: Sequence[Gpu]) -> list[str]:
+    archs = {gpu.arch for gpu in gpus if gpu.vendor == "amd" and (not gpu.integrated or may_take_integrated(gpus))}
+    return suitable_releases(archs) if archs and all(archs) else []
+
+
+def _check_release(
+    release: Release, executor: ExecutorName, gpus: Sequence[Gpu] | None, engine: Check, env: Mapping[str, str]
+) -> list[Caveat]:
+    """Raises `DlmError` where it cannot run here."""
     check_executor(release, executor)
+    caveats = []
     if release.gpu and gpus is not None:
         if not (suitable := [gpu for gpu in gpus if gpu.vendor == release.gpu]):
             raise MachineError(f"it needs an {VENDOR_NAMES[release.gpu]} GPU", "--device cpu runs it without one.")
-        check_access(suitable, executor)
+        job_env = rocm_env(release, executor, env)
+        choice = choose_gpus(release, job_env, suitable, takes_integrated=may_take_integrated(gpus))
+        if not choice.usable:
+            raise choice.error
+        check_access(choice.usable, executor)
+        if choice.unfit:
+            caveats.append(Caveat(choice.cause, choice.remedy))
+        if release.gpu == "amd":
+            caveats += driver_caveats(release)
     if executor == "docker" and engine.status == "absent":
         raise MachineError("it needs a container engine")
     if release.dockerfile:
         recipe_of(release)
     if release.python:
         prepare_release(release, "local", timeout_s=_IMPORT_TIMEOUT_S)
+    return caveats
 
 
 def _reference() -> Check:
@@ -155,7 +181,7 @@ def _engine(gpus: Sequence[Gpu]) -> Iterator[Check]:
     try:
         with closing(connect()) as client:
             info: dict[str, Any] = client.info()
-            is_podman = "Podman" in str(client.version().get("Components"))
+            traits = EngineTraits.from_client(client)
             is_remote = not client.api.base_url.startswith("http+docker://localhost")
     except MachineError as error:
         yield Check("docker", "absent", error.cause, error.remedy)
@@ -163,14 +189,23 @@ def _engine(gpus: Sequence[Gpu]) -> Iterator[Check]:
     except (DockerException, OSError) as error:
         yield Check("docker", "absent", f"the container engine does not answer: {error}", "Restart it.")
         return
-    engine = f"{'Podman' if is_podman else 'Docker'} {info.get('ServerVersion')} on {info.get('Name')}"
+    engine = f"{'Podman' if traits.podman_version else 'Docker'} {info.get('ServerVersion')} on {info.get('Name')}"
     if is_remote and info.get("Name") != os.uname().nodename:
         yield Check("docker", "warning", f"{engine} is another machine", "Jobs need the same files at the same paths.")
     else:
         yield Check("docker", "ok", f"{engine}, {info.get('Driver')} in {info.get('DockerRootDir')}")
-    if any(gpu.vendor == "nvidia" for gpu in gpus) and not (
-        "nvidia" in (info.get("Runtimes") or {}) or shutil.which("nvidia-container-runtime-hook")
-    ):
+    yield from (Check("containers", "warning", one.cause, one.remedy) for one in engine_caveats(traits, gpus))
+    # Podman is not asked: a job's row says so where it drops the cores.
+    if info.get("CPUSet") is False and not traits.podman_version:
+        remedy = "Enable the cpuset control group; for a rootless engine, have systemd delegate it."
+        yield Check("containers", "warning", "the engine cannot pin a container to cores", remedy)
+    if not any(gpu.vendor == "nvidia" for gpu in gpus) or traits.ignores_gpu_requests:
+        return
+    if traits.podman_version:
+        if not any(any(Path(folder).glob("*nvidia*")) for folder in _CDI_FOLDERS):
+            remedy = "Make one with `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`."
+            yield Check("toolkit", "warning", "Podman needs a CDI file for NVIDIA's GPUs, and none was found", remedy)
+    elif not ("nvidia" in (info.get("Runtimes") or {}) or shutil.which("nvidia-container-runtime-hook")):
         yield Check(
             "toolkit", "warning", "containers cannot be given NVIDIA GPUs", "Install the NVIDIA Container Toolkit."
         )
@@ -192,6 +227,11 @@ def _gpus(gpus: Sequence[Gpu], driver: str) -> Iterator[Check]:
     found = count_text(len(gpus), "GPU") + (f", driver {driver}" if driver else "")
     order = "; AMD's are numbered as HIP does, and amd-smi may not" if any(gpu.vendor == "amd" for gpu in gpus) else ""
     yield Check("gpus", "ok", found + order)
+    if not may_take_integrated(gpus) and (integrated := [gpu for gpu in gpus if gpu.integrated]):
+        yield Check("integrated", "ok", f"{gpus_text(integrated)} is taken only when --gpus names it")
+    if names := _releases_for(gpus):
+        yield Check("rocm", "ok", f"the built-in releases for these GPUs are {', '.join(names)}")
+    yield from _slurm_grant(gpus)
     try:
         check_access(gpus, "local")
     except MachineError as error:
@@ -203,13 +243,25 @@ def _gpus(gpus: Sequence[Gpu], driver: str) -> Iterator[Check]:
         loads = {gpu: read().load for gpu, read in open_sensors(gpus, stack).items()}
     if busy := [f"GPU {gpu.index} ({load})" for gpu, load in loads.items() if load]:
         yield Check("gpu load", "warning", f"busy now: {', '.join(busy)}", "Timings taken there will be flagged.")
-    plan = share_cores([gpu for gpu in gpus if gpu.vendor == gpus[0].vendor])
+    plan = share_cores([gpu for gpu in gpus if (gpu.vendor, gpu.integrated) == (gpus[0].vendor, gpus[0].integrated)])
     if share := plan.of(gpus[:1]):
         yield Check("cores", "ok", f"each GPU's job gets about {count_text(len(share), 'CPU')} of its own")
     else:
         yield Check(
             "cores", "warning", "too few for each GPU's job to have its own", "--jobs 1 gives steadier timings."
         )
+
+
+def _slurm_grant(gpus: Sequence[Gpu]) -> Iterator[Check]:
+    if not (os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS")):
+        return
+    try:
+        grant = read_grant([gpu for gpu in gpus if gpu.vendor == gpus[0].vendor])
+    except MachineError as error:
+        yield Check("slurm grant", "problem", error.cause, error.remedy)
+        return
+    detail = f"this Slurm job has {gpus_text(grant.gpus)}"
+    yield Check("slurm grant", "warning" if grant.assumption else "ok", detail, grant.assumption)
 
 
 def _leases(gpus: Sequence[Gpu]) -> Check:

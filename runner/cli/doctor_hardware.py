@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -13,14 +14,18 @@ from msgspec.structs import replace
 from runner.cli.doctor_checks import Check
 from runner.cli.selection import chosen_releases
 from runner.errors import MachineError, UsageError
+from runner.machine.architectures import effective_arch
+from runner.machine.drivers import version_numbers
 from runner.machine.gpus import VENDOR_NAMES, discover_gpus
 from runner.machine.listing import listing_script, mismatch
 from runner.machine.sensors import Reading, Sampler, open_sensors
 from runner.pipeline.bench import Bench
+from runner.pipeline.caveats import driver_caveats
+from runner.pipeline.gpu_choice import choose_gpus, may_take_integrated, rocm_env, suitable_releases
+from runner.pipeline.slurm.grant import granted_gpus
 from runner.records import Attempt, Gpu, Schedule, Status
 from runner.releases.packages import host_rocm
 from runner.releases.table import builtin_releases
-from runner.specs.base import Vendor
 from runner.specs.job import Job
 from runner.specs.model import ModelSpec, TimingSpec
 from runner.specs.script import ScriptSpec
@@ -33,6 +38,7 @@ from runner.support import progress
 from runner.support.bundled import bundled
 from runner.support.files import read_tail
 
+_PLAIN_RELEASE = re.compile(r"rocm-[0-9]+(\.[0-9]+)+")
 _LISTING_TIMEOUT_S = 300
 _LONGEST_LISTING_BYTES = 4 << 20
 _PRECISION_MODELS = ("smoke-conv-fp32", "smoke-conv-fp16", "smoke-conv-int8", "smoke-transformer-fp32")
@@ -46,7 +52,7 @@ def hardware_checks(options: argparse.Namespace, suite: Suite | None) -> list[Ch
         raise MachineError("--hardware needs a GPU, and this machine has none", "Plain `dlm doctor` may say why.")
     if options.device == "cpu":
         raise UsageError("--hardware tests the GPUs, so it cannot go with --device cpu", "Leave one of them out.")
-    options.release_choices = options.release_choices or [_release_of_the_host(present[0].vendor)]
+    options.release_choices = options.release_choices or [_release_of_the_host(present[0])]
     releases = chosen_releases(options, suite)
     folder = Path(tempfile.mkdtemp(prefix="dlm-hardware-"))
     checks = list(_sensors(present))
@@ -56,18 +62,33 @@ def hardware_checks(options: argparse.Namespace, suite: Suite | None) -> list[Ch
             cause = f"{release.name} needs an {VENDOR_NAMES[vendor]} GPU, and this machine has none"
             raise MachineError(cause, "Name a release for its GPUs, or none.")
         target = Target(replace(release, gpu=vendor), options.executor)
+        env = rocm_env(release, options.executor or release.default_executor, dict(options.env))
+        choice = choose_gpus(target.release, env, granted_gpus(gpus), takes_integrated=may_take_integrated(present))
+        if not choice.usable:
+            raise MachineError(choice.cause, choice.remedy)
+        if choice.unfit:
+            checks.append(Check("gpus", "warning", f"not tested: {choice.cause}", choice.remedy))
+        if vendor == "amd":
+            checks += (Check("driver", "warning", one.cause, one.remedy) for one in driver_caveats(release))
+        # ROCm lists a GPU under the architecture that it is told to take it for.
+        gpus = [replace(gpu, arch=effective_arch(gpu, env)) for gpu in sorted(choice.usable, key=lambda gpu: gpu.index)]
         checks += _Tester(target, gpus, folder / str(number), options).checks()
     return [*checks, Check("logs", "ok", str(folder))]
 
 
-def _release_of_the_host(vendor: Vendor) -> str:
-    if vendor == "nvidia":
+def _release_of_the_host(gpu: Gpu) -> str:
+    """Of the host's series of ROCm, the last release that is no newer than the host's, else the series' own."""
+    if gpu.vendor == "nvidia":
         return "cuda"
     version = host_rocm().get("rocm", "")
-    for name in (f"rocm-{version}", f"rocm-{version.rpartition('.')[0]}"):
-        if name in builtin_releases():
-            return name
-    raise UsageError("--hardware needs a release to test with", "Name one that suits the driver, such as --rocm 6.4.")
+    wanted = version_numbers(version)
+    plain = filter(_PLAIN_RELEASE.fullmatch, builtin_releases())
+    names = {version_numbers(name.removeprefix("rocm-")): name for name in plain}
+    if earlier := [known for known in names if known[:2] == wanted[:2] and known <= wanted]:
+        return names[max(earlier)]
+    found = f"the table has none for this host's ROCm {version}" if version else "this host has no ROCm to go by"
+    example = (suitable_releases({gpu.arch}) or ["rocm-6.4"])[-1].removeprefix("rocm-")
+    raise UsageError(f"--hardware needs a release to test with, and {found}", f"Name one, such as --rocm {example}.")
 
 
 def _sensors(gpus: Sequence[Gpu]) -> Iterator[Check]:

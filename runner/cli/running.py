@@ -19,6 +19,7 @@ from runner.cli.output import add_output_options, check_output, print_run
 from runner.errors import DlmError, ExitStatus, Interrupted, UsageError
 from runner.machine.host import describe_host
 from runner.pipeline.bench import Bench, check_usage
+from runner.pipeline.gpu_pool import needs_gpus
 from runner.pipeline.scheduler import Scheduler
 from runner.records import Plan, Run, Schedule
 from runner.results.rows import planned_rounds
@@ -143,10 +144,12 @@ def _check_keep_alive(bench: Bench, jobs: Sequence[Job]) -> None:
     kept = [job for job in jobs if job.executor == "docker" and not bench.pool.reason_to_skip(job)]
     if not kept:
         raise UsageError("--keep-alive keeps containers, and these jobs run in none", "Add --executor docker.")
+    kept = [job for job in kept if needs_gpus(job) and not bench.pool.shortage(job)]
     schedule = bench.schedule
     wanted = sum(map(bench.pool.count_for, kept))
     repeats = schedule.retries or schedule.rounds == "auto" or planned_rounds(schedule) > 1
-    if wanted and (repeats or wanted > max(len(bench.pool.usable_by(job)) for job in kept)):
+    # Any job may take a GPU that a choosier one needs, so all must fit on those of the choosiest.
+    if wanted and (repeats or wanted > min(len(bench.pool.usable_by(job)) for job in kept)):
         cause = "a kept container holds its GPU, so with --keep-alive the later launches would wait for ever"
         raise UsageError(cause, "Select no more jobs than there are GPUs, with one round and no retries.")
 

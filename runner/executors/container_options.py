@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.executors.launch import Launch
+from runner.executors.launch import Launch, device_paths
 from runner.specs.job import Mount
 
 _HOME = "/tmp/dlm-home"
@@ -24,6 +24,7 @@ class ContainerOptions:
     launch: Launch
     rootless_engine: bool = False
     """There, the container's root is the caller."""
+    podman_engine: bool = False
 
     @property
     def caller(self) -> str:
@@ -42,7 +43,9 @@ class ContainerOptions:
     @property
     def groups(self) -> list[str]:
         """By number, because a name such as `render` means another group in the image, or none."""
-        numbers = set() if self.rootless_engine or self.launch.options.user else set(os.getgroups()) - {os.getgid()}
+        if self.rootless_engine:  # there the host's numbers mean other groups too
+            return []
+        numbers = set() if self.launch.options.user else set(os.getgroups()) - {os.getgid()}
         for path, _ in self.launch.devices:
             with suppress(OSError):
                 numbers.add(path.stat().st_gid)
@@ -61,8 +64,9 @@ class ContainerOptions:
 
     @property
     def devices(self) -> list[tuple[str, str]]:
-        extra = [(device.split(":")[0], device.split(":")[:2][-1]) for device in self.launch.options.devices]
-        return [(str(path), inside) for path, inside in self.launch.devices] + extra
+        own = [(str(path), inside) for path, inside in self.launch.devices]
+        taken = {inside for _, inside in own}
+        return own + [paths for paths in map(device_paths, self.launch.options.devices) if paths[1] not in taken]
 
     def for_api(self, labels: dict[str, str], *, keep: bool) -> dict[str, Any]:
         launch, options = self.launch, self.launch.options
@@ -91,7 +95,11 @@ class ContainerOptions:
             "SecurityOpt": list(options.security_opt),
             "Ulimits": [{"Name": name, "Soft": soft, "Hard": hard} for name, (soft, hard) in options.ulimits.items()],
         }
-        if launch.nvidia_uuids:
+        if launch.nvidia_uuids and self.podman_engine:
+            # It reads only CDI names: pkg/api/handlers/compat/containers_create.go in containers/podman.
+            names = [f"nvidia.com/gpu={uuid}" for uuid in launch.nvidia_uuids]
+            host["DeviceRequests"] = [{"Driver": "cdi", "DeviceIDs": names}]
+        elif launch.nvidia_uuids:
             host["DeviceRequests"] = [{"DeviceIDs": list(launch.nvidia_uuids), "Capabilities": [["gpu"]]}]
         return {
             "Image": launch.image,

@@ -20,7 +20,8 @@ from requests import ConnectionError as ConnectionLost
 from runner.errors import MachineError, SetupError
 from runner.executors import owned
 from runner.executors.container_options import ContainerOptions
-from runner.executors.launch import Launch, with_shell_signal
+from runner.executors.engine import EngineTraits
+from runner.executors.launch import Launch, Limit, with_shell_signal
 from runner.specs.job import ContainerSpec
 from runner.support import progress, stopping
 from runner.support.docker_client import connect
@@ -74,7 +75,7 @@ class Containers:
             self._client = stack.enter_context(closing(connect()))
             # requests would otherwise search the environment for proxies on each call to the local socket.
             self._client.api.trust_env = not self._client.api.base_url.startswith("http+docker://")
-            self._rootless = os.getuid() != 0 and "name=rootless" in (self._client.info().get("SecurityOptions") or ())
+            self.traits = EngineTraits.from_client(self._client)
             stack.enter_context(last_will([sys.executable, "-m", owned.__name__, self._owner]))
             stack.callback(self._remove_own)
             self._stack = stack.pop_all()
@@ -90,18 +91,31 @@ class Containers:
             found = _patiently(lambda: owned.owned_containers(self._client))
         return {key: container for container in found if container.is_live for key in container.gpu_keys}
 
-    def run(self, launch: Launch, on_output: Callable[[bytes], None]) -> Ending:
-        options = ContainerOptions(launch, self._rootless)
+    def run(
+        self, launch: Launch, on_output: Callable[[bytes], None], on_dropped: Callable[[Limit], None] = lambda _: None
+    ) -> Ending:
+        """`on_dropped` hears of each limit that the engine could not apply and went on without."""
+        options = self._options(launch)
         if launch.options.user not in (None, "root", "0", "0:0"):
             for mount in options.folders_to_hand_back:
                 os.chmod(mount.source, 0o777)
         with stopping.deferred():
             try:
-                return self._run(options, on_output, keep=self._keep_alive)
+                return self._run(options, on_output, on_dropped, keep=self._keep_alive)
             finally:
                 self._hand_back(options)
 
-    def _run(self, options: ContainerOptions, on_output: Callable[[bytes], None], *, keep: bool) -> Ending:
+    def _options(self, launch: Launch) -> ContainerOptions:
+        return ContainerOptions(launch, self.traits.is_rootless, bool(self.traits.podman_version))
+
+    def _run(
+        self,
+        options: ContainerOptions,
+        on_output: Callable[[bytes], None],
+        on_dropped: Callable[[Limit], None],
+        *,
+        keep: bool,
+    ) -> Ending:
         launch, api, stream = options.launch, self._client.api, _Stream(on_output)
         name = f"dlm-{re.sub(r'[^A-Za-z0-9_.-]', '-', launch.job_id)[:80]}-{os.urandom(3).hex()}"
         labels = {owned.OWNER_LABEL: self._owner, owned.GPUS_LABEL: "\n".join(launch.gpu_keys)}
@@ -118,6 +132,8 @@ class Containers:
             stack.callback(discard_unless_ended)
             with _engine_errors("starting the container"):
                 _patiently(partial(api.create_container_from_config, options.for_api(labels, keep=keep), name))
+                for limit in self._dropped_limits(name, launch):
+                    on_dropped(limit)
                 lease = stack.enter_context(self._attached(name))
                 api.start(name)
             started = time.monotonic()
@@ -147,6 +163,18 @@ class Containers:
             return Ending(timed_out=timed_out, out_of_memory=not timed_out, seconds=seconds)
         cause = "the container was ended from outside, by a restart of the engine or a `docker kill`"
         raise SetupError(cause, "Run the job again; --retries does so by itself.")
+
+    def _dropped_limits(self, name: str, launch: Launch) -> list[Limit]:
+        """An engine without the control group for one clears it: `verifyPlatformContainerResources` in moby/moby."""
+        if not (launch.cores or launch.options.memory_bytes):
+            return []
+        applied = self._client.api.inspect_container(name)["HostConfig"]
+        dropped: list[Limit] = []
+        if launch.cores and not applied.get("CpusetCpus"):
+            dropped.append("cpus")
+        if launch.options.memory_bytes and not applied.get("Memory"):
+            dropped.append("memory")
+        return dropped
 
     @contextmanager
     def _attached(self, name: str) -> Iterator[socket.socket]:
@@ -179,7 +207,7 @@ class Containers:
         as_root = ContainerSpec(user="0", network="none")
         launch = replace(options.launch, argv=("true",), env={}, options=as_root, timeout_s=_HAND_BACK_TIMEOUT_S)
         try:
-            self._run(ContainerOptions(launch, self._rootless), lambda _: None, keep=False)
+            self._run(self._options(launch), lambda _: None, lambda _: None, keep=False)
         except SetupError as error:
             progress.warn(f"the files in {folders[0].source} still belong to the container's user: {error.cause}")
 

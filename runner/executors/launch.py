@@ -5,11 +5,14 @@ from __future__ import annotations
 import signal
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 from runner.specs.job import ContainerSpec, Mount
 from runner.support.processes import Ending
 
 _SHELL_SIGNAL_BASE = 128
+
+Limit = Literal["cpus", "memory"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,12 @@ class Launch:
     gpu_keys: tuple[str, ...] = ()
     lease_fds: tuple[int, ...] = ()
     job_id: str = ""
+
+
+def device_paths(device: str) -> tuple[str, str]:
+    """The paths on the host and inside, of `HOST[:INSIDE][:PERMISSIONS]`."""
+    source, _, rest = device.partition(":")
+    return source, rest.partition(":")[0] if rest.startswith("/") else source
 
 
 def with_shell_signal(ending: Ending) -> Ending:

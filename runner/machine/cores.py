@@ -37,7 +37,7 @@ def share_cores(gpus_in_use: Sequence[Gpu]) -> CorePlan:
     allowed = os.sched_getaffinity(0)
     cores = _physical_cores(allowed)
     # Shares over all of the machine's GPUs are the same in every run, and two runs' shares never overlap.
-    everyone = discover_gpus(gpus_in_use[0].vendor)
+    everyone = [gpu for gpu in discover_gpus(gpus_in_use[0].vendor) if not gpu.integrated or gpu in gpus_in_use]
     has_whole_machine = len(allowed) == os.cpu_count() and set(gpus_in_use) <= set(everyone)
     if has_whole_machine and (plan := _share(cores, everyone, _AMPLE_CORES_PER_GPU)).shares:
         return plan

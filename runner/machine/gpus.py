@@ -27,8 +27,12 @@ VENDOR_NAMES: dict[Vendor, str] = {"amd": "AMD", "nvidia": "NVIDIA"}
 
 
 def discover_gpus(vendor: Vendor | None = None) -> list[Gpu]:
-    """The GPUs of one vendor or of both. Each vendor's are numbered from 0."""
-    return [*(amd_gpus() if vendor != "nvidia" else ()), *(nvidia_gpus() if vendor != "amd" else ())]
+    """The GPUs of one vendor or of both. Each vendor's are numbered from 0.
+
+    Integrated ones come last, so the first tells what kind of machine this is.
+    """
+    gpus = [*(amd_gpus() if vendor != "nvidia" else ()), *(nvidia_gpus() if vendor != "amd" else ())]
+    return sorted(gpus, key=lambda gpu: gpu.integrated)
 
 
 def device_nodes(gpus: Sequence[Gpu]) -> list[tuple[Path, str]]:

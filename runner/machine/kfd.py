@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from runner.machine.architectures import arch_name, is_integrated
 from runner.machine.sysfs import host_root, parse_properties, pci_folder, read_number, read_text
 from runner.records import Gpu
 
@@ -40,16 +41,18 @@ def _nodes() -> list[Path]:
 def _describe(index: int, node: Path, properties: dict[str, int]) -> Gpu:
     pci = _pci_address(properties)
     unique_id, simd_per_unit = properties.get("unique_id"), properties.get("simd_per_cu")
+    arch = _architecture(properties.get("gfx_target_version", 0))
     return Gpu(
         index=index,
         vendor="amd",
         pci=pci,
-        arch=_architecture(properties.get("gfx_target_version", 0)),
+        arch=arch,
         name=read_text(pci_folder(pci) / "product_name") if pci else "",
         uuid=f"GPU-{unique_id:016x}" if unique_id else "",
         render_minor=properties["drm_render_minor"],
         memory_bytes=_memory_bytes(node) or (read_number(pci_folder(pci) / "mem_info_vram_total") if pci else None),
         compute_units=properties["simd_count"] // simd_per_unit if simd_per_unit else None,
+        integrated=is_integrated(arch),
     )
 
 
@@ -61,8 +64,8 @@ def _pci_address(properties: dict[str, int]) -> str:
 
 
 def _architecture(version: int) -> str:
-    """90010 is gfx90a: the minor version and the step are one hexadecimal digit each."""
-    return f"gfx{version // 10000 % 100}{version // 100 % 100:x}{version % 100:x}" if version else ""
+    """90010 is 9.0.10."""
+    return arch_name(version // 10000 % 100, version // 100 % 100, version % 100) if version else ""
 
 
 def _memory_bytes(node: Path) -> int:

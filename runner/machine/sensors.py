@@ -62,10 +62,14 @@ class _Tally:
 
 
 class Sampler:
-    """Samples from entering until leaving. With no GPU or no sensors it does nothing."""
+    """Samples from entering until leaving. With no GPU or no sensors it does nothing.
 
-    def __init__(self, gpus: Sequence[Gpu]) -> None:
+    Use and power count only while `is_timing` says so. Memory and temperature count throughout.
+    """
+
+    def __init__(self, gpus: Sequence[Gpu], *, is_timing: Callable[[], bool] = lambda: True) -> None:
         self._gpus = tuple(gpus)
+        self._is_timing = is_timing
         self._sensors: dict[Gpu, Callable[[], Reading]] = {}
         self._use, self._memory, self._power, self._temperature = _Tally(), _Tally(), _Tally(), _Tally()
         self._doubts: dict[tuple[Gpu, str], str] = {}
@@ -120,10 +124,12 @@ class Sampler:
             self._sample()
 
     def _sample(self) -> None:
+        was_timing = self._is_timing()
         readings = {gpu: read() for gpu, read in self._sensors.items()}
-        self._use.add([reading.use_percent for reading in readings.values()], lambda known: sum(known) / len(known))
+        if was_timing and self._is_timing():
+            self._use.add([reading.use_percent for reading in readings.values()], lambda known: sum(known) / len(known))
+            self._power.add([reading.power_w for reading in readings.values()], sum)
         self._memory.add([reading.memory_bytes for reading in readings.values()], sum)
-        self._power.add([reading.power_w for reading in readings.values()], sum)
         self._temperature.add([reading.temperature_c for reading in readings.values()], max)
         for gpu, reading in readings.items():
             if reading.headroom_c is not None and reading.headroom_c <= _THROTTLING_MARGIN_C:

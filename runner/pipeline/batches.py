@@ -6,6 +6,7 @@ import random
 from collections.abc import Sequence
 from typing import TypeVar
 
+from runner.pipeline.gpu_pool import GpuPool
 from runner.records import Schedule
 from runner.specs.job import Job
 
@@ -29,6 +30,20 @@ def batches_of(jobs: Sequence[Job], schedule: Schedule) -> list[Batch]:
         else:
             batches.append(tuple(group))
     return batches
+
+
+def split_by_gpus(batch: Batch, pool: GpuPool) -> list[Batch]:
+    """Releases that have too few GPUs in common cannot take turns on them, so they get batches of their own."""
+    parts: list[Batch] = []
+    for job in batch:
+        for position, part in enumerate(parts):
+            joined = (*part, job)
+            if len(pool.shared_by(joined)) >= max(map(pool.count_for, joined)):
+                parts[position] = joined
+                break
+        else:
+            parts.append((job,))
+    return parts
 
 
 def launch_order(members: Sequence[_T], round_number: int, seed: str) -> list[_T]:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from runner.errors import DlmError, Interrupted, MachineError, SetupError, UsageError
-from runner.executors.launch import Launch
+from runner.executors.launch import Launch, Limit
 from runner.executors.local import run_locally, unapplied_options
 from runner.executors.logs import Log, log_limit_bytes
 from runner.executors.owned import OwnedContainer
@@ -23,10 +23,11 @@ from runner.machine.gpus import check_access
 from runner.machine.host import describe_host
 from runner.machine.sensors import Sampler
 from runner.pipeline import verdicts
+from runner.pipeline.caveats import Caveat, job_caveats, left_out_warnings
 from runner.pipeline.gpu_pool import GpuPool, needs_gpus
 from runner.pipeline.kinds import kind_of
 from runner.pipeline.launching import launch_of
-from runner.pipeline.work import Place, Trial, Work
+from runner.pipeline.work import KnowsItsTiming, Place, Trial, Work
 from runner.records import Attempt, Gpu, Schedule, Status, Verdict
 from runner.releases.runtime import check_executor, prepare_release
 from runner.results.store import LOG, timestamp
@@ -40,6 +41,14 @@ if TYPE_CHECKING:
     from runner.executors.containers import Containers
 
 _FOLDER_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
+_DROPPED_LIMITS: dict[Limit, str] = {
+    "cpus": "the engine cannot pin a container to cores, so the job ran on all of them",
+    "memory": "the engine cannot limit a container's memory, so the entry's `memory` did not apply",
+}
+
+
+class EngineUnavailable(MachineError):
+    """No container engine answers, or the user may not use it."""
 
 
 @dataclass(frozen=True)
@@ -103,12 +112,18 @@ class Bench:
         check_usage(jobs)
         runnable = [job for job in jobs if not self.pool.reason_to_skip(job)]
         if runnable and all(map(self.pool.shortage, runnable)):
+            if misfit := self.pool.misfit(runnable[0]):
+                raise MachineError(misfit.cause, misfit.remedy)
             cause = f"{runnable[0].title} cannot run: {self.pool.shortage(runnable[0])}"
             raise MachineError(cause, "Allow more with --gpus, use --device cpu, or see the plan with --dry-run.")
-        for executor, gpus in {(job.executor, tuple(self.pool.usable_by(job))) for job in runnable}:
+        fitting = [job for job in runnable if not self.pool.shortage(job)]
+        for executor, gpus in {(job.executor, tuple(self.pool.usable_by(job))) for job in fitting}:
             check_access(gpus, executor)
-        if any(job.executor == "docker" for job in runnable):
+        if any(job.executor == "docker" for job in fitting):
             self._engine()
+        caveats = [str(caveat) for job in fitting for caveat in self._caveats(job)]
+        for warning in dict.fromkeys([*left_out_warnings(runnable, self.pool), *caveats]):
+            progress.warn(warning)
 
     def prepare(self, job: Job) -> Ready | Refusal:
         """Make the job's release, files and reference. None of that counts against its timeout."""
@@ -116,6 +131,8 @@ class Bench:
         try:
             if reason := self.pool.reason_to_skip(job):
                 return Refusal(Verdict(Status.SKIPPED, reason))
+            if misfit := self.pool.misfit(job):
+                raise misfit
             if shortage := self.pool.shortage(job):
                 raise SetupError(shortage, "Run it on a larger machine, or lower its `gpus`.")
             runtime = self.runtime(job)
@@ -142,12 +159,17 @@ class Bench:
 
     @contextmanager
     def seat(
-        self, job: Job, *, same_as: Sequence[Gpu] = (), is_ours: Callable[[], bool] = lambda: False
+        self,
+        job: Job,
+        *,
+        same_as: Sequence[Gpu] = (),
+        is_ours: Callable[[], bool] = lambda: False,
+        shared_with: Sequence[Job] = (),
     ) -> Iterator[Seat]:
         if not needs_gpus(job):
             yield Seat()
             return
-        lease = self.pool.lease(job, self._gpu_holders, same_as=same_as, is_ours=is_ours)
+        lease = self.pool.lease(job, self._gpu_holders, same_as=same_as, is_ours=is_ours, shared_with=shared_with)
         try:
             yield Seat(tuple(lease.gpus), tuple(lease.fds))
         finally:
@@ -160,19 +182,21 @@ class Bench:
         place.out.mkdir(parents=True)
         argv: tuple[str, ...] = ()
         ending = None
+        dropped: list[Limit] = []
         try:
             trial = ready.work.begin(place)
             launch = launch_of(job, trial.command, place, lease_fds=seat.lease_fds)
             argv = launch.argv
-            with Sampler(place.gpus) as sampler:
-                ending = self._execute(job, launch, trial, folder / LOG)
+            is_timing = trial.is_timing if isinstance(trial, KnowsItsTiming) else lambda: True
+            with Sampler(place.gpus, is_timing=is_timing) as sampler:
+                ending = self._execute(job, launch, trial, folder / LOG, dropped.append)
             with on_cores(seat.spare_cores), place.tidying:
                 verdict = verdicts.with_death(job, trial.judge(ending), ending)
             verdict = replace(
                 verdict,
                 metrics={**verdict.metrics, **{k: v for k, v in sampler.metrics.items() if k not in verdict.metrics}},
-                notes=(*verdict.notes, *_launch_notes(job)),
-                warnings=(*verdict.warnings, *sampler.warnings),
+                notes=(*verdict.notes, *_launch_notes(job, place), *(one.cause for one in self._caveats(job))),
+                warnings=(*verdict.warnings, *sampler.warnings, *(_DROPPED_LIMITS[limit] for limit in dropped)),
             )
             verdict = verdicts.with_limits(job, verdicts.with_missing_wrapper(job, verdict, ending, folder / LOG))
         except (Interrupted, MachineError):
@@ -189,7 +213,7 @@ class Bench:
             seconds=round(ending.seconds if ending else time.monotonic() - began, 3),
             exit_code=ending.exit_code if ending else None,
             gpus=place.gpus,
-            cores=place.cores,
+            cores=() if "cpus" in dropped else place.cores,
             host=self.host,
             image=runtime.image,
             image_digest=runtime.image_digest or runtime.image_id,
@@ -215,16 +239,21 @@ class Bench:
         with self.seat(job) as seat:
             return self.launch(job, ready, seat, folder)
 
-    def _execute(self, job: Job, launch: Launch, trial: Trial, log_path: Path) -> Ending:
+    def _caveats(self, job: Job) -> list[Caveat]:
+        return job_caveats(job, self.pool, self._engine().traits if job.executor == "docker" else None)
+
+    def _execute(
+        self, job: Job, launch: Launch, trial: Trial, log_path: Path, on_dropped: Callable[[Limit], None]
+    ) -> Ending:
         def on_lines(lines: bytes) -> None:
             trial.read(lines)
             if self._live_output:
                 text = lines.decode(errors="replace").splitlines()
                 progress.say("\n".join(f"{job.model} | {line}" for line in text))
 
-        run = self._engine().run if job.executor == "docker" else run_locally
+        engine = self._engine() if job.executor == "docker" else None
         with Log(log_path, on_lines) as log:
-            return run(launch, log.write)
+            return engine.run(launch, log.write, on_dropped) if engine else run_locally(launch, log.write)
 
     def _engine(self) -> Containers:
         from runner.executors.containers import Containers
@@ -236,7 +265,7 @@ class Bench:
                         containers = Containers(self._run_id, keep_alive=self.keep_alive)
                         self._containers = self._stack.enter_context(containers)
                 except MachineError as error:
-                    self._containers = error
+                    self._containers = EngineUnavailable(error.cause, error.remedy)
             if isinstance(self._containers, MachineError):
                 raise self._containers
             return self._containers
@@ -281,8 +310,8 @@ def _logged(refusal: Refusal, folder: Path) -> Verdict:
     return refusal.verdict
 
 
-def _launch_notes(job: Job) -> list[str]:
-    notes = []
+def _launch_notes(job: Job, place: Place) -> list[str]:
+    notes = [f"GPU {gpu.index} is integrated graphics" for gpu in place.gpus if gpu.integrated]
     if job.executor == "local" and (unapplied := unapplied_options(job.container)):
         notes.append(f"not applied without a container: {', '.join(unapplied)}")
     if job.wrapper:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from runner.errors import MachineError, SetupError
 from runner.executors.container_options import ContainerOptions
-from runner.pipeline.batches import batches_of
+from runner.pipeline.batches import Batch, batches_of, split_by_gpus
+from runner.pipeline.caveats import job_caveats, left_out_warnings
 from runner.pipeline.gpu_pool import GpuPool, needs_gpus
 from runner.pipeline.kinds import kind_of
 from runner.pipeline.launching import launch_of
@@ -40,22 +41,24 @@ class Rehearsal(Frozen, frozen=True):
     command: tuple[str, ...] = ()
     refused: str = ""
     """Why it would get an `error` row without a launch."""
+    warnings: tuple[str, ...] = ()
 
 
 def rehearse(jobs: Sequence[Job], schedule: Schedule, results: Path) -> list[Rehearsal]:
     pool = GpuPool(schedule.gpu_indexes)
     releases: dict[str, tuple[str, Runtime]] = {}
     rehearsals = {}
-    for turn, batch in enumerate(batches_of(jobs, schedule)):
+    for turn, batch in enumerate(_batches(jobs, schedule, pool)):
         for job in batch:
             key = content_key(job.release, job.executor)
             if key not in releases:
                 releases[key] = secrets.masked(describe_release(job.release, job.executor)), _planned_runtime(job)
             release_from, runtime = releases[key]
-            gpus, devices, skipped = _likely_gpus(pool, job, turn)
+            gpus, devices, skipped = _likely_gpus(pool, job, batch, turn)
+            misfit, warnings = _fit(pool, job)
             place = Place(results.absolute() / "RUN" / "jobs" / job.id / "1-1", runtime, gpus, job.container.cpus)
             try:
-                command, refused = () if skipped else _command(job, place), ""
+                command, refused = () if skipped or misfit else _command(job, place), misfit
             except SetupError as error:
                 command, refused = (), secrets.masked(str(error))
             rehearsals[job.id] = Rehearsal(
@@ -67,6 +70,7 @@ def rehearse(jobs: Sequence[Job], schedule: Schedule, results: Path) -> list[Reh
                 gpus=gpus,
                 command=command,
                 refused=refused,
+                warnings=tuple(map(secrets.masked, warnings)),
             )
     return [rehearsals[job.id] for job in jobs]
 
@@ -76,6 +80,8 @@ def rehearsal_lines(jobs: Sequence[Job], rehearsals: Sequence[Rehearsal]) -> Ite
         (one.release, one.release_from) for one in rehearsals if not one.refused
     ):
         yield printable(f"release {release}: {release_from}")
+    for warning in dict.fromkeys(warning for one in rehearsals for warning in one.warnings):
+        yield printable(f"warning: {warning}")
     for job, one in zip(jobs, rehearsals, strict=True):
         yield printable(f"\n{job.title}")
         if one.skipped or one.refused:
@@ -94,12 +100,37 @@ def _planned_runtime(job: Job) -> Runtime:
     return Runtime("local", python=(python,), env=job.release.env)
 
 
-def _likely_gpus(pool: GpuPool, job: Job, turn: int) -> tuple[tuple[Gpu, ...], str, str]:
+def _batches(jobs: Sequence[Job], schedule: Schedule, pool: GpuPool) -> Iterator[Batch]:
+    for batch in batches_of(jobs, schedule):
+        yield from ((job,) for job in batch if not _can_run(pool, job))
+        yield from split_by_gpus(tuple(job for job in batch if _can_run(pool, job)), pool)
+
+
+def _can_run(pool: GpuPool, job: Job) -> bool:
+    try:
+        return not (pool.reason_to_skip(job) or pool.shortage(job))
+    except MachineError:  # a dry run needs no GPU
+        return False
+
+
+def _fit(pool: GpuPool, job: Job) -> tuple[str, list[str]]:
+    """Why the GPUs here do not suit the job, or else what a run would warn of."""
+    try:
+        if pool.reason_to_skip(job):
+            return "", []
+        if misfit := pool.misfit(job):
+            return secrets.masked(str(misfit)), []
+        return "", [*left_out_warnings([job], pool), *map(str, job_caveats(job, pool))]
+    except MachineError:  # `_likely_gpus` says so
+        return "", []
+
+
+def _likely_gpus(pool: GpuPool, job: Job, batch: Batch, turn: int) -> tuple[tuple[Gpu, ...], str, str]:
     """The GPUs that the job would get on an idle machine, those in words, and any reason to skip it."""
     if job.skip_reason or not needs_gpus(job):
         return (), "the CPU", job.skip_reason
     try:
-        usable, count = pool.usable_by(job), pool.count_for(job)
+        usable, count = pool.shared_by(batch), pool.count_for(job)
     except MachineError as error:
         wanted = "all GPUs" if job.gpus == "all" else count_text(job.gpus, "GPU")
         return (), f"{wanted}, but {error.cause}", ""

@@ -8,14 +8,16 @@ import re
 from msgspec.structs import replace
 
 from runner.errors import SetupError
-from runner.executors.launch import Launch
+from runner.executors.launch import Launch, device_paths
+from runner.machine.device_files import gives_gpus
 from runner.machine.gpus import VISIBILITY_VARIABLES, device_nodes, visibility_env
 from runner.machine.leases import gpu_key
 from runner.pipeline.work import Command, Place
 from runner.specs.base import Setting
-from runner.specs.job import Job
+from runner.specs.job import ContainerSpec, Job
 from runner.specs.model import ModelSpec
 from runner.support import secrets
+from runner.support.telemetry import telemetry_env
 
 
 def launch_of(
@@ -27,6 +29,7 @@ def launch_of(
     env = {
         **({} if in_container or rehearsal else _inherited_env(job, command)),
         "PYTHONUNBUFFERED": "1",  # else the log of a job that hangs lacks its last words
+        **telemetry_env(),
         **runtime.env,
         **_job_variables(job, place),
         **job.env,
@@ -36,7 +39,7 @@ def launch_of(
     }
     if not rehearsal:
         _check_visibility(job, env, len(place.gpus))
-    options = job.container
+    options = _without_gpu_access(job.container) if in_container else job.container
     if options.network is None and isinstance(job.work, ModelSpec):
         options = replace(options, network="none")
     return Launch(
@@ -53,6 +56,21 @@ def launch_of(
         gpu_keys=tuple(map(gpu_key, place.gpus)),
         lease_fds=lease_fds,
         job_id=job.id,
+    )
+
+
+def gpu_access_of(options: ContainerSpec) -> list[str]:
+    """The devices and mounts that would undo a container's pinning. They are left out of its launch."""
+    kept = _without_gpu_access(options)
+    devices = [device for device in options.devices if device not in kept.devices]
+    return devices + [f"{mount.source}:{mount.target}" for mount in options.mounts if mount not in kept.mounts]
+
+
+def _without_gpu_access(options: ContainerSpec) -> ContainerSpec:
+    return replace(
+        options,
+        devices=tuple(device for device in options.devices if not gives_gpus(*device_paths(device))),
+        mounts=tuple(mount for mount in options.mounts if not gives_gpus(mount.source, mount.target)),
     )
 
 

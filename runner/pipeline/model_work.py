@@ -6,24 +6,36 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runner.accuracy.facts import Order
+import msgspec
+from msgspec.structs import replace
+
+from runner.accuracy.facts import Habit, Order
 from runner.accuracy.model_files import loadable
-from runner.accuracy.prepared import Prepared, prepare_reference
+from runner.accuracy.prepared import Prepared, prepare_habit, prepare_reference
 from runner.assets.sources import download_only, obtain
 from runner.errors import SetupError
 from runner.pipeline.model_golden import golden_folder
-from runner.pipeline.model_request import WorkerFiles, engine_name, model_of, worker_command, write_request
+from runner.pipeline.model_request import (
+    WorkerFiles,
+    conversion_of,
+    engine_name,
+    model_of,
+    worker_command,
+    write_request,
+)
 from runner.pipeline.model_verdict import Evidence, judge_launch
 from runner.pipeline.work import Command, Place
 from runner.records import Verdict
 from runner.specs.job import Job
+from runner.specs.model import ModelSpec
 from runner.specs.release import Runtime
 from runner.specs.sources import Source
 from runner.support import progress
 from runner.support.cache import content_key, file_sha256
 from runner.support.environments import python_with
-from runner.support.files import read_tail
+from runner.support.files import UnsafeFile, read_tail, read_untrusted
 from runner.support.processes import Ending
+from runner.worker.protocol import PROGRESS_FILE, Progress
 
 if TYPE_CHECKING:
     from runner.pipeline.task_work import Task
@@ -31,6 +43,7 @@ if TYPE_CHECKING:
 SHORTEST_REFERENCE_DEADLINE_S = 20.0
 TENSORFLOW = ("tensorflow-cpu>=2.15; platform_machine == 'x86_64'", "tensorflow>=2.15; platform_machine != 'x86_64'")
 _TENSORFLOW_INSTALL_S = 3600.0
+_MAX_PROGRESS_BYTES = 64 * 1024
 
 
 @dataclass(frozen=True)
@@ -48,6 +61,11 @@ class ModelWork:
         files = WorkerFiles(self.model, self.prepared, self.calibration_table, *batches)
         return _Trial(self, place, write_request(self.job, place, files))
 
+    def second_reference(self, habit: Habit) -> Prepared:
+        """It is made only once outputs have missed the first. Raises `SetupError`."""
+        order = Order(_spec_as_run(self.job), str(self.model))
+        return prepare_habit(order, self.prepared, habit, timeout_s=_reference_timeout_s(self.job))
+
 
 @dataclass(frozen=True)
 class _Trial:
@@ -58,9 +76,17 @@ class _Trial:
     def read(self, lines: bytes) -> None:
         """The worker answers in files."""
 
+    def is_timing(self) -> bool:
+        try:
+            content = read_untrusted(self.place.out, PROGRESS_FILE, limit_bytes=_MAX_PROGRESS_BYTES)
+            return content is not None and msgspec.json.decode(content, type=Progress).phase == "timing"
+        except (UnsafeFile, msgspec.DecodeError, ValueError, RecursionError):  # `judge` reports one that stays so
+            return False
+
     def judge(self, ending: Ending) -> Verdict:
         work = self.work
-        return judge_launch(Evidence(work.job, self.place, work.prepared, work.model_sha256, work.task), ending)
+        evidence = Evidence(work.job, self.place, work.prepared, work.model_sha256, work.task, work.second_reference)
+        return judge_launch(evidence, ending)
 
 
 def prepare(job: Job, runtime: Runtime) -> ModelWork:
@@ -88,15 +114,13 @@ def prepared_inputs(job: Job) -> Prepared:
         raise SetupError("a provider cannot be the reference together with another model or golden files", "Keep one.")
     stored = golden_folder(job, spec.golden) if spec.golden else spec.test_data
     order = Order(
-        spec,
+        _spec_as_run(job),
         str(model_file(spec.source)),
         reference_model=str(model_file(spec.reference_model)) if spec.reference_model else None,
         stored=str(stored) if stored else None,
         tensorflow_python=str(_tensorflow()) if spec.format == "tf" else None,
     )
-    by_default = job.timeout_s and max(job.timeout_s, SHORTEST_REFERENCE_DEADLINE_S)
-    timeout_s = by_default if spec.reference_timeout_s is None else spec.reference_timeout_s
-    return prepare_reference(order, timeout_s=timeout_s)
+    return prepare_reference(order, timeout_s=_reference_timeout_s(job))
 
 
 def fetch(job: Job) -> None:
@@ -123,6 +147,18 @@ def model_file(source: Source) -> Path:
     if len(models := sorted(path.glob("*.onnx"))) != 1:
         raise SetupError(f"the folder {path} holds {len(models)} .onnx files, not one", "Name the model's file.")
     return models[0]
+
+
+def _spec_as_run(job: Job) -> ModelSpec:
+    spec = model_of(job)
+    return replace(spec, engine=replace(spec.engine, precision=conversion_of(job)))
+
+
+def _reference_timeout_s(job: Job) -> float:
+    stated = model_of(job).reference_timeout_s
+    if stated is not None:
+        return stated
+    return job.timeout_s and max(job.timeout_s, SHORTEST_REFERENCE_DEADLINE_S)
 
 
 def _tensorflow() -> Path:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from runner.errors import Interrupted
 from runner.machine.cores import share_cores
-from runner.pipeline.batches import Batch, batches_of, launch_order
+from runner.pipeline.batches import Batch, batches_of, launch_order, split_by_gpus
 from runner.pipeline.bench import Bench, Ready, Refusal, Seat
 from runner.pipeline.gpu_pool import needs_gpus
 from runner.records import Attempt, Status
@@ -75,7 +75,7 @@ class Scheduler:
     def _dispatch(self, jobs: list[Job], last_round: int, budget: stopping.Deadline | None = None) -> None:
         pool = self._bench.pool
         # The widest first: later, they would leave GPUs idle while they wait for the last one.
-        batches = sorted(batches_of(jobs, self._schedule), key=lambda batch: -max(map(pool.count_for, batch)))
+        batches = sorted(self._batches(jobs), key=lambda batch: -max(map(pool.count_for, batch)))
         gpus = list({(gpu.vendor, gpu.index): gpu for job in jobs for gpu in pool.usable_by(job)}.values())
         width = min(self._schedule.parallel or len(gpus) or 1, len(batches))
         core_plan = share_cores(gpus) if width > 1 and gpus else None
@@ -101,6 +101,17 @@ class Scheduler:
         if self._failure:
             raise self._failure
 
+    def _batches(self, jobs: list[Job]) -> list[Batch]:
+        """They are formed from all the ready jobs, so that in further rounds a job keeps its partners and its GPUs."""
+        ready = [job for job in self._jobs if job.id in self._ready]
+        wanted = {job.id for job in jobs}
+        batches = []
+        for batch in batches_of(ready, self._schedule):
+            for part in split_by_gpus(batch, self._bench.pool):
+                if members := tuple(job for job in part if job.id in wanted):
+                    batches.append(members)
+        return batches
+
     def _free_slot(self, batch: Batch, width: int) -> int:
         def has_room() -> bool:
             # Jobs on the CPU would disturb each other's timing, so they overlap only when --jobs asks for it.
@@ -120,7 +131,8 @@ class Scheduler:
             one.gpus for job in batch for one in self._attempts[job.id] if one.gpus and one.host == self._bench.host
         ]
         same_as = earlier[-1] if earlier else ()
-        return stack.enter_context(self._bench.seat(widest, same_as=same_as, is_ours=lambda: bool(self._running)))
+        seat = self._bench.seat(widest, same_as=same_as, is_ours=lambda: bool(self._running), shared_with=batch)
+        return stack.enter_context(seat)
 
     def _work(self, batch: Batch, last_round: int, seat: Seat, slot: int, lease: ExitStack) -> None:
         try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from runner.records import Gpu, Verdict
 from runner.specs.job import Mount
@@ -65,6 +65,14 @@ class Trial(Protocol):
         Where it died, keep what had finished and give the `phase`, and any telling detail as the `reason`. The
         pipeline then sets the status and says how it died.
         """
+
+
+@runtime_checkable
+class KnowsItsTiming(Protocol):
+    """What a `Trial` may offer as well, so that the GPU's mean use and power leave out its loading and compiling."""
+
+    def is_timing(self) -> bool:
+        """Whether the job is in its timed part now. It is asked from another thread while the job runs."""
 
 
 class Work(Protocol):

@@ -5,6 +5,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from runner.cli.doctor_hardware import _release_of_the_host
+from runner.errors import UsageError
 from runner.machine.gpus import discover_gpus
 from runner.machine.leases import try_lease
 from tests.rigs.gpus import ROCMINFO
@@ -54,6 +56,59 @@ def test_a_card_without_its_driver(dlm, gpu_host, no_engine):
     host.write("sys/bus/pci/devices/0000:03:00.0/vendor", "0x1002\n")
     host.write("sys/bus/pci/devices/0000:03:00.0/class", "0x038000\n")
     assert "modprobe amdgpu" in dlm("doctor", env=no_engine).stdout
+
+
+def test_a_release_is_held_against_the_gpus_and_the_driver(dlm, gpu_host, no_engine):
+    gpu_host(3, gfx_target_version=[100306, 90010, 120001], driver="6.16.13")
+    dlm.write(
+        "models.yaml",
+        """
+        releases:
+          old: {python: python3, gpu: amd, rocm: 6.0.2, archs: [gfx90a]}
+          other: {python: python3, gpu: amd, archs: [gfx942]}
+        models: [{name: m, script: s.sh}]
+        """,
+    )
+    result = dlm("doctor", "--release", "old", "--release", "other", "--format", "json", env=no_engine)
+    assert result.status == 3
+    assert [status for status, _ in checks(result, "release old")] == ["ok", "warning", "warning"]
+    assert "no kernels for GPU 2 (gfx1201 at 0000:12:00.0)" in checks(result, "release old")[1][1]
+    assert "amdgpu 6.16.13 with ROCm 6.3 or later" in checks(result, "release old")[2][1]
+    assert "no kernels for GPU 1, 2 (gfx90a, gfx1201)" in checks(result, "release other")[0][1]
+    assert checks(result, "integrated") == [
+        ("ok", "GPU 0 (gfx1036 at 0000:10:00.0) is taken only when --gpus names it")
+    ]
+    assert "rocm-7.2" in checks(result, "rocm")[0][1]
+    assert "rocm-6.0" not in checks(result, "rocm")[0][1]
+
+
+@pytest.mark.parametrize(
+    ("folder", "version", "release"),
+    [
+        ("", "6.2.2-116", "6.2.0"),
+        ("", "6.3.0-39", "6.3"),
+        ("", "7.1.1", "7.1.1"),
+        ("", "7.2.9", "7.2.4"),
+        ("core-7.13", "7.13.0", "7.13"),
+        ("core-7.14", "7.14.0", "7.14"),
+        ("core-10.0", "10.0.0", "10.0"),
+        ("core-10.1", "10.1.3", "10.1"),
+        ("core-10.2", "10.2.0", "10.2"),
+    ],
+)
+def test_the_hardware_checks_take_the_release_of_the_host(dlm, gpu_host, monkeypatch, folder, version, release):
+    gpu_host(1)
+    dlm.write(f"rocm/{folder}/.info/version", version)
+    monkeypatch.setenv("ROCM_PATH", str(dlm.folder / "rocm"))
+    assert _release_of_the_host(discover_gpus()[0]) in (f"rocm-{release}", f"rocm-{release}.0")
+
+
+def test_the_hardware_checks_do_not_take_another_series(dlm, gpu_host, monkeypatch):
+    gpu_host(1)
+    dlm.write("rocm/.info/version", "7.12.0")
+    monkeypatch.setenv("ROCM_PATH", str(dlm.folder / "rocm"))
+    with pytest.raises(UsageError, match=r"none for this host's ROCm 7\.12\.0. Name one, such as --rocm 6\.2\."):
+        _release_of_the_host(discover_gpus()[0])
 
 
 def test_the_hardware_checks_need_a_gpu(dlm, no_engine):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import threading
 from itertools import combinations
 
 import pytest
@@ -81,6 +82,19 @@ def test_a_job_on_two_cards_gets_their_sum_and_peak(gpu_host):
     assert 80 < metrics["gpu_power"].value <= 290
     assert {metric.better for metric in metrics.values()} == {None}
     assert sampler.warnings == ()
+
+
+def test_use_and_power_cover_the_timed_part_and_memory_the_whole_job(gpu_host, monkeypatch):
+    monkeypatch.setattr(sensors, "_INTERVAL_S", 0.01)
+    host, timing = gpu_host(1), threading.Event()
+    with Sampler(discover_gpus(), is_timing=timing.is_set) as sampler:
+        host.set_sensors(0, memory_bytes=5 << 30)
+        wait_until(lambda: "gpu_memory" in sampler.metrics and sampler.metrics["gpu_memory"].value == 5 * 1024)
+        assert set(sampler.metrics) == {"gpu_memory", "gpu_temperature"}
+        host.set_sensors(0, busy_percent=90, watts=250)
+        timing.set()
+        wait_until(lambda: "gpu_power" in sampler.metrics)
+    assert [sampler.metrics[name].value for name in ("gpu_use", "gpu_power", "gpu_memory")] == [90, 250, 5 * 1024]
 
 
 @pytest.mark.parametrize(

@@ -73,11 +73,15 @@ def _running(make):
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def private_docker():
+def private_docker(*, without_cgroups=()):
+    """`without_cgroups` names controllers of cgroup v1 that the engine is not to find."""
+
     def make(folder):
+        hiding = "".join(f"umount /sys/fs/cgroup/{name} && " for name in without_cgroups)
         (folder / "daemon.json").write_text("{}")
         argv = [
-            *("unshare", "--net", "--mount", need_program("dockerd"), f"--config-file={folder}/daemon.json"),
+            *("unshare", "--net", "--mount", "sh", "-c", f'{hiding}exec "$@"', "sh"),
+            *(need_program("dockerd"), f"--config-file={folder}/daemon.json"),
             *(f"--host=unix://{folder}/engine.sock", f"--data-root={folder}/data", f"--exec-root={folder}/exec"),
             *(f"--pidfile={folder}/pid", f"--containerd-namespace={folder.name.replace('_', '0')}"),
             *("--iptables=false", "--ip-forward=false", "--ip-masq=false", "--bridge=none", "--storage-driver=vfs"),

@@ -99,7 +99,8 @@ class Cluster:
         engine = (
             f"export DOCKER_HOST={os.environ['DOCKER_HOST']}" if "DOCKER_HOST" in os.environ else "unset DOCKER_HOST"
         )
-        _write_script(folder / "prolog", f"echo export DLM_HOST_ROOT={self.gpus.root}; echo {engine}")
+        prolog = f'echo export DLM_HOST_ROOT={self.gpus.root}; [ -n "$NODES_LACK_AN_ENGINE" ] || echo {engine}'
+        _write_script(folder / "prolog", prolog)
         (folder / "gres.conf").write_text(
             f"NodeName=n1 Name=gpu File={self.gpus.root}/dev/dri/renderD[128-129]\n"
             f"NodeName=n2 Name=gpu File={self.gpus.root}/dev/dri/renderD[130-131]\n"

@@ -10,7 +10,7 @@ import pytest
 
 from tests.rigs.command import DLM, wait_until
 from tests.rigs.engines import private_docker, private_podman
-from tests.rigs.needs import need_program
+from tests.rigs.needs import need_program, unavailable
 from tests.rigs.registry import TINY_IMAGE
 
 pytestmark = pytest.mark.slow
@@ -112,6 +112,24 @@ def test_another_user_gets_the_gpus_groups_and_owns_every_result(dlm, engine, gp
     assert {path.stat().st_uid for path in files} == {OTHER_USER}
 
 
+def test_a_row_claims_no_limit_that_the_engine_dropped(dlm, engine):
+    if not os.path.ismount("/sys/fs/cgroup/cpuset"):
+        unavailable("only cgroup v1 lets a test take one controller from an engine")
+    dlm.write("s.sh", "grep Cpus_allowed_list /proc/self/status; echo 'performance: 1 fps'")
+    dlm.write("models.yaml", "models: [{name: m, script: s.sh, network: none, cpus: '0', memory: 256m}]")
+
+    pinned = dlm(*RUN, env=engine.env).job
+    with private_docker(without_cgroups=("cpuset", "memory")) as lacking:
+        loose = dlm(*RUN, env=lacking.env).job
+        doctor = dlm("doctor", env=lacking.env)
+
+    assert Path(pinned["log"]).read_text().split()[1] == "0"
+    assert (pinned["attempts"][0]["cores"], pinned["warnings"]) == ([0], [])
+    assert (loose["status"], loose["attempts"][0]["cores"]) == ("pass", [])
+    assert ["cannot pin" in loose["warnings"][0], "cannot limit" in loose["warnings"][1]] == [True, True]
+    assert "the engine cannot pin a container to cores" in doctor.stdout
+
+
 def test_podman_gives_the_same_rows_and_keeps_nothing(dlm, gpu_host):
     gpu_host(2)
     dlm.write(
@@ -119,7 +137,7 @@ def test_podman_gives_the_same_rows_and_keeps_nothing(dlm, gpu_host):
         """
         defaults: {network: none}
         models:
-          - {name: passes, script: passes.sh}
+          - {name: passes, script: passes.sh, cpus: "0", memory: 256m}
           - {name: hangs, script: hangs.sh, timeout: 2}
           - {name: greedy, script: greedy.sh, memory: 32m}
         """,
@@ -132,6 +150,7 @@ def test_podman_gives_the_same_rows_and_keeps_nothing(dlm, gpu_host):
         result = dlm(*RUN, "--device", "gpu", env=podman.env)
         assert result.statuses == {"passes": "pass", "hangs": "timeout", "greedy": "oom"}, result.stdout
         assert Path(result.jobs[0]["log"]).read_text() == "renderD128\nperformance: 1 fps\n"
+        assert (result.jobs[0]["attempts"][0]["cores"], result.jobs[0]["warnings"]) == ([0], [])
         assert podman.containers() == []
 
         start_stuck(dlm, podman).send_signal(signal.SIGKILL)

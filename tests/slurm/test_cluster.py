@@ -76,6 +76,35 @@ def test_a_model_is_prepared_by_a_task_and_its_pairs_stay_on_one_gpu(dlm, cluste
     assert "1 prepare task" in model.stderr
 
 
+def test_a_task_gets_its_share_of_cpus_unless_the_user_chose(dlm, cluster):
+    dlm.write("s.sh", 'echo "performance: $SLURM_CPUS_ON_NODE cpus"')
+    dlm.write("models.yaml", "models: [{name: one, script: s.sh}, {name: none, script: s.sh, gpus: 0}]")
+
+    usual = dlm(*ON_SLURM, "--device", "gpu", env=cluster.env)
+    chosen = dlm(*ON_SLURM, "--device", "gpu", "--tags", "one", "--sbatch=--cpus-per-gpu=3", env=cluster.env)
+
+    assert [job["metrics"]["cpus"]["value"] for job in (*usual.jobs, chosen.job)] == [2, 4, 3]
+
+
+def test_no_task_makes_an_image_that_the_nodes_gpus_cannot_run(dlm, cluster):
+    dlm.write("Dockerfile", "FROM scratch\n")
+    dlm.write("s.sh", SPAN)
+    dlm.write(
+        "models.yaml",
+        """
+        releases: {new: {dockerfile: Dockerfile, gpu: amd, archs: [gfx950]}, old: {python: python3, gpu: amd}}
+        models: [{name: m, script: s.sh, files: {DATA: s.sh}, env: {SECONDS_EACH: 0}}]
+        """,
+    )
+
+    result = dlm(*ON_SLURM, "--release", "new", "--release", "old", "--rounds", "2", env=cluster.env)
+
+    assert [job["status"] for job in result.jobs] == ["error", "pass"]
+    assert "release new has no kernels for GPU" in result.jobs[0]["reason"]
+    assert "1 prepare task" in result.stderr
+    assert [log for log in dlm.folder.glob("dlm-results/*/slurm/*/*.log") if "building" in log.read_text()] == []
+
+
 def start_stuck(dlm, cluster, base_image, *options):
     mark = new_mark()
     dlm.write(
@@ -150,6 +179,7 @@ def test_a_detached_run_shows_how_far_it_is_and_its_pre_empted_task(dlm, cluster
         (["--results", "{unshared}/results"], {}, "cannot see the results folder"),
         ([], {"DLM_CACHE": "{unshared}/cache"}, "cannot see the cache"),
         (["--release", "cuda"], {}, "needs an NVIDIA GPU"),
+        (["--image", "dlm-absent:1"], {"NODES_LACK_AN_ENGINE": "1"}, "dlm cannot use Apptainer or enroot"),
     ],
 )
 def test_what_keeps_a_task_from_running_is_its_rows_reason(dlm, cluster, options, env, words):

@@ -12,15 +12,21 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runner.errors import DlmError, Interrupted, MachineError, SetupError
-from runner.pipeline.bench import Bench, Refusal, refusal_for
+from runner.pipeline.bench import Bench, EngineUnavailable, refusal_for
 from runner.pipeline.gpu_pool import needs_gpus
+from runner.pipeline.kinds import kind_of
 from runner.pipeline.scheduler import Scheduler
 from runner.pipeline.slurm.submission import Submission, TaskFiles, give_up
 from runner.results.store import RunFolder
 from runner.specs.job import Job
+from runner.specs.release import Runtime
 from runner.support import stopping
 
 _WATCH_INTERVAL_S = 0.5
+_NO_ENGINE_REMEDY = (
+    "An image needs a Docker or Podman on the node that you may use; dlm cannot use Apptainer or enroot. "
+    "Choose other nodes with --partition or --constraint, or use a `python` or `pip` release."
+)
 
 
 def run_task(submission_folder: Path, number: int, index: int) -> int:
@@ -55,17 +61,25 @@ def _carry_out(folder: RunFolder, submission: Submission, number: int, index: in
             bench.check(jobs)
             Scheduler(folder, bench, jobs).run()
         except DlmError as error:
-            refusal = refusal_for(SetupError(f"on node {bench.host.name}, {error.cause}", error.remedy), "cluster")
+            remedy = _NO_ENGINE_REMEDY if isinstance(error, EngineUnavailable) else error.remedy
+            refusal = refusal_for(SetupError(f"on node {bench.host.name}, {error.cause}", remedy), "cluster")
             for job in jobs:
                 give_up(folder, bench, job, refusal)
 
 
 def _prepare(folder: RunFolder, bench: Bench, jobs: list[Job]) -> None:
-    """Fill the shared cache. A release that fails here may yet work on the node that gets the job."""
+    """Fill the shared cache. No image is made: only the node that gets the job knows whether its GPUs suit it."""
     for job in jobs:
-        prepared = bench.prepare(replace(job, gpus=0))
-        if isinstance(prepared, Refusal) and prepared.verdict.phase == "prepare":
-            give_up(folder, bench, job, prepared)
+        try:
+            runtime = Runtime("docker", env=job.release.env) if job.executor == "docker" else bench.runtime(job)
+        except (DlmError, OSError):  # it may yet work on the node that gets the job
+            continue
+        try:
+            kind_of(job).prepare(replace(job, gpus=0), runtime)
+        except Interrupted:
+            raise
+        except Exception as error:
+            give_up(folder, bench, job, refusal_for(error, "prepare"))
 
 
 def _stop_when_revoked(files: TaskFiles) -> None:

@@ -1,0 +1,83 @@
+"""What is amiss between a job and this machine without keeping the job from running.
+
+Each is said before anything is pulled, and again on the job's row.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from runner.executors.engine import FIRST_PODMAN_WITH_CDI_REQUESTS, EngineTraits
+from runner.machine.device_files import needs_a_further_group
+from runner.machine.drivers import amdgpu_driver, version_text
+from runner.machine.gpus import device_nodes
+from runner.pipeline.gpu_choice import gpus_text
+from runner.pipeline.gpu_pool import GpuPool, needs_gpus
+from runner.pipeline.launching import gpu_access_of
+from runner.records import Gpu
+from runner.specs.job import Job
+from runner.specs.release import Release
+
+
+@dataclass(frozen=True)
+class Caveat:
+    cause: str
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {self.remedy}" if self.remedy else self.cause
+
+
+def job_caveats(job: Job, pool: GpuPool, engine: EngineTraits | None = None) -> list[Caveat]:
+    """For a job that can run here. Without `engine`, that is left out of account."""
+    caveats = []
+    if job.executor == "docker" and (paths := gpu_access_of(job.container)):
+        cause = f"not passed to the container, since a job sees only the GPUs that it has leased: {', '.join(paths)}"
+        caveats.append(Caveat(cause, "Ask for GPUs with the entry's `gpus`, and --device gpu if the release has none."))
+    if not needs_gpus(job):
+        return caveats
+    if assumption := pool.assumption_for(job):
+        caveats.append(Caveat(assumption, "If that is wrong, the job is on somebody else's GPU."))
+    if job.vendor == "amd":
+        caveats += driver_caveats(job.release)
+    if job.executor == "docker" and engine:
+        caveats += engine_caveats(engine, pool.usable_by(job))
+    return caveats
+
+
+def left_out_warnings(jobs: Sequence[Job], pool: GpuPool) -> list[str]:
+    """Of the GPUs that a release cannot use. An idle integrated one is no news, unless a job goes without for it."""
+    warnings = []
+    for job in jobs:
+        choice = pool.choice_for(job)
+        if choice.usable and choice.unfit:
+            warnings.append(f"{choice.cause}. Its jobs run on {gpus_text(choice.usable)}.")
+        elif choice.left_out and not choice.usable:
+            warnings.append(str(choice.error))
+    return list(dict.fromkeys(warnings))
+
+
+def driver_caveats(release: Release) -> list[Caveat]:
+    driver = amdgpu_driver()
+    if driver.oldest_rocm and driver.is_too_new_for(release.rocm):
+        limit = f"ROCm {version_text(driver.oldest_rocm)} or later"
+    elif driver.newest_rocm and driver.is_too_old_for(release.rocm):
+        limit = f"ROCm {version_text(driver.newest_rocm)} or earlier"
+    else:
+        return []
+    cause = f"AMD supports the driver amdgpu {driver.version} with {limit}, and {release.name} has ROCm {release.rocm}"
+    return [Caveat(cause, "If jobs crash or find no GPU, choose a nearer release or driver.")]
+
+
+def engine_caveats(engine: EngineTraits, gpus: Sequence[Gpu]) -> list[Caveat]:
+    caveats = []
+    if engine.is_rootless and (closed := [path for path, _ in device_nodes(gpus) if needs_a_further_group(path)]):
+        cause = f"the engine is rootless, so a container lacks the group that may open {closed[0]}"
+        remedy = "Allow it to yourself: `sudo setfacl -m u:$USER:rw /dev/kfd /dev/dri/renderD*`."
+        caveats.append(Caveat(cause, remedy))
+    if engine.ignores_gpu_requests and any(gpu.vendor == "nvidia" for gpu in gpus):
+        cause = f"Podman {version_text(engine.podman_version)} ignores the request for an NVIDIA GPU"
+        remedy = f"Use Docker or Podman {version_text(FIRST_PODMAN_WITH_CDI_REQUESTS)}, or install NVIDIA's OCI hook."
+        caveats.append(Caveat(cause, remedy))
+    return caveats
