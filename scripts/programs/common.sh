@@ -16,6 +16,26 @@ in_suite() {
     esac
 }
 
+# Add the GoogleTest patterns in a file, one a line, to the entry's exclusions.
+exclude_listed_tests() {
+    listed=$(sed 's/#.*//; s/[[:space:]]//g; /^$/d' "$1") || cannot_run "cannot read the exclusion list $1"
+    [ -n "$listed" ] || return 0
+    printf 'dlm: leaving out the tests that %s lists:\n%s\n' "$1" "$listed"
+    DLM_EXCLUDE_TESTS=$(printf '%s\n' ${DLM_EXCLUDE_TESTS:+"$DLM_EXCLUDE_TESTS"} "$listed")
+    GTEST_FILTER=$(without_tests "${GTEST_FILTER:-*}" "$listed")
+    export GTEST_FILTER
+}
+
+# without_tests FILTER PATTERNS
+# A GoogleTest filter that also leaves out these patterns, which come one a line.
+without_tests() {
+    excluded=$(printf '%s' "$2" | tr '\n' ':')
+    case $1 in
+    *-*) printf '%s' "$1${excluded:+:$excluded}" ;;
+    *) printf '%s' "$1${excluded:+-$excluded}" ;;
+    esac
+}
+
 # run_gtest PROGRAM [ARGUMENT...]
 # dlm puts the entry's exclusions into GTEST_FILTER, which a --gtest_filter would replace. So the two are joined.
 run_gtest() {
@@ -24,13 +44,7 @@ run_gtest() {
     for argument; do
         shift
         case $argument in
-        --gtest_filter=*)
-            excluded=$(printf '%s' "${DLM_EXCLUDE_TESTS:-}" | tr '\n' ':')
-            case ${argument#*=} in
-            *-*) argument="$argument${excluded:+:$excluded}" ;;
-            *) argument="$argument${excluded:+-$excluded}" ;;
-            esac
-            ;;
+        --gtest_filter=*) argument=--gtest_filter=$(without_tests "${argument#*=}" "${DLM_EXCLUDE_TESTS:-}") ;;
         esac
         set -- "$@" "$argument"
     done

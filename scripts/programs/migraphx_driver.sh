@@ -14,8 +14,16 @@ case ${1:--} in
 esac
 [ -f "$model" ] || cannot_run "there is no model at '$model'. Name one in the entry's args, or as files: {MODEL: ...}."
 
-driver=${MIGRAPHX_DRIVER:-/opt/rocm/bin/migraphx-driver}
-[ -n "${MIGRAPHX_DRIVER:-}" ] || [ -x "$driver" ] || driver=migraphx-driver
+# From ROCm 10, MIGraphX's wheel puts the driver on PATH, and its package puts it beside ROCm, in extras-10.
+find_driver() {
+    rocm=${ROCM_PATH:-/opt/rocm}
+    for candidate in "$rocm/bin/migraphx-driver" migraphx-driver \
+        "$rocm"/extras-*/bin/migraphx-driver "$rocm"/../extras-*/bin/migraphx-driver; do
+        command -v "$candidate" && return
+    done
+    echo migraphx-driver
+}
+driver=${MIGRAPHX_DRIVER:-$(find_driver)}
 command -v "$driver" >/dev/null || cannot_run "this release has no $driver. Install MIGraphX, or set MIGRAPHX_DRIVER."
 
 case " $* " in

@@ -12,7 +12,7 @@ case $name in
 esac
 [ -f "$test_file" ] || cannot_run "there is no $test_file. Use a release built from source, or set ORT_SOURCE_DIR."
 python3 -c 'import importlib.util as util, sys; sys.exit(not util.find_spec("torch"))' ||
-    cannot_run "the parity tests need PyTorch, which this release lacks"
+    cannot_run "the parity tests need PyTorch, which this release lacks. rocm-6.4-source-pytorch has it."
 
 if [ "${DLM_GPUS:-0}" != 0 ]; then
     # Without that they skip their GPU cases, and the CPU's results would stand for the GPU.

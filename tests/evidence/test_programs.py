@@ -139,6 +139,50 @@ def test_onnxruntimes_programs_start_in_a_writable_twin_of_their_folder(dlm, pro
     assert "built from source" in jobs["absent"]["reason"]
 
 
+def test_onnxruntimes_tests_leave_out_what_its_launcher_does(dlm, program):
+    dlm.write("ort/build/Linux/Release/onnxruntime_test_all", f'#!/bin/sh\nexec {program} "$@"\n').chmod(0o755)
+    dlm.write("ort/tools/ci_build/github/pai/pai-excluded-tests.txt", "Fatal.Crashes\r\n\nFatal.Exit*\nBasic.Fails")
+    dlm.write("own.txt", "# ticket 12\nBasic.Passes\n")
+
+    def entry(*args, **env):
+        script = "dlm:programs/onnxruntime_tests.sh"
+        env = {"ORT_TEST_DIR": "ort/build/Linux/Release", **env}
+        return {"script": script, "args": args, "env": env, "exclude_tests": ["Fatal.Hangs"]}
+
+    two = "--gtest_filter=Basic.Passes:Basic.Fails"
+    jobs = run(
+        dlm,
+        {
+            "variable": entry(GTEST_FILTER="Fatal.*", ORT_SOURCE_DIR="ort"),
+            "flag": entry("--gtest_filter=Fatal.*"),
+            "alone": {**entry(GTEST_FILTER="Basic.Passes:Basic.Fails"), "exclude_tests": []},
+            "no list": entry(two, ORT_EXCLUDED_TESTS=""),
+            "own list": entry(two, ORT_EXCLUDED_TESTS="own.txt"),
+            "checkout without one": entry(two, ORT_SOURCE_DIR="ort/build"),
+            "absent list": entry(ORT_EXCLUDED_TESTS="absent.txt"),
+        },
+    )
+    for name in ("variable", "flag"):
+        assert outcome(jobs[name]) == ("pass", {"Fatal.Before": "pass", "Fatal.After": "pass"})
+        assert "pai-excluded-tests.txt lists:\nFatal.Crashes\n" in Path(jobs[name]["log"]).read_text()
+    assert outcome(jobs["alone"]) == ("pass", {"Basic.Passes": "pass"})
+    for name in ("no list", "checkout without one"):
+        assert outcome(jobs[name]) == ("fail", {"Basic.Passes": "pass", "Basic.Fails": "fail"})
+    assert "only the entry's exclude_tests" in Path(jobs["checkout without one"]["log"]).read_text()
+    assert outcome(jobs["own list"]) == ("fail", {"Basic.Fails": "fail"})
+    assert (jobs["absent list"]["status"], "absent.txt" in jobs["absent list"]["reason"]) == ("error", True)
+
+
+@pytest.mark.parametrize(("rocm", "folder"), [("rocm", "rocm/bin"), ("rocm/core-10.1", "rocm/extras-10/bin")])
+def test_the_driver_is_found_in_each_of_rocms_layouts(dlm, rocm, folder):
+    dlm.write(f"{rocm}/.info/version", "")
+    dlm.write("model.onnx", "")
+    dlm.write(f"{folder}/migraphx-driver", f"#!/bin/sh\necho driver of {folder}\n").chmod(0o755)
+    entry = {"script": "dlm:programs/migraphx_driver.sh", "args": ["compile", "model.onnx"]}
+    job = run(dlm, {"a": {**entry, "env": {"ROCM_PATH": str(dlm.folder / rocm)}}})["a"]
+    assert f"driver of {folder}\n" in Path(job["log"]).read_text()
+
+
 def test_parity_script_runs_the_checkouts_test(dlm):
     line = "[FAILED] Passed_cases=0/100; Max_diff=0.5; Diff_count=100"
     dlm.write("ort/onnxruntime/test/python/transformers/test_parity_gelu.py", f"print({line!r})")
