@@ -1,7 +1,7 @@
 """Install a release's packages into the running Python, inside an image build.
 
 REQUIREMENTS holds one pip requirement a line. WHEEL_URL, where set, is the address or path of an onnxruntime wheel,
-which takes the place of any onnxruntime among them.
+which takes the place of any onnxruntime among them. In both, {python} stands for this Python's tag, such as cp310.
 """
 
 import base64
@@ -19,19 +19,36 @@ from urllib.request import Request, urlopen
 
 TRIES = 4
 SILENCE_LIMIT_S = 120
+PLUGIN_PREFIX = "onnxruntime-ep-"
 
 
 def main() -> None:
-    requirements = os.environ.get("REQUIREMENTS", "").splitlines()
+    tag = f"cp3{sys.version_info.minor}"
+    requirements = os.environ.get("REQUIREMENTS", "").replace("{python}", tag).splitlines()
     with tempfile.TemporaryDirectory() as scratch:
         if address := os.environ.get("WHEEL_URL"):
-            wheel = fetch(address.replace("{python}", f"cp3{sys.version_info.minor}"), Path(scratch))
-            requirements = [wheel.as_uri(), *(line for line in requirements if not line.startswith("onnxruntime"))]
+            wheel = fetch(address.replace("{python}", tag), Path(scratch))
+            requirements = [wheel.as_uri(), *(line for line in requirements if not is_replaced(line, wheel.name))]
         listing = Path(scratch, "requirements.txt")
         listing.write_text("\n".join(requirements), encoding="utf-8")
         options = ["--no-cache-dir", "--disable-pip-version-check", "--progress-bar=off"]
         if status := subprocess.call([sys.executable, "-m", "pip", "install", *options, "-r", listing]):
             sys.exit(status)
+
+
+def is_replaced(requirement: str, wheel_name: str) -> bool:
+    """A plug-in provider and the plain onnxruntime go together. Any other build has its providers built in."""
+    wanted = project_of(requirement)
+    given = project_of(wheel_name.partition("-")[0])
+    if given == "onnxruntime":
+        return wanted.startswith("onnxruntime") and not wanted.startswith(PLUGIN_PREFIX)
+    if given.startswith(PLUGIN_PREFIX):
+        return wanted == given
+    return wanted.startswith("onnxruntime")
+
+
+def project_of(requirement: str) -> str:
+    return re.split(r"[^\w.-]", requirement.strip())[0].lower().replace("_", "-")
 
 
 def fetch(address: str, folder: Path) -> Path:

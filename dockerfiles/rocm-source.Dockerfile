@@ -4,14 +4,14 @@ ARG BASE_IMAGE
 FROM ${BASE_IMAGE}
 
 ARG ROCM_PACKAGES="migraphx migraphx-dev half" BUILD_PACKAGES="build-essential locales patch python3-dev"
+ARG ROCM_KEY_URL=https://repo.radeon.com/rocm/rocm.gpg.key
+COPY apt_install.sh /opt/dlm/
 # Some of the unit tests ask for the locale en_US.UTF-8.
-RUN apt-get update \
-    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-        ca-certificates git python3-venv ${BUILD_PACKAGES} ${ROCM_PACKAGES} \
-    && rm -rf /var/lib/apt/lists/* \
+RUN sh /opt/dlm/apt_install.sh ca-certificates git python3-venv ${BUILD_PACKAGES} ${ROCM_PACKAGES} \
     && if command -v localedef; then localedef -i en_US -f UTF-8 en_US.UTF-8 || true; fi
 
 ENV PATH=/opt/dlm/venv/bin:/opt/rocm/bin:${PATH} PYTHONPATH=/opt/rocm/lib \
+    LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+${LD_LIBRARY_PATH}:}/opt/rocm/lib \
     ORT_SOURCE_DIR=/opt/onnxruntime ORT_TEST_DIR=/opt/onnxruntime/build/Linux/Release
 
 # Ubuntu 22.04's CMake is too old for onnxruntime, and CMake 4 refuses its older dependencies.
@@ -23,6 +23,13 @@ ARG ORT_REPOSITORY=https://github.com/ROCm/onnxruntime.git ORT_REF
 RUN git init --quiet "${ORT_SOURCE_DIR}" && cd "${ORT_SOURCE_DIR}" \
     && git fetch --depth 1 "${ORT_REPOSITORY}" "${ORT_REF}" && git checkout --quiet FETCH_HEAD && rm .git/FETCH_HEAD
 
+# GitLab's archive of this Eigen commit no longer has the checksum that the branches up to 6.3 expect. The 6.4 branch
+# takes the same commit from a mirror: https://github.com/microsoft/onnxruntime/issues/24861
+RUN commit=e7248b26a1ed53fa030c5c459f7ea095dfd276ac checksum=61418a349000ba7744a3ad03cf5071f22ebf860a \
+    && mirror="https://github.com/eigen-mirror/eigen/archive/${commit}/eigen-${commit}.zip" \
+    && sed -i "s|^eigen;https://gitlab.com/.*/eigen-${commit}.zip;.*|eigen;${mirror};${checksum}|" \
+        "${ORT_SOURCE_DIR}/cmake/deps.txt"
+
 # GPU_ARCHITECTURES, such as "gfx90a;gfx942", shortens the build. PARALLEL=0 uses every core.
 ARG ORT_PROVIDERS="migraphx rocm" GPU_ARCHITECTURES PARALLEL=0 ORT_BUILD_OPTIONS
 RUN cd "${ORT_SOURCE_DIR}" \
@@ -33,5 +40,10 @@ RUN cd "${ORT_SOURCE_DIR}" \
         ${ORT_BUILD_OPTIONS} --cmake_extra_defines CMAKE_HIP_COMPILER=/opt/rocm/llvm/bin/clang++ \
         ${GPU_ARCHITECTURES:+"CMAKE_HIP_ARCHITECTURES=${GPU_ARCHITECTURES}"} \
     && test -x "${ORT_TEST_DIR}/onnxruntime_test_all" \
-    && pip install --no-cache-dir "${ORT_TEST_DIR}"/dist/*.whl numpy==1.26.4 \
+    && pip install --no-cache-dir "${ORT_TEST_DIR}"/dist/*.whl "numpy<2" \
     && find build -name '*.o' -delete && chmod -R a+rX . && chmod 1777 "${ORT_TEST_DIR}"
+
+# Further pip requirements, one a line. They come last, so that releases which differ only in them share the build.
+ARG REQUIREMENTS
+COPY install.py *.whl /opt/dlm/
+RUN [ -z "${REQUIREMENTS}" ] || python3 /opt/dlm/install.py

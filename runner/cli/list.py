@@ -15,9 +15,11 @@ import msgspec
 
 from runner.assets.sources import Download, downloads_of
 from runner.cli import selection
+from runner.releases.verification import verification_text, weakest_verification
 from runner.specs.base import Setting, setting_text
 from runner.specs.job import Job
 from runner.specs.model import ModelSpec
+from runner.specs.release import Release
 from runner.specs.script import ScriptSpec
 from runner.specs.sources import Source
 from runner.suite.contents import Entry, Suite
@@ -119,6 +121,15 @@ def _as_json(suite: Suite, listed: list[_Listed], jobs: list[Job]) -> dict[str, 
         "suite": str(suite.path),
         "default_tags": suite.default_tags,
         "models": models,
+        "releases": [
+            {
+                "name": release.name,
+                "rocm": release.rocm,
+                "archs": release.archs,
+                "verification": weakest_verification(release) if is_image else None,
+            }
+            for release, is_image in _releases(jobs)
+        ],
         "jobs": planned,
     }
 
@@ -138,6 +149,9 @@ def _as_lines(suite: Suite, listed: list[_Listed], jobs: list[Job]) -> Iterator[
     shown_path = min(str(suite.path), os.path.relpath(suite.path), key=len)
     counts = f"{count_text(len(listed), 'entry', 'entries')}, {count_text(len(jobs), 'job')}"
     yield f"\n{counts} on {releases} ({shown_path})"
+    for release, is_image in _releases(jobs):
+        if is_image and (mark := verification_text(release)):
+            yield f"{release.name}: {mark}"
     wanted = {download.name: download for one in listed for download in one.downloads if not download.cached}
     if wanted:
         known_bytes = sum(download.size_bytes or 0 for download in wanted.values())
@@ -146,6 +160,11 @@ def _as_lines(suite: Suite, listed: list[_Listed], jobs: list[Job]) -> Iterator[
         yield f"{count_text(len(wanted), 'download')} still to make: {', and '.join(sizes)}"
     if suite.default_tags:
         yield f"`dlm run` without --tags runs: {', '.join(suite.default_tags)}"
+
+
+def _releases(jobs: list[Job]) -> list[tuple[Release, bool]]:
+    """Each release once, and whether it runs as an image: only then are its addresses used."""
+    return list({job.release.name: (job.release, job.executor == "docker") for job in jobs}.values())
 
 
 def _details(one: _Listed) -> Iterator[str]:

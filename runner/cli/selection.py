@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from runner.cli import mad_options, values
 from runner.errors import UsageError
 from runner.records import Gpu
-from runner.releases.table import BASE_IMAGE, WHEEL_URL, find_release
+from runner.releases.table import BASE_IMAGE, WHEEL_URL, find_release, with_arguments
 from runner.specs.base import Vendor
 from runner.specs.job import Job
 from runner.specs.mad import SECRET_MARK, MadSpec
@@ -190,9 +190,9 @@ def _with_build_options(releases: list[Release], options: argparse.Namespace, su
     built = []
     for release in releases:
         if is_built(release):
-            merged = release.args | args
-            held = (*release.secret_args, *(name for name in merged if name in secret))
-            public = {name: value for name, value in merged.items() if name not in held}
+            release = with_arguments(release, args)
+            held = (*release.secret_args, *(name for name in release.args if name in secret))
+            public = {name: value for name, value in release.args.items() if name not in held}
             release = replace(release, args=public, secret_args=tuple(dict.fromkeys(held)))
         built.append(release)
     return built

@@ -18,6 +18,7 @@ from runner.releases.engine_client import ARGUMENTS_VARIABLE, DOCKERFILE_NAME
 from runner.releases.instrumenting import Instrumented, instrument
 from runner.releases.network import PASSWORD, host_network
 from runner.releases.recipes import NAMED_CONTEXTS, Recipe
+from runner.releases.verification import failed_download_remedy
 from runner.support import secrets, stopping
 from runner.support.cache import cache_root
 
@@ -93,5 +94,6 @@ def _failure(recipe: Recipe, outcome: transfers.Outcome) -> SetupError:
         cause = f"{subject}: {recipe.dockerfile.name} needs BuildKit"
         return SetupError(cause, "Install Docker's buildx plugin.", log=outcome.log)
     if status := re.search(r"(?:non-zero code|exit code|exit status):? (\d+)\s*\Z", outcome.log):
-        return SetupError(f"{subject}: `{step}` exited with status {status[1]}", log=outcome.log)
+        cause = f"{subject}: `{step}` exited with status {status[1]}"
+        return SetupError(cause, failed_download_remedy(recipe.release, outcome.log), log=outcome.log)
     return SetupError(f"{subject}: {outcome.reason}", log=outcome.log)

@@ -9,7 +9,7 @@ import msgspec
 
 from runner.errors import SetupError
 from runner.releases import transfers
-from runner.releases.packages import named_packages, rocm_package
+from runner.releases.packages import named_packages, rocm_package, version_key
 from runner.specs.base import Frozen
 from runner.support import progress
 from runner.support.cache import cached_folder, content_key
@@ -20,8 +20,13 @@ _TELLING_PACKAGES = re.compile(
     r"(lib)?(migraphx|miopen|rocblas|hipblas|rocm-core|rocm-llvm|hip-runtime|amdhip|hsa-rocr|comgr|rccl|composablekernel"
     r"|cudnn|cublas|cuda-cudart|nvinfer|nccl).*|libc6|glibc|musl|libstdc\+\+6?"
 )
+# From ROCm 7.13 a name holds the release and the architecture, as amdrocm-blas10.1-gfx942 and amdrocm10-migraphx do.
+_TELLING_THEROCK_PACKAGES = re.compile(r"amdrocm\d*-(base|blas|dnn|llvm|migraphx|rccl|runtime)[\d.]*(-gfx\w+)?")
 _SCRIPT = """
-cat /opt/rocm/.info/version /opt/rocm/.info/version-dev | sed 's/^/rocm /'
+for root in "${ROCM_PATH:-/opt/rocm}" /opt/rocm; do
+    for file in .info/version .info/version-dev core/.info/version; do echo "rocm $(cat "$root/$file")"; done
+    for file in "$root"/core-*/.info/version; do echo "rocm-core $(cat "$file")"; done
+done
 (. /etc/os-release && echo "os $PRETTY_NAME")
 echo "cuda $CUDA_VERSION"
 dpkg-query -W -f 'system ${Package} ${Version}\\n' || rpm -qa --qf 'system %{NAME} %{VERSION}-%{RELEASE}\\n'
@@ -63,11 +68,24 @@ def parse_contents(listing: str) -> Contents:
     for kind, _, value in (line.strip().partition(" ") for line in listing.splitlines()):
         if value:
             lines.setdefault(kind, []).append(value)
-    system = (line.partition(" ") for line in lines.get("system", ()))
+    rocm_versions = lines.get("rocm") or sorted(lines.get("rocm-core", [""]), key=version_key, reverse=True)
     packages: dict[str, str] = {
         **named_packages(lines.get("metadata", ())),
-        **{f"system:{name}": version for name, _, version in system if version and _TELLING_PACKAGES.fullmatch(name)},
+        **_system_packages(lines.get("system", [])),
         **{kind: lines[kind][0] for kind in ("os", "python", "cuda") if kind in lines},
-        **rocm_package(lines.get("rocm", [""])[0]),
+        **rocm_package(rocm_versions[0]),
     }
     return Contents(packages, "python" if lines.get("command") == ["python"] else "python3")
+
+
+def _system_packages(lines: list[str]) -> dict[str, str]:
+    """Under names that stay the same from release to release, so that two can be compared."""
+    versions: dict[str, set[str]] = {}
+    for name, _, version in (line.partition(" ") for line in lines):
+        if not version:
+            continue
+        if match := _TELLING_THEROCK_PACKAGES.fullmatch(name):
+            versions.setdefault(f"amdrocm-{match[1]}", set()).add(version)
+        elif _TELLING_PACKAGES.fullmatch(name):
+            versions.setdefault(name, set()).add(version)
+    return {f"system:{name}": ", ".join(sorted(found, key=version_key)) for name, found in versions.items()}

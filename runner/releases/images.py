@@ -20,7 +20,9 @@ from runner.releases.building import build
 from runner.releases.contents import contents_of
 from runner.releases.context import context_files, digest_of
 from runner.releases.instrumenting import IMAGE_LABEL
+from runner.releases.origins import Origin, origin_of, remember_pull
 from runner.releases.recipes import Recipe, recipe_of, tag_for
+from runner.releases.verification import failed_pull_remedy
 from runner.specs.release import Release, Runtime
 from runner.support import progress, stopping
 from runner.support.cache import cache_root, content_key
@@ -39,6 +41,7 @@ def image_runtime(release: Release, *, timeout_s: float, registry: str | None = 
     with _engine() as api:
         supplier = _Supplier(api, stopping.Deadline(timeout_s), refresh)
         name, image = supplier.pushed(release, registry) if registry else supplier.own(release)
+        origin = origin_of(name, image, api.api_version)
     contents = contents_of(image["Id"], name)
     return Runtime(
         executor="docker",
@@ -46,7 +49,7 @@ def image_runtime(release: Release, *, timeout_s: float, registry: str | None = 
         env=release.env,
         image=name,
         image_id=image["Id"],
-        image_digest=_digest(name, image),
+        image_digest=origin.digest,
         packages=contents.packages,
         build_seconds=supplier.seconds,
     )
@@ -93,7 +96,7 @@ class _Supplier:
         name = _name_in(registry, release)
         try:
             with self._making(name):
-                transfers.pull(name, self._deadline)
+                self._pull(name)
         except SetupError as error:
             if self._find(name):
                 progress.warn(f"{error.cause}; the copy that was pulled before is used")
@@ -106,14 +109,31 @@ class _Supplier:
 
     def _present(self, name: str) -> _Image:
         found = self._find(name)
-        # An image that came from no registry cannot be refreshed.
-        is_stale = self._refresh and bool(found and _digest(name, found))
-        if found and not is_stale:
+        if not found:
+            with self._making(name):
+                if not self._find(name):
+                    self._pull(name)
+        elif self._refresh:
+            self._pull_again(name, origin_of(name, found, self._api.api_version))
+        else:
             return found
-        with self._making(name):
-            if is_stale or not self._find(name):
-                transfers.pull(name, self._deadline)
         return dict(self._api.inspect_image(name))
+
+    def _pull_again(self, name: str, origin: Origin) -> None:
+        """An image that came from no registry cannot be refreshed."""
+        if origin.is_known and not origin.digest:
+            return
+        try:
+            with self._making(name):
+                self._pull(name)
+        except SetupError as error:
+            if origin.is_known:
+                raise
+            progress.warn(f"{error.cause}; it may have been built here, so the engine's copy is used")
+
+    def _pull(self, name: str) -> None:
+        transfers.pull(name, self._deadline)
+        remember_pull(name, self._api.inspect_image(name))
 
     def _built(self, recipe: Recipe) -> tuple[str, _Image]:
         for unused in recipe.unused_args:
@@ -123,7 +143,8 @@ class _Supplier:
             bases = [self._present(base) for base in recipe.bases]
         except SetupError as error:
             if self._refresh or recipe.release.rebuild or not (earlier := self._find(recipe.tag)):
-                raise
+                remedy = f"{error.remedy} {failed_pull_remedy(recipe.release)}".strip()
+                raise SetupError(error.cause, remedy, log=error.log) from error
             progress.warn(f"{error.cause}; the image that was built on it before is used")
             return recipe.tag, earlier
         configs = [base.get("Config") or {} for base in bases]
@@ -161,15 +182,6 @@ def _turn_for(name: str) -> AbstractContextManager[None]:
     """The nodes of a cluster share the cache, and not their images."""
     lock = cache_root() / "images" / f"{content_key(name, os.uname().nodename)}.lock"
     return locked(lock, on_wait=lambda: progress.say(f"waiting for another run that is making {name}"))
-
-
-def _digest(name: str, image: _Image) -> str | None:
-    """The image's digest in the repository of that name, which engines spell with or without Docker Hub's prefix."""
-
-    def repository(reference: str) -> str:
-        return re.sub(r"^(docker\.io/)?(library/)?", "", parse_repository_tag(reference.partition("@")[0])[0])
-
-    return next((digest for digest in image.get("RepoDigests") or () if repository(digest) == repository(name)), None)
 
 
 @contextmanager

@@ -26,11 +26,19 @@ def named_packages(metadata_folders: Iterable[str]) -> dict[str, str]:
 
 
 def host_rocm() -> dict[str, str]:
-    for name in ("version", "version-dev"):
-        path = Path(os.environ.get("ROCM_PATH") or "/opt/rocm", ".info", name)
-        if os.access(path, os.R_OK) and (found := rocm_package(path.read_text(errors="replace"))):
-            return found
+    """From ROCm 7.13, AMD's packages fill a folder such as /opt/rocm/core-10.1, and link `core` to the one in use."""
+    root = Path(os.environ.get("ROCM_PATH") or "/opt/rocm")
+    versioned = sorted(root.glob("core-*"), key=lambda folder: version_key(folder.name), reverse=True)
+    for folder in (root, root / "core", *versioned):
+        for path in (folder / ".info/version", folder / ".info/version-dev"):
+            if os.access(path, os.R_OK) and (found := rocm_package(path.read_text(errors="replace"))):
+                return found
     return {}
+
+
+def version_key(version: str) -> tuple[int, ...]:
+    """Sorts versions by their numbers: 7.2, 7.13, 10.0."""
+    return tuple(int(number) for number in re.findall(r"[0-9]{1,9}", version))
 
 
 def rocm_package(version_file: str) -> dict[str, str]:

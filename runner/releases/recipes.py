@@ -13,6 +13,7 @@ from runner.releases.context import context_files, digest_of
 from runner.releases.dockerfile import Dockerfile
 from runner.releases.network import PASSWORD, PROXY_VARIABLES
 from runner.releases.table import BASE_IMAGE, REQUIREMENTS, WHEEL_URL, mirrored
+from runner.releases.verification import verification_text
 from runner.specs.release import Release
 from runner.support.bundled import bundled
 from runner.support.cache import content_key
@@ -91,11 +92,14 @@ def describe_image(release: Release) -> str:
         recipe = recipe_of(release)
     except SetupError as error:
         return f"an image that cannot be built: {error.cause}"
-    installed = recipe.args.get(WHEEL_URL) or " ".join(recipe.args.get(REQUIREMENTS, "").split())
+    requirements = (line for line in recipe.args.get(REQUIREMENTS, "").splitlines() if not line.startswith("-"))
+    installed = recipe.args.get(WHEEL_URL) or " ".join(" ".join(requirements).split())
+    mark = verification_text(release)
     return (
         f"the image {recipe.tag}, built when absent from {recipe.dockerfile.name}"
         + (f" on {', '.join(recipe.bases)}" if recipe.bases else "")
         + (f" with {installed}" if installed else "")
+        + (f" ({mark})" if mark else "")
     )
 
 

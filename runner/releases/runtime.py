@@ -71,6 +71,11 @@ def _mismatch(release: Release, executor: ExecutorName) -> tuple[str, str] | Non
             f"the release {release.name} is an image, so it cannot run under --executor local",
             "For the software on this machine use `--release local`, with `--device gpu` for its GPUs.",
         )
+    if executor == "local" and release.name.startswith("rocm-") and release.args and not release.pip:
+        return (
+            f"the suite's release {release.name} has build arguments, and no built-in release has that name",
+            "Give it an `image:` or a `dockerfile:`, or put the arguments under the nearest built-in release's name.",
+        )
     if executor == "docker" and release.python:
         return (
             f"the release {release.name} is a Python on this machine, so it cannot run under --executor docker",

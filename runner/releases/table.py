@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from runner.errors import UsageError, suggest
+from runner.releases.packages import version_key
 from runner.specs.release import Release
 from runner.support.bundled import bundled
 
@@ -20,9 +21,14 @@ BASE_IMAGE = "BASE_IMAGE"
 WHEEL_URL = "WHEEL_URL"
 REQUIREMENTS = "REQUIREMENTS"
 
-_AMD_WHEELS = "https://repo.radeon.com/rocm/manylinux"
+# What DLM_WHEEL_MIRROR stands for: up to ROCm 7.2, for 7.14, and from 10.0.
+_AMD_WHEELS = re.compile(
+    r"https://(repo\.radeon\.com/rocm/manylinux|rocm\.frameworks\.amd\.com|stable\.repo\.amd\.com/rocm)(?=/)"
+)
+_TYPED_VERSION = re.compile(r"([a-z_-]*?)-?v?(\d{1,6}\.\d{1,6})(\.\d{1,6})?(-source.*)?", re.ASCII)
 _ORT_NAME = re.compile(r"ort-((\d{1,3})\.(\d{1,3})\.\d{1,3}(?:\.?(?:rc|dev|post)\d{1,14})?)", re.ASCII)
 _FIRST_ORT_FOR_NUMPY_2 = (1, 19)
+_FIRST_ROCM_FROM_THEROCK = (7, 9)
 
 
 def find_release(name: str, own: Mapping[str, Release]) -> Release:
@@ -40,22 +46,45 @@ def find_release(name: str, own: Mapping[str, Release]) -> Release:
 
 def builtin_releases() -> dict[str, Release]:
     """All that have a fixed name. `ort-X.Y.Z` stands for any version, so it is not among them."""
-    table = {name: replace(release, args=mirrored(release.args)) for name, release in _table().items()}
+    table = {name: _with_environment(release) for name, release in _table().items()}
     return {"local": Release(name="local"), **table}
+
+
+def with_arguments(release: Release, args: Mapping[str, str]) -> Release:
+    """The release with these build arguments laid over its own.
+
+    What is known of a value goes when the value does. Another base may hold any ROCm, so no GPU is left out for it.
+    """
+    changed = {name for name, value in args.items() if value != release.args.get(name)}
+    verification = {name: mark for name, mark in release.verification.items() if name not in changed}
+    release = replace(release, args={**release.args, **args}, verification=verification)
+    return replace(release, rocm="", archs=()) if BASE_IMAGE in changed else release
 
 
 def mirrored(args: Mapping[str, str]) -> dict[str, str]:
     """A built-in Dockerfile's arguments, after the environment has had its say."""
+    return _on_mirrors(args) | _replacements(args)
+
+
+def _with_environment(release: Release) -> Release:
+    """A mirror holds the same software, whereas a replacement may hold anything."""
+    return with_arguments(replace(release, args=_on_mirrors(release.args)), _replacements(release.args))
+
+
+def _on_mirrors(args: Mapping[str, str]) -> dict[str, str]:
     changed = dict(args)
-    if BASE_IMAGE in args:
-        mirror = os.environ.get("DLM_IMAGE_MIRROR", "").rstrip("/")
+    if BASE_IMAGE in args and (images := os.environ.get("DLM_IMAGE_MIRROR", "").rstrip("/")):
         repository = args[BASE_IMAGE] if "/" in args[BASE_IMAGE] else f"library/{args[BASE_IMAGE]}"
-        usual = f"{mirror}/{repository}" if mirror else args[BASE_IMAGE]
-        changed[BASE_IMAGE] = os.environ.get("DLM_BASE_IMAGE") or usual
-    if WHEEL_URL in args:
-        mirror = os.environ.get("DLM_WHEEL_MIRROR", "").rstrip("/") or _AMD_WHEELS
-        changed[WHEEL_URL] = os.environ.get("DLM_WHEEL_URL") or args[WHEEL_URL].replace(_AMD_WHEELS, mirror)
+        changed[BASE_IMAGE] = f"{images}/{repository}"
+    if wheels := os.environ.get("DLM_WHEEL_MIRROR", "").rstrip("/"):
+        for name in args.keys() & {WHEEL_URL, REQUIREMENTS}:
+            changed[name] = _AMD_WHEELS.sub(lambda _: wheels, args[name])
     return changed
+
+
+def _replacements(args: Mapping[str, str]) -> dict[str, str]:
+    given = {BASE_IMAGE: os.environ.get("DLM_BASE_IMAGE"), WHEEL_URL: os.environ.get("DLM_WHEEL_URL")}
+    return {name: value for name, value in given.items() if value and name in args}
 
 
 def _builtin(name: str) -> Release | None:
@@ -68,22 +97,64 @@ def _builtin(name: str) -> Release | None:
 
 
 def _adjusted(builtin: Release, changes: Release) -> Release:
-    given = {key: value for key, value in asdict(changes).items() if value}
-    return replace(builtin, **{**given, "args": builtin.args | changes.args, "env": builtin.env | changes.env})
+    given = {key: value for key, value in asdict(changes).items() if value and key != "args"}
+    return replace(with_arguments(builtin, changes.args), **{**given, "env": builtin.env | changes.env})
 
 
 def _remedy(name: str, own: Mapping[str, Release]) -> str:
     names = [*own, *builtin_releases()]
-    version = re.fullmatch(r"([a-z_-]*?)-?v?(\d+\.\d+)(\.\d+)?", name.lower())
-    if version and f"rocm-{name}" not in names and version[1] in ("", "ort", "onnxruntime"):
-        return f"Did you mean 'ort-{version[2]}{version[3] or '.0'}'?"
-    if version and version[1] == "rocm" and f"rocm-{version[2]}{version[3] or ''}" not in names:
-        versions = [known[5:] for known in names if re.fullmatch(r"rocm-\d+\.\d+", known)]
+    typed = _TYPED_VERSION.fullmatch(name.lower())
+    if not typed:
+        return suggest(f"rocm-{name}" if f"rocm-{name}" in names else name, names)
+    product, series, patch, variant = typed.groups(default="")
+    if product in ("ort", "onnxruntime") or (not product and series.startswith("1.")):
+        return f"Did you mean 'ort-{series}{patch or '.0'}'?"
+    if product not in ("", "rocm"):
+        return suggest(name, names)
+    # A similar spelling is no help here: 7.10 is not a slip for 7.1.
+    if (spelled := f"rocm-{series}{patch}{variant}") in names:
+        return f"Did you mean '{spelled}'?"
+    if variant:
+        sources = _versions(names, r"\d+\.\d+-source.*")
         return (
-            f"The table has ROCm {', '.join(sorted(versions))}. For another, take the nearest with --base-image and "
-            "--wheel-url, or add it under `releases:` in the suite."
+            f"The table has {', '.join(sources)}. For another ROCm up to 7.2, take the nearest with "
+            "`--base-image REF --build-arg ORT_REF=BRANCH`."
         )
-    return suggest(f"rocm-{name}" if f"rocm-{name}" in names else name, names)
+    return _remedy_for_rocm(series, names)
+
+
+def _remedy_for_rocm(series: str, names: Sequence[str]) -> str:
+    known = ", ".join(_versions(names, r"\d+\.\d+"))
+    if patches := _versions(names, rf"{re.escape(series)}\.\d+"):
+        known += f", and of {series} it has {', '.join(patches)}"
+    nearest = _nearest_series(series)
+    if version_key(nearest) < _FIRST_ROCM_FROM_THEROCK:
+        wheels = "--wheel-url URL"
+    else:
+        wheels = "--wheel-url URL --build-arg REQUIREMENTS=LINES"
+    return (
+        f"The table has ROCm {known}. For another, run an image that has it and onnxruntime with `--image REF "
+        f"--device gpu`, or build one with `--rocm {nearest} --base-image REF {wheels}`."
+    )
+
+
+def _nearest_series(series: str) -> str:
+    """The last one up to this series that is packaged as it is and installs wheels, else the first such."""
+    wanted = version_key(series)
+    with_wheels = [name for name, release in _table().items() if WHEEL_URL in release.args]
+    alike = [
+        known
+        for known in _versions(with_wheels, r"\d+\.\d+")
+        if (version_key(known) >= _FIRST_ROCM_FROM_THEROCK) == (wanted >= _FIRST_ROCM_FROM_THEROCK)
+    ]
+    earlier = [known for known in alike if version_key(known) <= wanted]
+    return earlier[-1] if earlier else alike[0]
+
+
+def _versions(names: Iterable[str], pattern: str) -> list[str]:
+    """What follows `rocm-` in the names where that fits the pattern, the oldest first."""
+    matches = (re.fullmatch(f"rocm-({pattern})", name, re.ASCII) for name in names)
+    return sorted({match[1] for match in matches if match}, key=lambda version: (version_key(version), version))
 
 
 @cache

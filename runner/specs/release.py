@@ -6,6 +6,9 @@ from typing import Literal
 
 from runner.specs.base import ExecutorName, Frozen, Vendor
 
+Verification = Literal["verified", "vendor-docs", "third-party", "pattern", "doubtful"]
+"""What is known of an address, from the most to the least. Only `verified` means that it was fetched and built on."""
+
 
 class Release(Frozen, frozen=True):
     """At most one of `image`, `dockerfile`, `pip`, `python` and `builtin` is set. With none, it is dlm's own."""
@@ -36,6 +39,8 @@ class Release(Frozen, frozen=True):
     """The version of ROCm in it, such as 6.0.2. Empty where that is unknown."""
     archs: tuple[str, ...] = ()
     """The GPU architectures that it has kernels for, such as gfx90a. Empty where that is unknown: any GPU is taken."""
+    verification: dict[str, Verification] = {}
+    """For a built-in release, what is known of the addresses in each build argument that still has dlm's value."""
 
     @property
     def default_executor(self) -> ExecutorName:

@@ -4,6 +4,10 @@ from contextlib import suppress
 import pytest
 
 from tests.rigs.registry import Registry, import_tiny_image
+from tests.rigs.rocm import ensure_rocm_base
+from tests.rigs.suites import in_folder
+
+__all__ = ["in_folder"]
 
 
 @pytest.fixture
@@ -30,3 +34,17 @@ def remove_with_descendants(client, image_id):
 def registry(tmp_path):
     with Registry(tmp_path / "registry") as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def rocm_base(docker_client, base_image):
+    return ensure_rocm_base(docker_client, base_image)
+
+
+@pytest.fixture
+def discard(docker_client):
+    """Takes images to remove after the test."""
+    images = []
+    yield images.append
+    for image in images:
+        docker_client.api.remove_image(image, force=True)

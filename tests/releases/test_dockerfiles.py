@@ -1,5 +1,6 @@
 """The Dockerfiles that dlm ships, built and run for real on stand-in bases."""
 
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -8,32 +9,18 @@ import pytest
 
 from tests.rigs.gpus import GpuHost
 from tests.rigs.rocm import (
-    ensure_rocm_base,
     file_server,
     git_server,
     output_of,
     private_certificate,
     rocm_wheel,
+    shared_library,
     write_wheel,
 )
 
 pytestmark = pytest.mark.timeout(1800)
 
 BASE_PYTHON = "3.11"
-
-
-@pytest.fixture(scope="session")
-def rocm_base(docker_client, base_image):
-    return ensure_rocm_base(docker_client, base_image)
-
-
-@pytest.fixture
-def discard(docker_client):
-    """Takes images to remove after the test."""
-    images = []
-    yield images.append
-    for image in images:
-        docker_client.api.remove_image(image, force=True)
 
 
 def test_minilm_int8_passes_in_the_cpu_image(dlm, base_image):
@@ -105,15 +92,23 @@ printf '#!/bin/sh\\necho "%s"\\n' "$*" > onnxruntime_test_all && chmod 700 onnxr
 """
 
 
+_EIGEN = "e7248b26a1ed53fa030c5c459f7ea095dfd276ac/eigen-e7248b26a1ed53fa030c5c459f7ea095dfd276ac.zip"
+_OTHER_DEPENDENCIES = "# eigen;https://gitlab.com/libeigen\nre2;https://example.invalid/re2.zip;aa77\n"
+
+
 def test_the_source_build_keeps_its_unit_tests(dlm, docker_client, rocm_base, discard):
     """A stand-in repository, whose build.sh makes a test program that prints the build's options."""
     source = dlm.write("source/build.sh", _BUILD_SCRIPT).parent
     (source / "build.sh").chmod(0o755)
+    on_gitlab = f"eigen;https://gitlab.com/libeigen/eigen/-/archive/{_EIGEN};be8be39fdbc6e60e94fa7870b280707069b5b81a"
+    dlm.write("source/cmake/deps.txt", f"{on_gitlab}\n{_OTHER_DEPENDENCIES}")
+    torch = write_wheel(dlm.folder / "torch-2.6.0-py3-none-any.whl", "torch", "2.6.0", {})
     write_wheel(source / "onnxruntime_rocm-1.16.0-py3-none-any.whl", "onnxruntime_rocm", "1.16.0", {})
     git = "git init -qb rc && git add . && git -c user.name=a -c user.email=a@b commit -qm a"
     subprocess.run(git, shell=True, cwd=source, check=True)
     with git_server(source) as url:
         args = {"ORT_REPOSITORY": url, "ORT_REF": "rc", "BUILD_PACKAGES": "", "BUILD_REQUIREMENTS": "packaging"}
+        args["REQUIREMENTS"] = torch
         options = [
             f"--build-arg={name}={value}" for name, value in {**args, "GPU_ARCHITECTURES": "gfx90a;gfx942"}.items()
         ]
@@ -125,3 +120,60 @@ def test_the_source_build_keeps_its_unit_tests(dlm, docker_client, rocm_base, di
     assert "--skip_tests" in given
     assert "--use_migraphx --migraphx_home /opt/rocm --use_rocm --rocm_home /opt/rocm --rocm_version=6.0.2" in given
     assert given.endswith("CMAKE_HIP_ARCHITECTURES=gfx90a;gfx942\n")
+    on_mirror = f"eigen;https://github.com/eigen-mirror/eigen/archive/{_EIGEN};61418a349000ba7744a3ad03cf5071f22ebf860a"
+    dependencies = output_of(docker_client, built["image"], "cat $ORT_SOURCE_DIR/cmake/deps.txt")
+    assert dependencies == f"{on_mirror}\n{_OTHER_DEPENDENCIES}"
+    assert built["packages"]["torch"] == "2.6.0"
+
+
+def _publish(index, project, version, files=None, metadata=""):
+    """Put a wheel where pip looks for it, given the folder's address as an index."""
+    name = project.replace("-", "_")
+    write_wheel(index / project / f"{name}-{version}-py3-none-any.whl", name, version, files or {}, metadata)
+
+
+def test_rocm_10_finds_its_libraries_and_takes_its_own_plug_in(dlm, docker_client, base_image, tmp_path, discard):
+    """The libraries need each other as AMD's do, and lie where AMD's do."""
+    hip = shared_library(tmp_path / "base/core-10.1/lib", "libhiprtc.so.7")
+    migraphx = shared_library(tmp_path, "libmigraphx_c.so.3", hip)
+    onnxruntime = shared_library(tmp_path, "libonnxruntime.so.1")
+    plugin = shared_library(tmp_path, "libmigraphx-ep.so", migraphx, onnxruntime)
+    dlm.write("base/core-10.1/.info/version", "10.1.0")
+    dlm.write("base/Dockerfile", f"FROM {base_image}\nCOPY core-10.1 /opt/rocm/core-10.1\n")
+    base = docker_client.images.build(path=str(tmp_path / "base"), tag=f"dlm-test-therock:{os.getpid()}", rm=True)[0]
+
+    usual, amd = tmp_path / "served/usual", tmp_path / "served/amd"
+    _publish(usual, "onnxruntime", "1.29.0", {"onnxruntime/capi/libonnxruntime.so.1.29.0": onnxruntime.read_bytes()})
+    _publish(usual, "onnxruntime", "1.32.0")
+    _publish(usual, "onnxruntime-ep-migraphx", "0.0.0")
+    for rocm, version in (("rocm10.1.0", "2.18.0"), ("rocm10.2.0", "2.19.0")):
+        libraries = {"migraphx_libs/libmigraphx_c.so.3": migraphx.read_bytes()}
+        _publish(amd / "migraphx/whl-next", "migraphx", f"{version}+{rocm}")
+        _publish(amd / "migraphx/whl-next", "migraphx-libs", f"{version}+{rocm}", libraries)
+        files = {"onnxruntime_ep_migraphx/libmigraphx-ep.so": plugin.read_bytes()}
+        _publish(amd / "onnxruntime/whl-next", "onnxruntime-ep-migraphx", f"1.0.0+{rocm}", files)
+
+    with file_server(tmp_path / "served") as server:
+        env = {"PIP_INDEX_URL": f"{server.url}/usual", "DLM_WHEEL_MIRROR": f"{server.url}/amd"}
+        result = dlm("build", "--rocm", "10.1,10.0", "--base-image", base.tags[0], "--format", "json", env=env)
+    built, unpublished = result.json["releases"]
+    assert built["status"] == "pass", built["reason"]
+    discard(built["image_id"])
+    discard(base.tags[0])
+    wanted = {"rocm": "10.1.0", "onnxruntime": "1.29.0", "onnxruntime-ep-migraphx": "1.0.0+rocm10.1.0"}
+    assert {**wanted, "migraphx-libs": "2.18.0+rocm10.1.0"}.items() <= built["packages"].items()
+    load = "import ctypes, sys; [ctypes.CDLL(name) for name in sys.argv[1:]]; print(' loads')"
+    script = f'cat $ROCM_PATH/.info/version; python3 -c "{load}" libmigraphx_c.so.3 /opt/dlm/venv/lib/*/*/*/*-ep.so'
+    assert output_of(docker_client, built["image"], script, user="1234") == "10.1.0 loads\n"
+
+    assert unpublished["status"] == "error"
+    assert "rocm-10.0's REQUIREMENTS is not verified (seen in the vendor's own documents)" in unpublished["reason"]
+    assert "migraphx==2.17.0+rocm10.0.0" in unpublished["reason"]
+
+
+def test_a_base_that_cannot_be_pulled_is_said_to_be_unverified(dlm, docker_client, registry):
+    table = dlm("build", "--rocm", "7.13", env={"DLM_IMAGE_MIRROR": registry.address})
+    assert (table.status, f"cannot pull {registry.address}/rocm/dev-ubuntu-24.04:7.13.0" in table.stdout) == (1, True)
+    assert "rocm-7.13's BASE_IMAGE is not verified (a guess" in table.stdout
+    own = dlm("build", "--rocm", "7.13", "--base-image", f"{registry.address}/lab/absent:1")
+    assert ("cannot pull" in own.stdout, "not verified" in own.stdout) == (True, False)

@@ -39,6 +39,52 @@ def ensure_rocm_base(client, base_image):
     return name
 
 
+_WITH_GPG = """
+FROM {base}
+RUN apt-get update && apt-get install -y --no-install-recommends gpg gpg-agent && rm -rf /var/lib/apt/lists/*
+"""
+# As AMD's base will be one day: its apt source is signed, and its copy of the key, made in 2020, lasted a year.
+# /srv/keys has that copy, the same key without an end, and a stranger's key.
+_SIGNED_SOURCE = """
+FROM {with_gpg}
+COPY --from={rocm_base} /srv/apt /srv/apt
+RUN mkdir -p /srv/keys && cd /srv/apt && export GNUPGHOME=$(mktemp -d) && gpg="gpg --batch --passphrase=" \\
+    && $gpg --faked-system-time 20200101T000000 --quick-generate-key vendor rsa2048 sign 1y \\
+    && $gpg --export vendor | tee /srv/keys/expired > /etc/apt/trusted.gpg \\
+    && $gpg --quick-set-expire $($gpg --list-keys --with-colons | grep -m1 ^fpr | cut -d: -f10) 0 \\
+    && $gpg --armor --export vendor > /srv/keys/renewed \\
+    && $gpg --quick-generate-key stranger rsa2048 sign 0 && $gpg --armor --export stranger > /srv/keys/stranger \\
+    && printf 'Date: Wed, 01 Jan 2020 00:00:00 UTC\\nSHA256:\\n %s %s Packages\\n' \\
+        $(sha256sum Packages | cut -c-64) $(stat -c %s Packages) > /tmp/Release \\
+    && $gpg -u vendor --clearsign < /tmp/Release > InRelease \\
+    && $gpg -u stranger --clearsign < /tmp/Release > /srv/keys/strangers-InRelease \\
+    && rm -rf $GNUPGHOME /etc/apt/sources.list.d/* && echo 'deb file:/srv/apt ./' > /etc/apt/sources.list
+"""
+
+
+def ensure_expired_rocm_base(client, base_image):
+    """Like `ensure_rocm_base`, with gpg as in AMD's bases, and an apt source whose key has really expired."""
+    with_gpg = _ensure_image(client, _WITH_GPG.format(base=base_image), base_image)
+    steps = _SIGNED_SOURCE.format(with_gpg=with_gpg, rocm_base=ensure_rocm_base(client, base_image))
+    return _ensure_image(client, steps, base_image)
+
+
+def _ensure_image(client, steps, base_image):
+    name = f"dlm-test-rocm:{content_key(steps, client.images.get(base_image).id)[:8]}"
+    if not client.images.list(name):
+        client.images.build(fileobj=io.BytesIO(steps.encode()), tag=name, forcerm=True, rm=True, network_mode="host")
+    return name
+
+
+def shared_library(folder, soname, *needed):
+    """The path of an empty library, which the loader refuses unless it finds the `needed` ones by their sonames."""
+    path = Path(folder, soname)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    options = ["-shared", "-nostdlib", f"-Wl,-soname,{soname}", "-Wl,--no-as-needed", *needed]
+    subprocess.run([need_program("gcc"), *options, "-x", "c", "/dev/null", "-o", path], check=True)
+    return path
+
+
 def rocm_wheel(folder, python):
     """The real CPU onnxruntime 1.17.0, under the project's name and the file name that AMD gave it for ROCm 6.0."""
 

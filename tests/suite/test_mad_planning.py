@@ -222,6 +222,7 @@ def test_the_release_gives_the_base_image(project, monkeypatch):
     ]
     assert (image.release.image, image.release.dockerfile, image.vendor) == ("ready:1", None, "amd")
     assert on_release(old, new.release) == new
+    assert (old.release.rocm, "gfx1201" in old.release.archs, "gfx1201" in new.release.archs) == ("6.0.2", False, True)
     assert planned("--base-image", "rc:1")[0].work.base_docker == "rc:1"
     assert one_job(project, *with_context(MAD_CONTAINER_IMAGE="ready:1"), dockerfile="absent").release == image.release
     project.write("docker/fixed.Dockerfile", f"{AMD_HEADER}FROM x")

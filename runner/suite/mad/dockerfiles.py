@@ -95,6 +95,11 @@ def on_base_of(spec: MadSpec, chosen: Release) -> tuple[MadSpec, Release]:
         provides=chosen.provides,
         env=chosen.env,
     )
+    if base and args.get(BASE_DOCKER) == base and not is_own:  # what is known of the release's base holds here too
+        mark = chosen.verification.get(_RELEASES_BASE) or chosen.verification.get(BASE_DOCKER)
+        release = replace(
+            release, rocm=chosen.rocm, archs=chosen.archs, verification={BASE_DOCKER: mark} if mark else {}
+        )
     base_docker = args.get(BASE_DOCKER) or (declared[1] or "").strip("'\"") if declared else ""
     return replace(spec, base_docker=base_docker), release
 
