@@ -82,8 +82,11 @@ def compare_output(name: str, samples: Sequence[Sample], traits: OutputTraits, c
         measured = distances(numeric) if numeric and any(pair.finite.any() for pair in numeric) else None
         findings = (_judge_values(pairs, traits, criteria, measured), _judge_infinite(pairs))
     worst = max(reversed(findings), key=lambda finding: _RANKS.index(finding.status))
-    result = OutputResult(name, worst.status, worst.reason, **(asdict(measured) if measured else {}))
     has_no_tolerance = findings[1].status is Status.FAIL or findings[0].tolerance == "exact"
+    reason = worst.reason
+    if worst.status is Status.FAIL and measured and not has_no_tolerance:
+        reason = f"is off by up to {measured.max_diff:.3g}, at a cosine of {measured.cosine:.6g}: it {reason}"
+    result = OutputResult(name, worst.status, reason, **(asdict(measured) if measured else {}))
     return replace(
         result,
         tolerance=findings[0].tolerance,

@@ -21,16 +21,17 @@ class Editor:
         self._taken = {*graph.producers, *graph.declared, *graph.constants}
         self._numbers = count()
         self._emitted: list[pb.NodeProto] = []
+        self._is_changed_here = False
 
     def rewrite(self, visit: Callable[[pb.NodeProto], None]) -> None:
-        """`visit` gets a copy of each node, and must `keep` it among whatever it emits."""
+        """`visit` gets a copy of each node, and must `keep` it among whatever it emits, or emit its result."""
         for graph in reversed(self.graph.graphs):  # inner ones first, since copying a node copies its branches
-            self._emitted = []
+            self._emitted, self._is_changed_here = [], False
             for node in graph.node:
                 copy = pb.NodeProto()
                 copy.CopyFrom(node)
                 visit(copy)
-            if len(self._emitted) > len(graph.node):
+            if self._is_changed_here:
                 del graph.node[:]
                 graph.node.extend(self._emitted)
 
@@ -48,7 +49,7 @@ class Editor:
             else:
                 node.attribute.add(name=name, type=pb.AttributeProto.FLOAT, f=value)
         self._emitted.append(node)
-        self.changed = True
+        self.changed = self._is_changed_here = True
         return node.output[0]
 
     def constant(self, value: float, type_name: str = "float32") -> str:

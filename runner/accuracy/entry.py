@@ -31,7 +31,7 @@ from runner.support.files import write_atomically
 from runner.worker.failures import EngineFailure
 from runner.worker.values import Bits, Values, save_values
 
-_PROBE_RUNS = {"fp32": 2, "fp16": 3, "bf16": 3, "int8": 4}
+_PROBE_RUNS = {"fp32": 2, "tf32": 3, "fp16": 3, "bf16": 3, "int8": 4}
 
 
 class Entry:
@@ -77,7 +77,12 @@ class Entry:
             for name, traits in own_outputs.items()
         }
         is_coarser = any(_rank(own[name].precision) > _rank(trusted[name].precision) for name in self.names)
-        self.facts = replace(self.facts, outputs=outputs, own_outputs=own_outputs if is_coarser else {})
+        self.facts = replace(
+            self.facts,
+            outputs=outputs,
+            own_outputs=own_outputs if is_coarser else {},
+            own_precision=coarsest(*(own[name].precision for name in self.names)),
+        )
 
     def run_reference(self, number: int, samples: Sequence[Values]) -> list[Values] | None:
         """Where it fails, the group says why."""

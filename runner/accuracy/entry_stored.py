@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from runner.accuracy.entry import Entry, shapes_of
-from runner.accuracy.facts import Port
+from runner.accuracy.facts import STORED_OUTPUTS, Port
 from runner.accuracy.search import differ
 from runner.accuracy.sizes import ShapePlan, check_fit
 from runner.accuracy.spread import spread_of_decimals
@@ -39,7 +39,7 @@ def fill_stored(entry: Entry, folder: Path, *, may_run: bool = True) -> bool:
             if expected := entry.run_reference(number, group.inputs):
                 entry.add_reference(number, group.inputs, expected)
             continue
-        entry.update(reference="stored outputs")
+        entry.update(reference=STORED_OUTPUTS)
         expected = [{name: each[name] for name in entry.names if name in each} for each in group.outputs]
         entry.add_expected(number, expected)
         if any(differ(feeds, group.inputs[0]) for feeds in group.inputs[1:]):

@@ -10,12 +10,23 @@ from runner.specs.model import ModelSpec, Precision, SizeRange
 FACTS_FILE = "facts.json"
 ORDER_FILE = "order.json"
 REFUSAL_FILE = "refusal.json"
-COARSENESS: tuple[Precision, ...] = ("fp32", "fp16", "bf16", "int8")
+STORED_OUTPUTS = "stored outputs"
+"""As `Facts.reference`."""
+COARSENESS: tuple[Precision, ...] = ("fp32", "tf32", "fp16", "bf16", "int8")
 
 Shape = tuple[int, ...]
 Part = Literal["inputs", "expected", "spread", "own-expected", "own-spread"]
 """The folders of a sample's files. `spread` is how far rounding moves each expected value. The `own-` pair are for the
 model under test, where another model is the reference."""
+
+
+class Habit(Frozen, frozen=True):
+    """A way in which an engine is known to depart from ONNX, and which a second reference reproduces."""
+
+    name: Literal["dropped-clamps", "lost-relus", "fp16-sums"]
+    takes: tuple[str, ...] = ()
+    reuses_quantized: bool = False
+    """For the first two, as in `worker.capabilities.QdqRules`."""
 
 
 class Order(Frozen, frozen=True):
@@ -27,6 +38,9 @@ class Order(Frozen, frozen=True):
     stored: str | None = None
     """A folder of `test_data_set_N` folders."""
     tensorflow_python: str | None = None
+    habit: Habit | None = None
+    first_entry: str = ""
+    """With a habit, the folder whose inputs the second reference is for."""
 
 
 class Port(Frozen, frozen=True):
@@ -66,6 +80,13 @@ class Operator(Frozen, frozen=True):
     has_rank: bool
     count: int = 1
     """How many nodes of its kind there are."""
+
+
+class QdqProducts(Frozen, frozen=True):
+    """Products of two dequantized integer tensors that are alike in what an int8 kernel for them needs."""
+
+    needs: tuple[str, ...]
+    count: int
 
 
 class InputGroup(Frozen, frozen=True):
@@ -108,6 +129,13 @@ class Facts(Frozen, frozen=True):
     channels_first: bool = False
     """Whether a TensorFlow graph's convolutions take NCHW."""
     notes: tuple[str, ...] = ()
+    own_precision: Precision = "fp32"
+    """The coarsest of the model's file, before an engine converts it."""
+    qdq_products: tuple[QdqProducts, ...] = ()
+    qdq_pairs: int = 0
+    """How many QuantizeLinear nodes a DequantizeLinear undoes."""
+    relu_quantizers: tuple[str, ...] = ()
+    """The quantizers whose clamp stands for a ReLU."""
 
 
 def sample_file(part: Part, group: int, sample: int) -> str:

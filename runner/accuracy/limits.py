@@ -13,14 +13,14 @@ from runner.accuracy.facts import OutputTraits
 from runner.accuracy.spread import Rounding, by_item, gain_of
 from runner.accuracy.tensors import Array
 
-RELATIVE_FLOOR = {"fp32": 1e-4, "fp16": 4e-3, "bf16": 1.6e-2}
+RELATIVE_FLOOR = {"fp32": 1e-4, "tf32": 1e-3, "fp16": 4e-3, "bf16": 1.6e-2}
 """A share of a value's size plus the mean size in its row."""
 NOISE_MULTIPLE = 6.0
-ASSUMED_NOISE = {"fp32": 1e-6, "fp16": 2e-3, "bf16": 1e-2, "int8": 3e-2}
+ASSUMED_NOISE = {"fp32": 1e-6, "tf32": 2e-3, "fp16": 2e-3, "bf16": 1e-2, "int8": 3e-2}
 """A share of the output's root mean square, where no rounding could be measured."""
 
 # Twice the smallest step of the type, or for fp32 what flushing to zero loses.
-_ABSOLUTE_FLOOR = {"fp32": 1e-37, "fp16": 2.0**-23, "bf16": 1e-37}
+_ABSOLUTE_FLOOR = {"fp32": 1e-37, "tf32": 1e-37, "fp16": 2.0**-23, "bf16": 1e-37}
 _SHORTEST_ROW = 16
 _SMALLEST_ROW_SHARE = 1e-3
 # One flipped step among a value's four probes measures as half a step.

@@ -21,6 +21,11 @@ from runner.errors import SetupError
 def make(order: Order, folder: Path) -> None:
     """Raises `SetupError`."""
     try:
+        if order.habit:
+            from runner.accuracy.entry_habit import fill_habit  # stored outputs seldom need onnxruntime
+
+            fill_habit(order, order.habit, Path(order.first_entry), folder)
+            return
         entry = Entry(order, folder)
         if order.stored:
             fill_stored(entry, Path(order.stored))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from itertools import count
 
 from runner.accuracy.editing import Editor
@@ -21,6 +22,9 @@ _BOUNDED = frozenset({"Sigmoid", "Tanh", "Erf"})
 _BOUNDED_ERROR = 2.0**-22
 # An engine's own int8 grid spans all its calibration data, so it is coarser than one sample's would be.
 _CALIBRATED_STEP = 1.5 / 127
+# The error of a sum of n terms that is kept in fp16, over the root of n, as a share of the sums' root mean square.
+# It is the reach of uniform noise with the deviation that numpy's float16 gives: 9.2e-3 for 4,096 terms.
+_FP16_SUM_ERROR = 2.5e-4
 _PRODUCTS = frozenset({"Conv", "ConvTranspose", "MatMul", "Gemm"})
 _SUMS = _PRODUCTS | {
     *("Einsum", "FusedConv", "FusedMatMul", "FusedGemm", "MatMulNBits", "Attention", "MultiHeadAttention"),
@@ -28,6 +32,8 @@ _SUMS = _PRODUCTS | {
     *("SimplifiedLayerNormalization", "RMSNormalization", "InstanceNormalization", "GroupNormalization"),
     *("BatchNormalization", "Softmax", "LogSoftmax", "MatMulIntegerToFloat", "DynamicQuantizeMatMul"),
 }
+_TF32_PRODUCTS = _PRODUCTS | {"Einsum", "FusedConv", "FusedMatMul", "FusedGemm", "Attention", "MultiHeadAttention"}
+_TF32_PRODUCTS |= {"LSTM", "GRU", "RNN"}
 _ARITHMETIC = _BOUNDED | {
     *("Add", "Sub", "Mul", "Div", "Sum", "Mean", "Pow", "Sqrt", "Reciprocal", "Exp", "Log", "Sin", "Cos", "CumSum"),
     *("ReduceSum", "ReduceMean", "ReduceL2", "ReduceSumSquare", "ReduceProd", "ReduceLogSumExp", "LRN", "Resize"),
@@ -36,18 +42,37 @@ _ARITHMETIC = _BOUNDED | {
 }
 
 
-def add_noise(graph: Graph, converted_to: Precision | None, originals: dict[str, str]) -> None:
-    """`converted_to` is a precision that the engine gives the model. `originals` are the types before any widening."""
-    noise = _Noise(graph, converted_to, originals)
+def add_noise(
+    graph: Graph,
+    converted_to: Precision | None,
+    originals: dict[str, str],
+    *,
+    unrounded: Mapping[str, str] | None = None,
+    sums_in_fp16: bool = False,
+) -> None:
+    """`converted_to` is a precision that the engine gives the model. `originals` are the types before any widening.
+
+    `unrounded` are tensors whose quantizer was bypassed, with its scale: the engine may round there all the same.
+    """
+    noise = _Noise(graph, converted_to, originals, unrounded or {}, sums_in_fp16)
     noise.editor.rewrite(noise.visit)
 
 
 class _Noise:
-    def __init__(self, graph: Graph, converted_to: Precision | None, originals: dict[str, str]) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        converted_to: Precision | None,
+        originals: dict[str, str],
+        unrounded: Mapping[str, str],
+        sums_in_fp16: bool,
+    ) -> None:
         self.editor = Editor(graph)
         self._graph = graph
         self._converted_to = converted_to
         self._originals = originals
+        self._unrounded = unrounded
+        self._sums_in_fp16 = sums_in_fp16
         self._seeds = count(1)
         self._varying, self._inexact = _data_tensors(graph)
         self._inputs = {port.name for port in graph.inputs}
@@ -57,6 +82,8 @@ class _Noise:
         computes = result in self._inexact and (operator in _SUMS or operator in _ARITHMETIC)
         if computes:  # a sum that cancels shows its rounding only through noise on its terms
             node.input[:] = [self._jittered(name) if name in self._inputs else name for name in node.input]
+        if computes and self._converted_to == "tf32" and operator in _TF32_PRODUCTS:
+            self._jitter_factors(node)
         if first in self._varying:
             self._dither_inputs(node)
         if first in self._varying and requantizes(node) and self.editor.types.get(result) in ("int8", "uint8"):
@@ -65,14 +92,40 @@ class _Noise:
             computed, name = self.editor.divert(node)
             if operator in _BOUNDED and self.editor.types[name] == "float32":
                 computed = self.editor.emit("Add", computed, self._uniform(computed, 0, _BOUNDED_ERROR))
+            if self._sums_in_fp16 and operator in ("Conv", "MatMul", "Gemm") and self._is_fp16(name):
+                computed = self._with_fp16_sums(node, computed, self.editor.types[name])
             self.editor.emit("Identity", self._jittered(computed, like=name), to_name=name)
         else:
             self.editor.keep(node)
+
+    def _jitter_factors(self, node: pb.NodeProto) -> None:
+        """TF32 keeps as many bits of each factor as fp16 does, and sums in fp32."""
+        for position, name in enumerate(node.input[:3]):
+            if self.editor.types.get(name) == "float32":
+                node.input[position] = self._scaled(name, "float32", _JITTER["float16"])
+
+    def _is_fp16(self, name: str) -> bool:
+        return self.editor.types.get(name) == "float16" or self._converted_to == "fp16"
+
+    def _with_fp16_sums(self, product: pb.NodeProto, result: str, type_name: str) -> str:
+        editor, emit = self.editor, self.editor.emit
+        if product.op_type == "MatMul":
+            terms = emit("Gather", emit("Shape", product.input[0]), editor.constant(-1, "int64"))
+        else:  # the weights of one channel of the result
+            channels = emit("Gather", emit("Shape", result), editor.constant(1, "int64"))
+            terms = emit("Div", emit("Size", product.input[1]), channels)
+        wide = self._wide(result, type_name)
+        mean_square = emit("ReduceMean", emit("Mul", wide, wide), keepdims=0)
+        size = emit("Sqrt", emit("Mul", mean_square, editor.cast(terms, "float32")))
+        return self._narrow(emit("Add", wide, emit("Mul", self._uniform(wide, 0, _FP16_SUM_ERROR), size)), type_name)
 
     def _dither_inputs(self, node: pb.NodeProto) -> None:
         emit = self.editor.emit
         if node.op_type == "QuantizeLinear":
             self._dither_quantizer(node)
+        elif scale := self._unrounded.get(item(node.output, 0)):
+            if (type_name := self.editor.types.get(node.input[0], "")) in _JITTER:
+                node.input[0] = self._dithered(node.input[0], self._step_of(scale), type_name)
         elif node.op_type == "DynamicQuantizeLinear" or node.op_type in QUANTIZING_INSIDE:
             zero = self.editor.constant(0)
             top, bottom = (emit(reduce, node.input[0], keepdims=0) for reduce in ("ReduceMax", "ReduceMin"))
@@ -93,12 +146,15 @@ class _Noise:
         if not is_whole(self.editor.types.get(item(node.output, 0), "")):
             node.input[0] = self._scaled(source, type_name, _FLOAT8_JITTER)
             return
+        node.input[0] = self._dithered(source, self._step_of(scale, attribute(node, "block_size") > 0), type_name)
+
+    def _step_of(self, scale: str, is_by_block: bool = False) -> str:
         step = self._wide(scale, self.editor.types.get(scale, ""))
-        if attribute(node, "block_size") or self._graph.dims_of(scale) not in ((), (1,)):
+        if is_by_block or self._graph.dims_of(scale) not in ((), (1,)):
             step = self.editor.emit("ReduceMean", self.editor.emit("Abs", step), keepdims=0)
         if self._graph.dims_of(scale) == (1,):  # which would give a scalar a rank
             step = self.editor.emit("ReduceMax", step, keepdims=0)
-        node.input[0] = self._dithered(source, step, type_name)
+        return step
 
     def _flip_result(self, node: pb.NodeProto) -> None:
         """Move a quarter of the results by one step, as dither would. Those that were clipped to the bottom stay."""

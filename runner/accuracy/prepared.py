@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from runner.accuracy.facts import FACTS_FILE, ORDER_FILE, REFUSAL_FILE, Facts, Order, Part, sample_file
+from runner.accuracy.facts import FACTS_FILE, ORDER_FILE, REFUSAL_FILE, Facts, Habit, Order, Part, sample_file
 from runner.accuracy.model_files import weight_checksums
 from runner.accuracy.stored_layout import set_folders, value_files
 from runner.errors import SetupError
@@ -25,7 +25,7 @@ from runner.support.units import duration_text
 from runner.worker.values import Values, load_file
 
 # Raise it with any change to the inputs that are drawn, or to what an entry holds.
-_METHOD = 9
+_METHOD = 10
 _KIND = "references"
 _LOG_FILE = "log.txt"
 _LARGEST_SMALL_CASE_BYTES = 1 << 20
@@ -86,6 +86,12 @@ def prepare_reference(order: Order, *, timeout_s: float) -> Prepared:
     if (weights, others) == (facts.weights, facts.reference_weights):
         return prepared
     return _entry(order, content_key(key, weights, others), timeout_s)
+
+
+def prepare_habit(order: Order, first: Prepared, habit: Habit, *, timeout_s: float) -> Prepared:
+    """A second reference, for the inputs that `order` gave. It has no inputs of its own. Raises `SetupError`."""
+    second = Order(_deciding_part(order.spec), order.model, habit=habit, first_entry=str(first.folder))
+    return _entry(second, content_key(first.folder.name, habit), timeout_s)
 
 
 def _deciding_part(spec: ModelSpec) -> ModelSpec:

@@ -13,7 +13,7 @@ from runner.accuracy.tensors import Array, Tensor, leaves, numbers_of
 from runner.worker.values import Value, Values
 
 # Added before taking the logarithm of a probability. Below these a type keeps too few digits for a ratio to mean much.
-_SMALLEST_PROBABILITY = {"fp32": 1e-6, "bf16": 1e-6, "fp16": 2.0**-14}
+_SMALLEST_PROBABILITY = {"fp32": 1e-6, "tf32": 1e-6, "bf16": 1e-6, "fp16": 2.0**-14}
 _NOTHING = np.zeros(0)
 # Likeness matters only where it is large, and a corner of the tensor shows that.
 _KEPT_ITEMS, _KEPT_VALUES = 8, 1024

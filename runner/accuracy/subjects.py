@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from runner.accuracy.facts import Facts, OutputTraits
-from runner.accuracy.graph import read_graph
+from runner.accuracy.graph import item, read_graph
 from runner.accuracy.model_files import check_weight_sizes, weight_checksums
+from runner.accuracy.qdq import count_pairs, qdq_products, relu_quantizers
 from runner.accuracy.roles import Role, axis_sizes, role_of
 from runner.accuracy.traits import output_traits
 from runner.specs.model import Precision
@@ -59,6 +60,9 @@ class OnnxSubject:
             output_ranks={port.name: len(port.dims) for port in graph.outputs if port.dims is not None},
             weights=weight_checksums(path, graph.weight_files()),
             operators=graph.operators(),
+            qdq_products=qdq_products(graph),
+            qdq_pairs=count_pairs(graph),
+            relu_quantizers=tuple(node.name or item(node.output, 0) for node in relu_quantizers(graph)),
         )
 
     def traits(self, feeds: Values) -> dict[str, OutputTraits]:

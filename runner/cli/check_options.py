@@ -85,7 +85,11 @@ def _add_engine_options(add: _Add) -> None:
     add("--provider-option", **_many("K=V", values.assignment), help="an option of that provider")
     add("--session-option", **_many("K=V", values.assignment), help="an option of onnxruntime's session")
     add("--optimization", **_like("optimization", "LEVEL"), default="all", help="off, basic, extended or all (default)")
-    add("--precision", **_like("precision", "TYPE"), help="have the engine convert the model to fp16, bf16 or int8")
+    add(
+        "--precision",
+        **_like("precision", "TYPE"),
+        help="the engine converts the model to tf32, fp16, bf16 or int8",
+    )
     add("--int8", dest="precision", action="store_const", const="int8", help="short for --precision int8")
     add("--calibration-table", type=_existing, metavar="FILE", help="for int8 on the MIGraphX provider")
     add("--fast-math", action=argparse.BooleanOptionalAction, help="default: off, but on with --onnx or --tf")

@@ -37,9 +37,19 @@ class Outputs:
 
     def compare(self, group: int) -> list[OutputResult]:
         facts = self.prepared.facts
-        sides = (self.actual(group), self.expected(group), self._stored("spread", group))
-        results = compare_outputs(*sides, facts.outputs, self.spec)
+        results = compare_outputs(*self.sides(group), facts.outputs, self.spec)
         return [replace(result, case=facts.groups[group].name) for result in results]
+
+    def sides(self, group: int) -> tuple[list[Values], list[Values], list[Values]]:
+        """Each sample's outputs, their reference, and how far rounding moves that."""
+        return self.actual(group), self.expected(group), self._stored("spread", group)
+
+    def against(self, second: Prepared) -> Outputs:
+        """The same outputs, to be held against a reference with an engine's habit."""
+        spec = replace(self.spec, reference_provider=None)
+        if self.spec.reference_model:  # the tolerances are then for what the coarser model costs
+            spec = replace(spec, tolerance=Tolerance(), output_tolerances={}, argmax=False)
+        return Outputs(spec, second, self.out, self.file_name)
 
     def agrees_with_itself(self, group: int) -> bool | None:
         """Where the reference is a finer model: whether the engine runs the coarser one as the reference would."""

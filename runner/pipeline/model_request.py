@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from msgspec.structs import asdict
 
 from runner import worker
+from runner.accuracy.facts import Port
 from runner.accuracy.prepared import Prepared
+from runner.errors import SetupError
 from runner.pipeline.work import Command, Place
 from runner.specs.job import Job
-from runner.specs.model import ModelSpec
+from runner.specs.model import ModelSpec, Precision
 from runner.worker import protocol
+from runner.worker.engines.ort_options import allows_tf32
+from runner.worker.failures import EngineFailure
 from runner.worker.protocol import Axis, EngineSettings, Group, Model, Request, Timing
 
 REQUEST_FILE = "request.json"
@@ -39,6 +44,21 @@ def engine_name(job: Job) -> str:
     spec = model_of(job)
     needs_migraphx = spec.format == "tf" or spec.engine.target
     return spec.engine.name or job.release.engine or ("migraphx" if needs_migraphx else "ort")
+
+
+def conversion_of(job: Job) -> Precision | None:
+    """What the engine will convert the model to. On NVIDIA's providers, fast math implies TF32. Raises `SetupError`."""
+    engine = model_of(job).engine
+    if engine.precision not in (None, "fp32") or engine_name(job) != "ort":
+        return engine.precision
+    settings = EngineSettings(
+        provider=_provider_of(job), fast_math=job.fast_math, provider_options=engine.provider_options
+    )
+    inherited = os.environ if job.executor == "local" else {}
+    try:
+        return "tf32" if allows_tf32(settings, {**inherited, **job.release.env, **job.env}) else engine.precision
+    except EngineFailure as failure:
+        raise SetupError(failure.message) from failure
 
 
 def worker_command(place: Place) -> Command:
@@ -71,6 +91,8 @@ def write_request(job: Job, place: Place, files: WorkerFiles) -> Command:
             dynamic_inputs={
                 name: tuple(Axis(**asdict(axis)) for axis in axes) for name, axes in facts.dynamic_inputs.items()
             },
+            has_fixed_shapes=all(map(_is_fixed, facts.inputs)),
+            identity=files.prepared.folder.name,
         ),
         out=command.workdir,
         groups=groups,
@@ -81,9 +103,15 @@ def write_request(job: Job, place: Place, files: WorkerFiles) -> Command:
         batch_outputs=files.batch_outputs,
         reference_provider=spec.reference_provider,
         profile_operators=spec.profile_operators,
+        count_operators=bool(facts.qdq_products),
     )
     (place.folder / REQUEST_FILE).write_bytes(protocol.encode(request))
     return command
+
+
+def _is_fixed(port: Port) -> bool:
+    """The MIGraphX provider treats a scalar as open."""
+    return bool(port.dims) and all(isinstance(size, int) for size in port.dims or ())
 
 
 def _shown_model(place: Place, files: WorkerFiles) -> str:
@@ -93,12 +121,16 @@ def _shown_model(place: Place, files: WorkerFiles) -> str:
     return place.show(files.model, at=f"/dlm/model/{files.model.name}")
 
 
+def _provider_of(job: Job) -> str:
+    return model_of(job).engine.provider or _PROVIDERS[job.vendor]
+
+
 def _settings(job: Job, place: Place, files: WorkerFiles) -> EngineSettings:
     engine, table = model_of(job).engine, files.calibration_table
     on_gpu = job.vendor is not None
     return EngineSettings(
         name=engine_name(job),
-        provider=engine.provider or _PROVIDERS[job.vendor],
+        provider=_provider_of(job),
         target=engine.target or job.release.target or ("gpu" if on_gpu else "ref"),
         precision=engine.precision,
         optimization=engine.optimization,

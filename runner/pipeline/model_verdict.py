@@ -10,13 +10,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from runner.accuracy.facts import InputGroup, coarsest, shape_text
+from runner.accuracy.facts import STORED_OUTPUTS, InputGroup, coarsest, shape_text
 from runner.accuracy.prepared import Prepared, reference_version
 from runner.accuracy.unsupported import with_culprit
 from runner.analysis.causes import known_cause, telling_lines
 from runner.pipeline.model_golden import save_golden
+from runner.pipeline.model_habits import Design, Recognition, SecondReference, first_reference_notes, recognise
+from runner.pipeline.model_log_causes import has_cause_in_log, with_causes_from
 from runner.pipeline.model_metrics import accuracy_metrics, timing_metrics, usable_samples
 from runner.pipeline.model_outputs import Outputs, UnreadableOutputs, summary
+from runner.pipeline.model_precision import agrees_as_fp32_does, describe_precision
 from runner.pipeline.model_request import engine_name, model_of
 from runner.pipeline.work import Place
 from runner.records import CaseResult, OutputResult, Status, Verdict
@@ -53,6 +56,7 @@ class Evidence:
     prepared: Prepared
     model_sha256: str
     task: Task | None
+    second_reference: SecondReference | None = None
 
 
 @dataclass(frozen=True)
@@ -61,12 +65,17 @@ class _Outcome:
     reason: str = ""
     phase: str = ""
     outputs: tuple[OutputResult, ...] = ()
+    design: Design | None = None
+    """The engine's habit, where the outputs passed against the reference that has it."""
+    looks_unconverted: bool = False
 
 
 def judge_launch(evidence: Evidence, ending: Ending) -> Verdict:
     try:
         response = _read(evidence.place, protocol.RESPONSE_FILE, Response)
         progress = _read(evidence.place, protocol.PROGRESS_FILE, Progress)
+        if has_cause_in_log(response):
+            response = with_causes_from(read_tail(evidence.place.folder / LOG), response)
         return _Judge(evidence, response).verdict(progress, ending)
     except UnreadableOutputs as error:
         return Verdict(Status.ERROR, str(error), "run")
@@ -78,6 +87,8 @@ class _Judge:
         self._response = response
         self._job, self._spec, self._facts = evidence.job, model_of(evidence.job), evidence.prepared.facts
         self._outputs = Outputs(self._spec, evidence.prepared, evidence.place.out)
+        spec = self._spec
+        self._has_own_reference = not (self._facts.reference or spec.reference_model or spec.reference_provider)
 
     def verdict(self, progress: Progress, ending: Ending) -> Verdict:
         response, groups = self._response, self._facts.groups
@@ -92,6 +103,9 @@ class _Judge:
         else:
             overall = self._combined(outcomes) if is_whole else self._cut_short(progress, ending)
         outputs = tuple(output for outcome in outcomes.values() for output in outcome.outputs)
+        is_converted = not (outcomes and all(outcome.looks_unconverted for outcome in outcomes.values()))
+        precision = describe_precision(self._spec, self._facts, response, is_converted=is_converted)
+        design = next((outcome.design for outcome in outcomes.values() if outcome.design), None)
         timed = response.groups[len(groups) - 1 : len(groups)]
         verdict = Verdict(
             overall.status,
@@ -101,7 +115,13 @@ class _Judge:
             tests=tuple(self._case(group.name, outcomes, overall) for group in groups if group.name),
             outputs=outputs,
             samples_ms=usable_samples(timed[0]) if timed else (),
-            notes=(*self._facts.notes, *self._notes(outputs), *response.notes),
+            notes=(
+                *self._facts.notes,
+                *precision.notes,
+                *self._reference_notes(overall, design),
+                *self._notes(outputs),
+                *response.notes,
+            ),
             warnings=tuple(
                 f"{result.name}: {text}" if result.name else text
                 for result in response.groups
@@ -109,7 +129,7 @@ class _Judge:
             ),
             software=response.software,
             workload={"model_sha256": self._evidence.model_sha256, "shapes": self._shapes_text()},
-            details=self._details(),
+            details=self._details(design) | precision.details,
         )
         if is_whole and (task := self._evidence.task):
             names = [protocol.batch_file(batch) for batch in range(min(response.batches_written, len(task.batches)))]
@@ -133,34 +153,71 @@ class _Judge:
         results = self._outputs.compare(number)
         status, reason = summary(results)
         if status is Status.FAIL:
-            reason = ". ".join([reason, *self._causes(number, results)])
-        elif status is Status.PASS and self._facts.is_constant:
-            status, reason = Status.INCONCLUSIVE, _CONSTANT
-            results = [replace(each, status=status, reason="does not depend on the inputs") for each in results]
-        return _Outcome(status, reason, "run" if status is Status.FAIL and group.name else "", tuple(results))
+            return self._wrong(number, group, results, reason)
+        if status is Status.PASS and self._facts.is_constant:
+            results = [
+                replace(each, status=Status.INCONCLUSIVE, reason="does not depend on the inputs") for each in results
+            ]
+            return _Outcome(Status.INCONCLUSIVE, _CONSTANT, outputs=tuple(results))
+        if status is Status.PASS and self._looks_unconverted(number):
+            return self._unconverted(results)
+        return _Outcome(status, reason, outputs=tuple(results))
 
-    def _causes(self, number: int, results: list[OutputResult]) -> list[str]:
-        """What else is known of outputs whose values are wrong."""
-        wrong = [each for each in results if each.status is Status.FAIL and each.passing_tolerance]
-        is_right = self._outputs.agrees_with_itself(number) if wrong else None
+    def _wrong(self, number: int, group: InputGroup, results: list[OutputResult], reason: str) -> _Outcome:
+        has_wrong_values = any(each.status is Status.FAIL and each.passing_tolerance for each in results)
+        second_reference, recognition = self._evidence.second_reference, Recognition()
+        if has_wrong_values and second_reference and self._spec.format == "onnx":
+            recognition = recognise(self._outputs, number, self._response, second_reference)
+        if recognition.design and self._has_own_reference:
+            return _Outcome(Status.PASS, outputs=recognition.results, design=recognition.design)
+        causes = [] if recognition.is_explained else self._causes(number, has_wrong_values)
+        reason = ". ".join(filter(None, [reason, *causes, recognition.cause]))
+        return _Outcome(Status.FAIL, reason, "run" if group.name else "", tuple(results))
+
+    def _causes(self, number: int, has_wrong_values: bool) -> list[str]:
+        """What else is known of outputs that are wrong."""
+        response = self._response
+        is_right = self._outputs.agrees_with_itself(number) if has_wrong_values else None
         if is_right:
             precision = coarsest(*(traits.precision for traits in self._facts.own_outputs.values()))
             cost = "quantizing" if precision == "int8" else precision
             return [f"The engine runs this model correctly; the difference is what {cost} cost"]
         causes = [] if is_right is None else ["The engine runs this model wrongly: it fails its own reference too"]
-        if self._response.exact_written and self._outputs.is_right_on_exact_kernels(number):
+        if response.exact_written and self._outputs.is_right_on_exact_kernels(number):
             causes.append(_SATURATION)
-        elif wrong and self._spec.engine.precision not in (None, "fp32"):
-            causes.append(f"The engine converted the model to {self._spec.engine.precision}, whose cost this includes")
-        elif wrong and self._job.fast_math and not any("fast math" in note for note in self._response.notes):
-            causes.append("Fast math is on, and loosens no tolerance")
+        elif has_wrong_values and response.converted_to:
+            precisions = " and ".join(response.converted_to)
+            causes.append(f"The engine converted the model to {precisions}, whose cost this includes")
+        elif has_wrong_values and response.fast_math:
+            forced = "" if self._job.fast_math else " in this release, whatever is asked"
+            causes.append(f"Fast math is on{forced}, and loosens no tolerance")
         return causes
+
+    def _looks_unconverted(self, number: int) -> bool:
+        """Stored outputs may come from a converted run, so agreement with those shows nothing."""
+        is_asked = self._response.converted_to or self._spec.engine.precision not in (None, "fp32")
+        if not is_asked or self._facts.own_precision != "fp32" or self._facts.reference == STORED_OUTPUTS:
+            return False
+        return agrees_as_fp32_does(self._outputs, number)
+
+    def _unconverted(self, results: list[OutputResult]) -> _Outcome:
+        asked = self._spec.engine.precision
+        if asked in (None, "fp32"):  # an option or fast math only allowed it
+            return _Outcome(Status.PASS, outputs=tuple(results), looks_unconverted=True)
+        reason = (
+            f"{asked} was asked for, but the outputs agree with the fp32 reference to fp32's rounding, "
+            "so the engine did not convert the model, and the timing is that of fp32. "
+            "Check that it has operators that the engine converts, or convert the file with a `prepare` step"
+        )
+        return _Outcome(Status.INCONCLUSIVE, reason, outputs=tuple(results), looks_unconverted=True)
 
     def _failed(self, failure: Failure, group: InputGroup | None) -> _Outcome:
         status, message = Status(failure.kind), failure.message.rstrip(".")
         if status is Status.FAIL and group and group.rejected:
             remedy = "Give valid inputs with --inputs, --input-dim or --range; in a suite, with `inputs`"
             return _Outcome(Status.ERROR, f"the reference refuses these inputs too: {message}. {remedy}", "inputs")
+        if status is Status.UNSUPPORTED and failure.phase in ("start", "profile"):  # a setting, or the provider's rule
+            return _Outcome(status, message, failure.phase)
         if status is Status.UNSUPPORTED:
             message = with_culprit(message, self._facts)
         if status is not Status.ERROR and failure.phase in _DOING:
@@ -210,6 +267,13 @@ class _Judge:
             return CaseResult(name, overall.status, overall.reason)
         return CaseResult(name, Status.SKIPPED, "the job ended before this size")
 
+    def _reference_notes(self, overall: _Outcome, design: Design | None) -> list[str]:
+        if design:
+            return [design.note]
+        if overall.status is Status.PASS and self._has_own_reference:
+            return first_reference_notes(self._facts, self._response)
+        return []
+
     def _notes(self, outputs: tuple[OutputResult, ...]) -> list[str]:
         runtime, software = self._evidence.place.runtime, self._response.software
         is_own = runtime.executor == "local" and runtime.python[:1] == (sys.executable,)
@@ -230,7 +294,7 @@ class _Judge:
         shapes = self._facts.groups[-1].shapes
         return " ".join(f"{name}={shape_text(shape)}" for name, shape in shapes.items())
 
-    def _details(self) -> dict[str, Any]:
+    def _details(self, design: Design | None) -> dict[str, Any]:
         facts, response = self._facts, self._response
         shapes = facts.groups[-1].shapes
         details = {
@@ -241,9 +305,8 @@ class _Judge:
                 for port in facts.inputs
             },
             "dims": facts.dims,
-            "precision": coarsest(*(traits.precision for traits in facts.outputs.values())),
-            "reference": self._reference(),
-            "fast_math": self._job.fast_math,
+            "reference": f"{self._reference()}, {design.reference}" if design else self._reference(),
+            "fast_math": self._job.fast_math or bool(response.fast_math),
             "options": response.options,
             "warmup_runs": response.groups[-1].warmup_runs if response.groups else 0,
         }

@@ -40,7 +40,7 @@ DIMENSION = whole_number(1)
 _FRACTION = between(SHARE, 0, 1, remedy="Write a share from 0 to 1, or a percentage such as 5%.")
 _LIMIT = between(NUMBER, 0)
 
-_PROVIDERS = ("CPU", "CUDA", "Dnnl", "MIGraphX", "OpenVINO", "ROCM", "Tensorrt", "VitisAI", "Xnnpack")
+_PROVIDERS = ("CPU", "CUDA", "Dnnl", "MIGraphX", "OpenVINO", "ROCM", "Tensorrt", "VitisAI", "WebGpu", "Xnnpack")
 _PROVIDER_SUFFIX = "ExecutionProvider"
 
 

@@ -16,8 +16,16 @@ _MACHINE_FAULT = re.compile(
 
 
 class EngineFailure(Exception):
-    def __init__(self, kind: FailureKind, message: str, phase: Phase | None = None) -> None:
-        """Without a `phase`, it is the one that the worker is in."""
+    def __init__(
+        self,
+        kind: FailureKind,
+        message: str,
+        phase: Phase | None = None,
+        *,
+        is_in_log: bool = False,
+        ends_job: bool = False,
+    ) -> None:
+        """Without a `phase`, it is the one that the worker is in. With `ends_job`, no other group is tried."""
         text = " ".join(message.encode(errors="replace").decode().split())
         if len(text) > MAX_MESSAGE_CHARACTERS:
             text = f"{text[:MAX_MESSAGE_CHARACTERS]}..."
@@ -25,9 +33,11 @@ class EngineFailure(Exception):
         self.kind = kind
         self.message = text
         self.phase = phase
+        self.is_in_log = is_in_log
+        self.ends_job = ends_job or kind == "error"
 
     def record(self, current_phase: Phase) -> Failure:
-        return Failure(self.kind, self.phase or current_phase, self.message)
+        return Failure(self.kind, self.phase or current_phase, self.message, self.is_in_log)
 
 
 def kind_of(message: str, otherwise: FailureKind) -> FailureKind:

@@ -65,6 +65,10 @@ class Model:
     """For a dynamic batch, every axis of each input that has a range. The model is then compiled once."""
     calibration: tuple[str, ...] = ()
     """Input files for int8. Default: those of the first group."""
+    has_fixed_shapes: bool = False
+    """Whether the model states the size of every axis of its inputs."""
+    identity: str = ""
+    """Changes with the model, its weights and its inputs, so an engine's cache can be kept apart by it."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +105,8 @@ class Request:
     reference_provider: str | None = None
     """Also run the groups on this provider of the release's onnxruntime, with optimisation off."""
     profile_operators: bool = False
+    count_operators: bool = False
+    """Fill `Response.operator_counts` on the CPU provider too."""
     version: int = VERSION
 
 
@@ -117,6 +123,8 @@ class Failure:
     kind: FailureKind
     phase: Phase
     message: str
+    is_in_log: bool = False
+    """Whether MIGraphX told the cause only to standard error."""
 
 
 @dataclass(frozen=True)
@@ -152,6 +160,12 @@ class Response:
     """Under a provider other than the CPU's, the share of profiled time that ran on the CPU all the same."""
     operator_ms: dict[str, float] = field(default_factory=dict)
     """Under `profile_operators`, each operator type's time in one run. Empty where the engine cannot profile."""
+    operator_counts: dict[str, int] = field(default_factory=dict)
+    """How many kernels of each operator type one run had, where onnxruntime was profiled."""
+    converted_to: tuple[str, ...] = ()
+    """The precisions that the engine was set to give the model, by whatever means."""
+    fast_math: bool | None = None
+    """Whether it was really on. None where the engine did not get so far as to say."""
     software: dict[str, str] = field(default_factory=dict)
     """The versions and provider that were really loaded."""
     options: dict[str, str] = field(default_factory=dict)

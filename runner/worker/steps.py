@@ -29,7 +29,7 @@ def carry_out(request: Request, journal: Journal) -> None:
                 _time_group(engine, request, group, journal)
         except EngineFailure as failure:
             never_built = journal.progress.phase in ("parse", "compile") and journal.response.compile_ms is None
-            if never_built or failure.kind == "error":
+            if never_built or failure.ends_job:
                 raise
             journal.update_group(failure=failure.record(journal.progress.phase))
         finally:
@@ -79,7 +79,8 @@ def _run_batches(engine: Engine, request: Request, journal: Journal) -> None:
                 journal.enter("task")
             outputs = engine.run(inputs, request.batch_outputs or request.kept_outputs)
         except EngineFailure as failure:
-            raise EngineFailure(failure.kind, f"batch {index + 1} of the task: {failure}", "task") from failure
+            message = f"batch {index + 1} of the task: {failure}"
+            raise EngineFailure(failure.kind, message, "task", is_in_log=failure.is_in_log) from failure
         save_values(journal.out / protocol.batch_file(index), outputs)
         journal.update(batches_written=index + 1)
 
@@ -100,7 +101,8 @@ def _run_reference(request: Request, provider: str, journal: Journal) -> None:
     try:
         software = _run_aside(request, settings, protocol.reference_file, journal)
     except EngineFailure as failure:
-        raise EngineFailure("error", f"the reference on {provider} failed: {failure}", "reference") from failure
+        message = f"the reference on {provider} failed: {failure}"
+        raise EngineFailure("error", message, "reference", is_in_log=failure.is_in_log) from failure
     journal.add_software({"reference": f"onnxruntime {software['onnxruntime']} on {provider}"})
     journal.update(references_written=True)
 
@@ -112,7 +114,7 @@ def _run_aside(
     # A journal of its own keeps these times and versions out of the row.
     side = Journal(journal.scratch)
     side.scratch.mkdir(exist_ok=True)
-    engine = open_engine(replace(request, engine=settings, profile_operators=False), side)
+    engine = open_engine(replace(request, engine=settings, profile_operators=False, count_operators=False), side)
     for index, group in enumerate(request.groups):
         for sample, path in enumerate(group.inputs):
             inputs = _load(path)

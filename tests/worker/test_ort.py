@@ -95,12 +95,16 @@ def test_device_resident_timing_and_operator_times(tmp_path, python):
 
 
 @pytest.mark.parametrize(
-    ("provider", "complaint"),
-    [("MIGraphXExecutionProvider", "has no MIGraphXExecutionProvider"), (IDLE_PROVIDER, "100% of the time")],
+    ("provider", "kind", "complaint"),
+    [
+        ("MIGraphXExecutionProvider", "error", "has no MIGraphXExecutionProvider"),
+        (IDLE_PROVIDER, "unsupported", "took no node, so all of the model ran on the CPU"),
+    ],
 )
-def test_cpu_work_is_never_filed_under_another_provider(tmp_path, python, provider, complaint):
+def test_cpu_work_is_never_filed_under_another_provider(tmp_path, python, provider, kind, complaint):
     response = ask(tmp_path, dense_model(), {"x": X}, python=python, engine={"provider": provider}).response
-    assert response.failure.kind == "error"
+    assert response.failure.kind == kind
+    assert response.software.get("provider") != provider
     assert complaint in response.failure.message
     (group,) = response.groups
     assert (group.outputs_written, group.first_run_ms, group.samples_ms) == (0, None, ())

@@ -44,6 +44,11 @@ def test_every_spelling_of_an_option_means_the_same(name, value):
         ({"precision": "int8", "calibration_table": "/t", "ort": "1.16.0", "rocm": "5.7.1"}, r"from onnxruntime 1\.17"),
         ({"precision": "bf16"}, "migraphx_bf16_enable"),
         ({"exhaustive_tune": True, "ort": "1.17.0", "rocm": "6.1.3"}, "migraphx_exhaustive_tune"),
+        ({"exhaustive_tune": True, "ort": "1.18.0", "rocm": "6.2.0-66"}, "migraphx_exhaustive_tune"),
+        ({"provider_options": {"migraphx_save_compiled_model": "1"}}, "does not read migraphx_save_compiled_model"),
+        ({"precision": "int8", "calibration_table": "/t", "ort": "1.17.0", "rocm": "6.0.2"}, "neither the table nor"),
+        ({"precision": "int8", "calibration_table": "/t", "ort": "1.17.0", "rocm": "6.1.0"}, "neither the table nor"),
+        ({"precision": "tf32"}, "no TF32"),
     ],
 )
 def test_what_the_provider_would_ignore_is_refused(settings, complaint):
@@ -52,7 +57,7 @@ def test_what_the_provider_would_ignore_is_refused(settings, complaint):
 
 
 def test_amds_builds_have_some_options_early():
-    assert migraphx("1.18.0", "6.2.0", exhaustive_tune=True).environment == {"ORT_MIGRAPHX_EXHAUSTIVE_TUNE": "1"}
+    assert migraphx("1.18.0", "6.2.4", exhaustive_tune=True).environment == {"ORT_MIGRAPHX_EXHAUSTIVE_TUNE": "1"}
 
 
 def test_the_cpu_does_not_pretend_to_convert():

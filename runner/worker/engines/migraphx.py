@@ -83,7 +83,7 @@ class Migraphx:
             try:
                 yield self._program.timed_call(self._tensors(inputs), owner)
             except CallFailed as failure:
-                raise EngineFailure("fail", f"{failure}; the log says why") from failure
+                raise EngineFailure("fail", f"{failure}; the log says why", is_in_log=True) from failure
 
     def _describe(self) -> None:
         settings, journal = self._settings, self._journal
@@ -92,6 +92,11 @@ class Migraphx:
         journal.add_options(
             {"timed": "device-resident" if self.on_gpu and not settings.offload_copy else "with copies"}
         )
+        journal.update(fast_math=settings.fast_math and self.on_gpu)
+        if settings.precision == "tf32":
+            raise EngineFailure("unsupported", "MIGraphX has no TF32. It is for CUDA and TensorRT.")
+        if settings.precision and settings.precision != "fp32":
+            journal.update(converted_to=(settings.precision,))
         if settings.precision:
             journal.add_options({"precision": settings.precision})
         if not self.on_gpu and settings.fast_math:

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import re
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -14,8 +11,9 @@ from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_size_t, c_void_p
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from runner.worker.engines.native import loaded_library, open_library
+from runner.worker.engines.native import captured_stderr, loaded_library, open_library
 from runner.worker.failures import EngineFailure, kind_of
+from runner.worker.migraphx_errors import errors_in
 from runner.worker.protocol import FailureKind
 
 _T = TypeVar("_T")
@@ -27,8 +25,6 @@ _TYPES = (
     *("uint64", "float8_e4m3fnuz", "float8_e4m3fn", "float8_e5m2", "bfloat16", "float8_e5m2fnuz"),
 )
 _REPEATED_WITHIN_S = 120.0
-_ERROR_START = re.compile(r"MIGraphX Error: |migraphx_\w+: Error: |\[ERROR\] (\[[^\]]*\] )?")
-_SOURCE_PLACE = re.compile(r"\S+\.[ch]pp:\d+: (operator\(\)|\S+): ")
 
 
 class CallFailed(Exception):
@@ -63,12 +59,7 @@ class Api:
 
     @property
     def version(self) -> str:
-        """From the core library's name: `libmigraphx.so.2014000.0` is 2.14.0."""
-        library = loaded_library("libmigraphx.so.")
-        numbers = [int(number) for number in re.findall(r"\d+", library.name if library else "")]
-        if numbers and numbers[0] >= 1_000_000:
-            numbers = [numbers[0] // 1_000_000, numbers[0] // 1000 % 1000, numbers[0] % 1000]
-        return ".".join(map(str, numbers)) or "unknown"
+        return loaded_version()
 
     def function(self, name: str) -> Callable[..., int]:
         try:
@@ -126,6 +117,15 @@ class Api:
         return tuple(values[: count.value])
 
 
+def loaded_version() -> str:
+    """From the core library's name: `libmigraphx.so.2014000.0` is 2.14.0."""
+    library = loaded_library("libmigraphx.so.")
+    numbers = [int(number) for number in re.findall(r"\d+", library.name if library else "")]
+    if numbers and numbers[0] >= 1_000_000:
+        numbers = [numbers[0] // 1_000_000, numbers[0] // 1000 % 1000, numbers[0] % 1000]
+    return ".".join(map(str, numbers)) or "unknown"
+
+
 def sizes(numbers: Sequence[int]) -> tuple[ctypes.Array[c_size_t], c_size_t]:
     return (c_size_t * len(numbers))(*numbers), c_size_t(len(numbers))
 
@@ -140,23 +140,15 @@ def explained(kind: FailureKind, action: Callable[[], _T], repeat: Callable[[], 
         return action()
     except CallFailed as failure:
         is_quick = time.monotonic() - started < _REPEATED_WITHIN_S
-        text = (_error_text(repeat or action) if is_quick else "") or f"{failure}; the log says why"
+        text = _error_text(repeat or action) if is_quick else ""
+        if not text:
+            raise EngineFailure(kind, f"{failure}; the log says why", is_in_log=True) from failure
         # An operator that a parser does not know may get as far as being run.
         raise EngineFailure(kind_of(text, "unsupported" if "not computable" in text else kind), text) from failure
 
 
 def _error_text(action: Callable[[], object]) -> str:
-    sys.stderr.flush()
-    saved = os.dup(2)
-    with tempfile.TemporaryFile() as capture:
-        os.dup2(capture.fileno(), 2)
-        try:
-            with suppress(CallFailed):
-                action()
-        finally:
-            os.dup2(saved, 2)
-            os.close(saved)
-        capture.seek(max(0, capture.seek(0, os.SEEK_END) - (1 << 16)))
-        text = capture.read().decode(errors="replace")
-    starts = list(_ERROR_START.finditer(text))
-    return _SOURCE_PLACE.sub("", text[starts[-1].end() :] if starts else text).strip()
+    with captured_stderr() as captured, suppress(CallFailed):
+        action()
+    errors = errors_in(captured.getvalue())
+    return errors[-1].message if errors else captured.getvalue().strip()

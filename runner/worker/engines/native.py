@@ -1,11 +1,19 @@
-"""Find and open ROCm's shared libraries."""
+"""Find and open ROCm's shared libraries, and hear what they say."""
 
 from __future__ import annotations
 
 import ctypes
+import io
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from runner.worker.engines.rocm import rocm_folder
+
+_MOST_CAPTURED_BYTES = 1 << 22
 
 
 def open_library(name: str) -> ctypes.CDLL:
@@ -25,3 +33,20 @@ def loaded_library(start_of_name: str) -> Path | None:
         if path.name.startswith(start_of_name):
             return path
     return None
+
+
+@contextmanager
+def captured_stderr() -> Iterator[io.StringIO]:
+    """After the block, it holds the end of what native code wrote to standard error. A crash would lose that."""
+    captured = io.StringIO()
+    sys.stderr.flush()
+    saved = os.dup(2)
+    with tempfile.TemporaryFile() as file:
+        os.dup2(file.fileno(), 2)
+        try:
+            yield captured
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _MOST_CAPTURED_BYTES))
+        captured.write(file.read().decode(errors="replace"))

@@ -94,7 +94,9 @@ class OnnxMlir:
         flags = [] if has_level else [_LEVELS[settings.optimization]]  # a second level is an error
         if settings.fast_math and _FAST_MATH in self._ask("--help").stdout:
             flags.append(_FAST_MATH)
+            self._journal.update(fast_math=True)
         elif settings.fast_math:
+            self._journal.update(fast_math=False)
             self._journal.note("this onnx-mlir has no fast-math switch, so the toggle changes nothing")
         return [*flags, *settings.compile_args]
 

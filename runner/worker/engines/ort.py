@@ -8,6 +8,9 @@ from contextlib import contextmanager
 
 import onnxruntime
 
+from runner.worker.engines.migraphx_api import loaded_version
+from runner.worker.engines.ort_declined import remedy_for, why_no_node
+from runner.worker.engines.ort_options import MIGRAPHX_PROVIDER, OPENVINO_PROVIDER, TENSORRT_PROVIDER, WEBGPU_PROVIDER
 from runner.worker.engines.ort_profile import Profile, take_profile
 from runner.worker.engines.ort_saturation import saturates
 from runner.worker.engines.ort_session import GPU_PROVIDERS, Session, run_errors
@@ -21,6 +24,7 @@ from runner.worker.values import Values
 _RUNS_FOR_CPU_SHARE = 3
 _RUNS_FOR_OPERATORS = 21
 _PROFILING_S = 3.0
+_COMPILE_OPEN_SHAPES_IN_RUN = (MIGRAPHX_PROVIDER, TENSORRT_PROVIDER, OPENVINO_PROVIDER)
 
 
 class Ort:
@@ -31,6 +35,9 @@ class Ort:
         self._settings = request.engine
         self._journal = journal
         self._is_profiling = False
+        self._compiled_on: Values | None = None
+        self._is_compiled_for_task = False
+        self._building_ms = 0.0
         self.on_gpu = self._settings.provider in GPU_PROVIDERS
         journal.add_software({"onnxruntime": onnxruntime.__version__})
         note_unused(self._settings, ["compile_args"], journal)
@@ -40,34 +47,23 @@ class Ort:
             journal.add_software({"rocm": version})
 
     def prepare(self, inputs: Values) -> None:
-        if hasattr(self, "_session"):
-            return
-        # One call parses and compiles. The profile tells their times apart, and an error's text tells which failed.
-        self._journal.enter("compile")
-        started = time.perf_counter()
-        prefix = str(self._journal.scratch / "profile")
-        self._session = Session(self._request.model.path, self._settings, profile_prefix=prefix)
-        self._creation_ms = (time.perf_counter() - started) * 1e3
-        self._is_profiling = True
-        self._describe()
-        if self._settings.provider == CPU_PROVIDER and not self._request.profile_operators:
-            self._end_profile()
+        if not hasattr(self, "_session"):
+            self._create_session()
+        if self._compiles_in_run and (self._compiled_on is None or _shapes(inputs) != _shapes(self._compiled_on)):
+            self._compile_by_running(inputs)
 
     def run(self, inputs: Values, names: Sequence[str]) -> Values:
+        if self._needs_calibration(inputs):
+            self._calibrate(inputs)
         return self._session.run(inputs, names)
 
     def profile(self, inputs: Values) -> None:
         if not self._is_profiling:
             return
         self._journal.enter("profile")
-        deadline = time.monotonic() + _PROFILING_S
-        with run_errors():
-            call = self._session.call(inputs, self._request.kept_outputs)
-            for _ in range(_RUNS_FOR_OPERATORS if self._request.profile_operators else _RUNS_FOR_CPU_SHARE):
-                call()
-                if time.monotonic() > deadline:
-                    break
+        self._run_for_profile(inputs)
         profile = self._end_profile()
+        self._journal.update(operator_counts=profile.operator_counts())
         if self._request.profile_operators:
             self._journal.update(operator_ms=profile.operator_ms())
         if self._settings.provider != CPU_PROVIDER:
@@ -79,14 +75,84 @@ class Ort:
         with run_errors():
             yield (self._session.call if self._settings.offload_copy else self._session.resident_call)(inputs, names)
 
+    @property
+    def _compiles_in_run(self) -> bool:
+        provider = self._settings.provider
+        if provider in _COMPILE_OPEN_SHAPES_IN_RUN:
+            return not self._request.model.has_fixed_shapes
+        return provider == WEBGPU_PROVIDER
+
+    def _create_session(self) -> None:
+        # One call parses and compiles. The profile tells their times apart, and an error's text tells which failed.
+        self._journal.enter("compile")
+        request, prefix = self._request, str(self._journal.scratch / "profile")
+        started = time.perf_counter()
+        self._session = Session(request.model.path, self._settings, profile_prefix=prefix, about=request.model)
+        self._building_ms = (time.perf_counter() - started) * 1e3
+        self._is_profiling = True
+        self._describe()
+        if self._settings.provider == CPU_PROVIDER and not (request.profile_operators or request.count_operators):
+            self._end_profile()
+
+    def _needs_calibration(self, inputs: Values) -> bool:
+        """The MIGraphX provider calibrates on its first input and clips wider ones, which would look like a fault.
+
+        So each sample gets a session of its own. A task is calibrated on its first batch.
+        """
+        if not self._session.spelling.calibrates_on_first_input or inputs is self._compiled_on:
+            return False
+        return not (self._journal.progress.phase == "task" and self._is_compiled_for_task)
+
+    def _calibrate(self, inputs: Values) -> None:
+        phase = self._journal.progress.phase
+        del self._session  # frees the GPU's memory first
+        self._session = Session(self._request.model.path, self._settings, about=self._request.model)
+        self._compile_by_running(inputs)
+        self._journal.enter(phase)
+
+    def _compile_by_running(self, inputs: Values) -> None:
+        self._is_compiled_for_task = self._journal.progress.phase == "task"
+        self._journal.enter("compile")
+        self._compiled_on = None
+        started = time.perf_counter()
+        try:
+            self._session.run(inputs, self._request.kept_outputs)
+        except EngineFailure as failure:
+            # The session stands, so other shapes get their own turn.
+            self._journal.enter("run")
+            if failure.is_in_log:
+                raise EngineFailure("unsupported", failure.message, "compile", is_in_log=True) from failure
+            raise
+        if self._journal.response.compile_ms is None:
+            self._building_ms += (time.perf_counter() - started) * 1e3
+        self._compiled_on = inputs
+
+    def _run_for_profile(self, inputs: Values) -> None:
+        if self._request.profile_operators:
+            runs = _RUNS_FOR_OPERATORS
+        else:  # on the CPU provider, the run that is done already shows the operators
+            runs = 0 if self._settings.provider == CPU_PROVIDER else _RUNS_FOR_CPU_SHARE
+        deadline = time.monotonic() + _PROFILING_S
+        with run_errors():
+            call = self._session.call(inputs, self._request.kept_outputs)
+            for _ in range(runs):
+                call()
+                if time.monotonic() > deadline:
+                    break
+
     def _describe(self) -> None:
         journal, spelling, native = self._journal, self._session.spelling, self._session.native
         journal.add_software({"provider": native.get_providers()[0]})
+        if self._settings.provider == MIGRAPHX_PROVIDER:
+            journal.add_software({"migraphx": loaded_version()})
+            if self._request.model.dynamic_inputs:
+                journal.note("the MIGraphX provider compiled once for each size; --engine migraphx has a dynamic batch")
+        journal.update(converted_to=spelling.converted_to, fast_math=spelling.fast_math)
         journal.add_options(
             {
                 "optimization": self._settings.optimization,
                 "threads": str(native.get_session_options().intra_op_num_threads or "default"),
-                "timed": "with copies" if self._settings.offload_copy else "device-resident",
+                "timed": self._what_is_timed(),
                 **spelling.session_options,
                 **spelling.provider_options,
                 **spelling.environment,
@@ -97,21 +163,41 @@ class Ort:
         for note in spelling.notes:
             journal.note(note)
 
+    def _what_is_timed(self) -> str:
+        if self._settings.offload_copy:
+            return "with copies"
+        if self._session.keeps_outputs_on_gpu or self._settings.provider == CPU_PROVIDER:
+            return "device-resident"
+        self._journal.note(f"under {self._settings.provider}, a timed run includes copying its outputs to the host")
+        return "with copies of the outputs"
+
     def _end_profile(self) -> Profile:
         self._is_profiling = False
         profile = take_profile(self._session.native.end_profiling())
-        self._journal.record_build(profile.load_ms, max(0.0, self._creation_ms - (profile.load_ms or 0.0)))
+        self._journal.record_build(profile.load_ms, max(0.0, self._building_ms - (profile.load_ms or 0.0)))
         return profile
 
     def _refuse_cpu_work(self, profile: Profile) -> None:
-        provider, share = self._settings.provider, profile.cpu_share
+        settings, share = self._settings, profile.cpu_share
+        provider = settings.provider
         if share is None:
             raise EngineFailure("error", f"onnxruntime's profile is empty, so nothing shows that {provider} ran")
         self._journal.update(cpu_share=share)
-        if share > self._settings.max_cpu_share:
-            operators = ", ".join(list(profile.operator_ms(CPU_PROVIDER))[:5])
+        operators = list(profile.operator_ms(CPU_PROVIDER))
+        if profile.is_all_on_cpu:
+            self._journal.add_software({"provider": CPU_PROVIDER})
+            self._journal.update(converted_to=())
+            reason = why_no_node(self._session, self._request.model, settings, operators, self._journal.scratch)
+            if share > settings.max_cpu_share:
+                raise EngineFailure("unsupported", reason, ends_job=True)
+            self._journal.note(reason)
+        elif share > settings.max_cpu_share:
             raise EngineFailure(
                 "error",
-                f"{share:.0%} of the time under {provider} ran on the CPU ({operators}), "
-                f"and `max_cpu_share` allows {self._settings.max_cpu_share:.0%}",
+                f"{share:.0%} of the time under {provider} ran on the CPU ({', '.join(operators[:5])}), "
+                f"and `max_cpu_share` allows {settings.max_cpu_share:.0%}. {remedy_for(operators)}",
             )
+
+
+def _shapes(inputs: Values) -> dict[str, object]:
+    return {name: getattr(value, "shape", None) for name, value in inputs.items()}

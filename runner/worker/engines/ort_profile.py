@@ -24,7 +24,7 @@ class Kernel:
 class ProfiledRun:
     kernels: tuple[Kernel, ...]
     waiting_microseconds: int
-    """From the last kernel's end to the run's. A GPU's kernels are only launched in their own time, and end here."""
+    """The run's time outside its kernels. A GPU's work is only launched in a kernel's time, and waited for here."""
 
     @property
     def cpu_share(self) -> float:
@@ -43,6 +43,13 @@ class Profile:
     @property
     def cpu_share(self) -> float | None:
         return _median([run.cpu_share for run in self._warm_runs]) if self.runs else None
+
+    @property
+    def is_all_on_cpu(self) -> bool:
+        return {kernel.provider for run in self.runs for kernel in run.kernels} == {CPU_PROVIDER}
+
+    def operator_counts(self) -> dict[str, int]:
+        return dict(Counter(kernel.operator for run in self.runs[-1:] for kernel in run.kernels))
 
     def operator_ms(self, provider: str | None = None) -> dict[str, float]:
         """Each operator type's time in the median run, the longest first."""
@@ -90,8 +97,7 @@ def _event(text: str) -> dict[str, Any] | None:
 
 def _run(run: dict[str, Any], nodes: list[dict[str, Any]]) -> ProfiledRun:
     kernels = tuple(Kernel(node["args"]["op_name"], node["args"]["provider"], node["dur"]) for node in nodes)
-    end = run["ts"] + run["dur"]
-    return ProfiledRun(kernels, max(0, end - max((node["ts"] + node["dur"] for node in nodes), default=end)))
+    return ProfiledRun(kernels, max(0, run["dur"] - sum(kernel.microseconds for kernel in kernels)))
 
 
 def _median(values: list[float]) -> float:

@@ -19,15 +19,17 @@ from runner.worker.engines.ort_options import (
     MIGRAPHX_PROVIDER,
     ROCM_PROVIDER,
     TENSORRT_PROVIDER,
+    WEBGPU_PROVIDER,
     spell,
-    switch,
 )
+from runner.worker.engines.ort_providers import Provider, find_provider
+from runner.worker.engines.ort_spelling import switch
 from runner.worker.engines.rocm import rocm_version
 from runner.worker.failures import EngineFailure, kind_of
-from runner.worker.protocol import CPU_PROVIDER, EngineSettings, FailureKind
+from runner.worker.protocol import CPU_PROVIDER, EngineSettings, FailureKind, Model
 from runner.worker.values import Values
 
-GPU_PROVIDERS = (MIGRAPHX_PROVIDER, ROCM_PROVIDER, CUDA_PROVIDER, TENSORRT_PROVIDER)
+GPU_PROVIDERS = (MIGRAPHX_PROVIDER, ROCM_PROVIDER, CUDA_PROVIDER, TENSORRT_PROVIDER, WEBGPU_PROVIDER)
 
 _LEVELS = {
     "off": "ORT_DISABLE_ALL",
@@ -43,22 +45,37 @@ _SOURCE_PLACE = re.compile(
 )
 _MISSING_FILE = re.compile(r"NO_SUCHFILE|No such file or directory|External data path")
 _BAD_INPUT = re.compile(r"invalid dimensions for input|Invalid rank for input|Unexpected input data type|input feed")
+# All that MIGraphX's C++ wrapper says of any failure (src/api/include/migraphx/migraphx.hpp).
+_MIGRAPHX_FAILED = "Failed to call function"
+_SEE_LOG = "a call to MIGraphX failed; the log says why"
 
 
 class Session:
     """Every method may raise `EngineFailure`."""
 
-    def __init__(self, model: str | bytes, settings: EngineSettings, *, profile_prefix: str | None = None) -> None:
-        self._provider = settings.provider
-        _require_in_build(settings.provider)
-        self.spelling = spell(settings, onnxruntime.__version__, rocm_version())
+    def __init__(
+        self,
+        model: str | bytes,
+        settings: EngineSettings,
+        *,
+        profile_prefix: str | None = None,
+        about: Model | None = None,
+    ) -> None:
+        self.provider = provider = find_provider(settings.provider)
+        library = provider.library.read_bytes() if provider.name == MIGRAPHX_PROVIDER and provider.library else b""
+        self.spelling = spell(settings, onnxruntime.__version__, rocm_version(), library=library, model=about)
         os.environ.update(self.spelling.environment)
         options = _session_options(settings, self.spelling.session_options)
         if profile_prefix:
             options.enable_profiling = True
             options.profile_file_prefix = profile_prefix
-        self.native = _create(model, options, settings.provider, self.spelling.provider_options)
+        self.native = _create(model, options, provider, self.spelling.provider_options)
         self._output_types = {output.name: output.type for output in self.native.get_outputs()}
+
+    @property
+    def keeps_outputs_on_gpu(self) -> bool:
+        """In `resident_call`. WebGPU's `synchronize_outputs` does not wait, so only a copy shows that a run is over."""
+        return self.provider.name in GPU_PROVIDERS and self.provider.name != WEBGPU_PROVIDER
 
     def run(self, inputs: Values, names: Sequence[str] = ()) -> Values:
         """No `names` means every output."""
@@ -91,7 +108,10 @@ class Session:
             binding.bind_ortvalue_input(name, value)
         binding.synchronize_inputs()
         for name in self._names(names):
-            binding.bind_output(name, "cuda" if self._provider in GPU_PROVIDERS else "cpu")  # AMD's is "cuda" too
+            if self.keeps_outputs_on_gpu:
+                self.provider.bind_on_gpu(binding, name)
+            else:
+                binding.bind_output(name, "cpu")
 
         def run_and_wait(_borrowed: object = values) -> None:
             self.native.run_with_iobinding(binding)
@@ -123,22 +143,14 @@ def run_errors() -> Iterator[None]:
         raise
     except Exception as error:  # onnxruntime's errors share no base of their own
         text = str(error)
+        if _MIGRAPHX_FAILED in text:
+            raise EngineFailure("fail", _SEE_LOG, is_in_log=True) from error
         kind: FailureKind = "unsupported" if "NOT_IMPLEMENTED" in text else "fail"
         raise EngineFailure(kind_of(text, "error" if _BAD_INPUT.search(text) else kind), _tidy(text)) from error
 
 
 def _ort_values(feeds: dict[str, Any]) -> dict[str, Any]:
     return {name: ort_values.to_ort_value(name, feed) for name, feed in feeds.items() if feed is not None}
-
-
-def _require_in_build(provider: str) -> None:
-    if provider not in (available := onnxruntime.get_available_providers()):
-        raise EngineFailure(
-            "error",
-            f"onnxruntime {onnxruntime.__version__} in this release has no {provider}, only {', '.join(available)}. "
-            "Use a release that has it, or --device cpu.",
-            "start",
-        )
 
 
 def _session_options(settings: EngineSettings, entries: dict[str, str]) -> Any:
@@ -178,11 +190,14 @@ def _set_attribute(options: Any, name: str, text: str) -> None:
         raise EngineFailure("error", f"the session option {name} takes {choices}, not '{text}'", "start") from error
 
 
-def _create(model: str | bytes, options: Any, provider: str, provider_options: dict[str, str]) -> Any:
+def _create(model: str | bytes, options: Any, chosen: Provider, provider_options: dict[str, str]) -> Any:
     # The CPU takes what is left without being listed. Any other provider in the list would work under this one's name.
-    providers = [(provider, provider_options)]
+    provider = chosen.name
+    providers = None if chosen.plugin_device else [(provider, provider_options)]
     complaints = io.StringIO()
     try:
+        if chosen.plugin_device:
+            options.add_provider_for_devices([chosen.plugin_device], provider_options)
         with redirect_stdout(complaints):  # older versions ignore `enable_fallback`, and print why they fall back
             session = onnxruntime.InferenceSession(model, options, providers=providers, enable_fallback=0)
     except MemoryError:
@@ -190,6 +205,8 @@ def _create(model: str | bytes, options: Any, provider: str, provider_options: d
     except Exception as error:
         raise _creation_failure(error, provider) from error
     loaded = session.get_providers()[0]
+    if _MIGRAPHX_FAILED in complaints.getvalue():
+        raise EngineFailure("unsupported", _SEE_LOG, "compile", is_in_log=True)
     if loaded != provider or (provider != CPU_PROVIDER and "EP Error" in complaints.getvalue()):
         why = complaints.getvalue().replace("*", "").partition("Falling back")[0] or "The log says why."
         raise EngineFailure("error", f"{provider} did not start, and {loaded} took its place. {_tidy(why)}", "start")
@@ -199,6 +216,8 @@ def _create(model: str | bytes, options: Any, provider: str, provider_options: d
 
 def _creation_failure(error: Exception, provider: str) -> EngineFailure:
     text = str(error)
+    if _MIGRAPHX_FAILED in text:
+        return EngineFailure("unsupported", _SEE_LOG, "compile", is_in_log=True)
     if provider != CPU_PROVIDER and isinstance(error, (RuntimeError, ValueError)):
         return EngineFailure(kind_of(text, "error"), f"{provider} did not start: {_tidy(text)}", "start")
     kind = kind_of(text, "error" if _MISSING_FILE.search(text) else "unsupported")

@@ -1,0 +1,109 @@
+"""Hold outputs that miss ONNX's reference against second references, which reproduce an engine's known habits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from runner.accuracy.compare import worst_status
+from runner.accuracy.facts import Facts, Habit
+from runner.accuracy.prepared import Prepared
+from runner.errors import SetupError
+from runner.pipeline.model_outputs import Outputs
+from runner.records import OutputResult, Status
+from runner.worker.capabilities import NEWEST_QDQ_RULES, QdqRules, qdq_rules, version_of
+from runner.worker.engines.ort_options import MIGRAPHX_PROVIDER
+from runner.worker.protocol import CPU_PROVIDER, Response
+
+SecondReference = Callable[[Habit], Prepared]
+"""Makes one, or takes it from the cache. Raises `SetupError`."""
+
+_WITH_CLAMPS = "matched the reference that clamps at each quantizer, as ONNX defines"
+_FP16_SUMS = (
+    "The error is of the size that products give whose sums are kept in fp16, as WebGPU's are. "
+    "Keep MatMul and Conv in fp32 (to_fp16.py --keep), or state a tolerance"
+)
+
+
+@dataclass(frozen=True)
+class Design:
+    """A habit that is no fault."""
+
+    reference: str
+    """How its reference differs."""
+    why: str
+
+    @property
+    def note(self) -> str:
+        return f"matched the reference {self.reference}: {self.why}"
+
+
+_DROPPED_CLAMPS = Design(
+    "without clamps",
+    "by design, MIGraphX drops each quantizer that feeds no int8 kernel, so values beyond its range pass through",
+)
+
+
+@dataclass(frozen=True)
+class Recognition:
+    cause: str = ""
+    """A sentence for the reason of a row that stays red."""
+    is_explained: bool = False
+    design: Design | None = None
+    results: tuple[OutputResult, ...] = ()
+    """Against the reference of that design, which a sound engine may match instead of the first."""
+
+    @classmethod
+    def by_design(cls, design: Design, results: tuple[OutputResult, ...]) -> Recognition:
+        return cls(f"The engine runs this model as it is designed to, since it {design.note}", True, design, results)
+
+
+def first_reference_notes(facts: Facts, response: Response) -> list[str]:
+    """For a row that matched the first reference, where it had the choice of two."""
+    return [_WITH_CLAMPS] if facts.qdq_pairs and gpu_qdq_rules(response) else []
+
+
+def gpu_qdq_rules(response: Response) -> QdqRules | None:
+    """Those of the MIGraphX that ran, where its GPU target did the work."""
+    software = response.software
+    if software.get("provider") != MIGRAPHX_PROVIDER and software.get("target") != "gpu":
+        return None
+    version = version_of(software.get("migraphx", ""))
+    return qdq_rules(version) if version else NEWEST_QDQ_RULES
+
+
+def recognise(outputs: Outputs, group: int, response: Response, second_reference: SecondReference) -> Recognition:
+    """For a group whose values are wrong."""
+    facts = outputs.prepared.facts
+
+    def results_with(habit: Habit) -> tuple[OutputResult, ...]:
+        """Nothing unless all pass."""
+        results = outputs.against(second_reference(habit)).compare(group)
+        return tuple(results) if worst_status(result.status for result in results) is Status.PASS else ()
+
+    try:
+        if (rules := gpu_qdq_rules(response)) and facts.qdq_pairs:
+            if results := results_with(Habit("dropped-clamps", rules.takes, rules.reuses_quantized)):
+                return Recognition.by_design(_DROPPED_CLAMPS, results)
+            if facts.relu_quantizers and results_with(Habit("lost-relus", rules.takes, rules.reuses_quantized)):
+                return Recognition(_lost_relu(facts), is_explained=True)
+            return Recognition("It also misses the reference without the clamps that MIGraphX drops by design")
+        if _may_sum_in_fp16(facts, response) and results_with(Habit("fp16-sums")):
+            return Recognition(_FP16_SUMS, is_explained=True)
+    except SetupError as error:
+        return Recognition(f"The reference with this engine's known habits could not be made: {error.cause}")
+    return Recognition()
+
+
+def _lost_relu(facts: Facts) -> str:
+    return (
+        "MIGraphX dropped a clamp that stood for a ReLU: the outputs match a reference without it. "
+        f"The model has {len(facts.relu_quantizers)} such quantizers, the first being '{facts.relu_quantizers[0]}'. "
+        "Quantize with symmetric int8 activations, which keeps each ReLU a node"
+    )
+
+
+def _may_sum_in_fp16(facts: Facts, response: Response) -> bool:
+    software = response.software
+    is_on_cpu = software.get("provider", CPU_PROVIDER) == CPU_PROVIDER and software.get("target") != "gpu"
+    return not is_on_cpu and any(traits.precision == "fp16" for traits in facts.outputs.values())

@@ -1,0 +1,42 @@
+"""Give a failure the words that MIGraphX left only in the log."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from runner.worker.failures import EngineFailure, kind_of
+from runner.worker.migraphx_errors import MigraphxError, errors_in
+from runner.worker.protocol import Failure, Response
+
+
+def has_cause_in_log(response: Response) -> bool:
+    return any(failure and failure.is_in_log for failure in _failures(response))
+
+
+def with_causes_from(log: str, response: Response) -> Response:
+    """The last such failure takes the log's last error, and so on back."""
+    errors, failures = errors_in(log), _failures(response)
+    for index in reversed(range(len(failures))):
+        failure = failures[index]
+        if failure and failure.is_in_log and errors:
+            failures[index] = _explained(failure, errors.pop())
+    groups = tuple(replace(group, failure=failure) for group, failure in zip(response.groups, failures, strict=False))
+    return replace(response, groups=groups, failure=failures[-1])
+
+
+def _failures(response: Response) -> list[Failure | None]:
+    """In the order in which they happened."""
+    return [*(group.failure for group in response.groups), response.failure]
+
+
+def _explained(failure: Failure, error: MigraphxError) -> Failure:
+    kind, phase = failure.kind, failure.phase
+    # The provider parses, compiles and runs in one call, which only the function's name tells apart.
+    if phase == "compile" and error.function.startswith("parse_"):
+        phase = "parse"
+    elif phase == "compile" and error.function.startswith("program_run"):
+        kind, phase = "fail", "run"
+    message = error.message
+    if phase in ("task", "reference"):  # these say where it happened, too
+        message = f"{failure.message.partition(':')[0]}: {message}"
+    return EngineFailure(kind if kind == "error" else kind_of(message, kind), message).record(phase)

@@ -1,0 +1,29 @@
+"""dlm's settings, as one provider of onnxruntime is to be told them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from runner.worker.failures import EngineFailure
+
+_SWITCH_WORDS = {"1": "1", "true": "1", "on": "1", "yes": "1", "0": "0", "false": "0", "off": "0", "no": "0"}
+
+
+@dataclass
+class Spelling:
+    provider_options: dict[str, str]
+    session_options: dict[str, str]
+    environment: dict[str, str] = field(default_factory=dict)
+    """To be set before the session is made."""
+    notes: list[str] = field(default_factory=list)
+    converted_to: tuple[str, ...] = ()
+    """The precisions that the provider will give the model, whether `precision`, an option or a variable asks."""
+    calibrates_on_first_input: bool = False
+    fast_math: bool = False
+    """Whether it is really on, whatever was asked."""
+
+
+def switch(name: str, text: str) -> bool:
+    if text.lower() not in _SWITCH_WORDS:
+        raise EngineFailure("error", f"the option {name} is a switch, and '{text}' is neither on nor off")
+    return _SWITCH_WORDS[text.lower()] == "1"
