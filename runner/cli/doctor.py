@@ -99,6 +99,6 @@ def _gpu_table(gpus: Sequence[Gpu]) -> str:
             f"renderD{gpu.render_minor}" if gpu.render_minor else "",
             gpu.name,
         )
-        for gpu in gpus
+        for gpu in sorted(gpus, key=lambda gpu: (gpu.vendor, gpu.index))
     ]
     return tabulate(rows, ("GPU", "vendor", "PCI address", "arch", "memory", "device", "name"), disable_numparse=True)

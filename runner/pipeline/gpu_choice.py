@@ -46,9 +46,11 @@ def choose_gpus(release: Release, env: Mapping[str, str], gpus: Sequence[Gpu], *
         if any(archs[gpu] != gpu.arch for gpu in unfit):
             causes[-1] += f", which {OVERRIDE} makes a {archs[unfit[0]]}"
         remedies.append(_remedy_for_archs(release, {archs[gpu] for gpu in unfit}))
-    if integrated:
+    if integrated and not (unfit and usable):
         causes.append(f"{gpus_text(integrated)} is integrated graphics, and this machine has another GPU")
         remedies.append(f"An integrated GPU is taken only when it is named, as in --gpus {integrated[0].index}.")
+        if os.environ.get("SLURM_JOB_GPUS"):
+            remedies.append("Ask Slurm for another type, as in --sbatch=--gres=gpu:TYPE:1.")
     return GpuChoice(usable, (*unfit, *integrated), "; ".join(causes), " ".join(remedies), tuple(unfit))
 
 
