@@ -50,6 +50,15 @@ class KnownFailure(Frozen, frozen=True):
     """Text that the failure's reason must hold."""
 
 
+class ReleaseSkip(Frozen, frozen=True):
+    """Releases that cannot take an entry. Their names may be glob patterns."""
+
+    reason: str
+    releases: tuple[str, ...]
+    device: Literal["cpu", "gpu"] | None = None
+    """Default: either."""
+
+
 class Job(Frozen, frozen=True):
     id: str
     """Unique within a run, the same in every run, and safe as a folder name."""
@@ -78,6 +87,7 @@ class Job(Frozen, frozen=True):
     requires: tuple[str, ...] = ()
     skip_archs: tuple[str, ...] = ()
     skip_reason: str = ""
+    skip_on: tuple[ReleaseSkip, ...] = ()
 
     @property
     def title(self) -> str:

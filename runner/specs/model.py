@@ -9,7 +9,7 @@ from runner.specs.sources import Source
 from runner.specs.task import TaskSpec
 
 EngineName = Literal["ort", "migraphx", "onnx-mlir"]
-Precision = Literal["fp32", "fp16", "bf16", "int8"]
+Precision = Literal["fp32", "tf32", "fp16", "bf16", "int8"]
 Optimization = Literal["off", "basic", "extended", "all"]
 
 

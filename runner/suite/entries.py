@@ -36,7 +36,7 @@ _FIELDS_BY_KIND = {
     "script": _fields(SCRIPT_KEYS),
     MAD_KEY.name: _fields([MAD_KEY]),
 }
-_ACCUMULATED = ("tags", "requires", "secrets", "xfail", "skip_archs", "cap_add", "devices", "mounts")
+_ACCUMULATED = ("tags", "requires", "secrets", "xfail", "skip_on", "skip_archs", "cap_add", "devices", "mounts")
 # An entry that gives one of a pair drops the default of the other.
 _EXCLUSIVE = (("batch", "dynamic_batch"), ("inputs_file", "test_data"), ("golden", "reference_model"))
 

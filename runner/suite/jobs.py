@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
@@ -59,14 +60,14 @@ def placed(job: Job, target: Target) -> Job:
         vendor=vendor,
         gpus=job.gpus if vendor else 0,
     )
-    return replace(job, skip_reason=job.skip_reason or _unmet_requirements(job))
+    return replace(job, skip_reason=job.skip_reason or _reason_on_release(job))
 
 
 def on_release(job: Job, release: Release) -> Job:
     """The same job on another release. It stays on the CPU, or in a container, where it was put there on purpose."""
     stays_in_docker = job.executor != job.release.default_executor and not release.python
     target = Target(release, "docker" if stays_in_docker else None, on_cpu=bool(job.release.gpu and not job.vendor))
-    own_reason = "" if job.skip_reason == _unmet_requirements(job) else job.skip_reason
+    own_reason = "" if job.skip_reason == _reason_on_release(job) else job.skip_reason
     return placed(replace(job, gpus=job.gpus or 1, skip_reason=own_reason), target)
 
 
@@ -78,6 +79,17 @@ def with_setting(job: Job, key: str, value: Setting, toggles: Toggles) -> Job:
     variant = {**job.variant, key: value}
     changed = settings.applied(job, key, value, toggles)
     return replace(changed, variant=variant, id=job_id(job.model, job.release.name, variant))
+
+
+def _reason_on_release(job: Job) -> str:
+    """Why its release cannot take it."""
+    names = (job.release.name, job.release.name.removeprefix("rocm-"))
+    device = "gpu" if job.vendor else "cpu"
+    for skip in job.skip_on:
+        is_named = any(fnmatchcase(name, pattern) for name in names for pattern in skip.releases)
+        if is_named and skip.device in (None, device):
+            return skip.reason
+    return _unmet_requirements(job)
 
 
 def _unmet_requirements(job: Job) -> str:

@@ -7,7 +7,7 @@ import re
 from typing import Any, Literal
 
 from runner.records import Status
-from runner.specs.job import ClusterSpec, Mount
+from runner.specs.job import ClusterSpec, Mount, ReleaseSkip
 from runner.suite.document import Node
 from runner.suite.mad.keys import MAD_MODEL, MODEL_FIELDS
 from runner.suite.model_keys import MODEL_KEYS
@@ -155,6 +155,13 @@ _KNOWN_FAILURE = either(
 )
 
 
+_RELEASE_SKIP = record(
+    Key("reason", TEXT, "What the release lacks, and what to run instead.", required=True),
+    Key("release", WORDS, "The releases. Patterns are allowed.", ("releases",), "releases", required=True),
+    Key("device", choice(("cpu", "gpu")), "Only where the job runs on this."),
+).then(lambda values: values.make(ReleaseSkip))
+
+
 def _read_skip(node: Node) -> str:
     switch = SWITCH_WORDS.get(TEXT.read(node).lower())
     return TEXT.read(node) if switch is None else "the suite skips it" * switch
@@ -186,6 +193,7 @@ COMMON_KEYS = (
     Key("requires", WORDS, "Skip the job on a release that does not provide all of these.", also=("require",)),
     Key("skip", Shape(_read_skip, TEXT.schema), "Skip the job, with this reason.", field="skip_reason"),
     Key("skip_archs", WORDS, "Skip the job on these GPU architectures.", also=("skip_arch", "skip_gpu_arch")),
+    Key("skip_on", list_of(_RELEASE_SKIP), "Skip the job on these releases, with a reason."),
     Key("xfail", list_of(_KNOWN_FAILURE), "Known failures: a reason, conditions, or a list of those."),
     Key("metrics", mapping_of(_METRIC), "The unit and direction of a script's metrics."),
     Key("limits", mapping_of(_METRIC), "Absolute limits by metric, such as {latency_p50: {max: 5}}."),

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import onnx
 from calibration import Feeds, Inputs, batches
+from flatten import flatten_products
 from model_files import copy_companions, load_model, opset_of, save_model
 from onnxruntime import quantization
 from onnxruntime.quantization import CalibrationMethod, QuantFormat, QuantType
@@ -41,12 +42,16 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--skip", nargs="+", default=[], metavar="TEXT", help="leave nodes with this in their name")
     parser.add_argument("--activations", choices=("int8", "uint8"), help="default: int8 for qdq, else uint8")
     parser.add_argument("--per-tensor", action="store_true", help="one scale for a weight, not one for each channel")
+    parser.add_argument("--flatten", action="store_true", help="give a MatMul with weights a first factor of two axes")
+    parser.add_argument("--float-results", action="store_true", help="for qdq: do not quantize the results of --ops")
     parser.add_argument("--full-range", action="store_true", help="8-bit weights: these saturate on x86 without VNNI")
     options = parser.parse_args()
     if options.form == "dynamic" and (options.calibration or options.activations == "int8"):
         parser.error("--form dynamic takes no calibration data, and its activations are uint8")
     if options.form != "dynamic" and not options.calibration:
         parser.error(f"--form {options.form} needs --calibration")
+    if options.float_results and (options.form != "qdq" or not options.ops):
+        parser.error("--float-results needs --form qdq and --ops")
     if options.samples < 1:
         parser.error("--samples must be at least 1")
     return options
@@ -65,7 +70,8 @@ def _quantize(options: argparse.Namespace, source: Path, target: Path, reader: _
     if options.form == "dynamic":
         quantization.quantize_dynamic(source, target, **settings)
         return
-    # MIGraphX turns QDQ into int8 kernels where the zero points are 0.
+    # MIGraphX makes int8 kernels only of signed factors, and before ROCm 6.1 only with --per-tensor and --flatten.
+    # Symmetric ones keep each ReLU a node. It would otherwise become a quantizer's clamp, which MIGraphX drops.
     is_signed = options.activations == "int8" if options.activations else options.form == "qdq"
     quantization.quantize_static(
         source,
@@ -74,7 +80,10 @@ def _quantize(options: argparse.Namespace, source: Path, target: Path, reader: _
         quant_format=QuantFormat.QDQ if options.form == "qdq" else QuantFormat.QOperator,
         activation_type=QuantType.QInt8 if is_signed else QuantType.QUInt8,
         calibrate_method=_METHODS[options.method],
-        extra_options={"ActivationSymmetric": is_signed},
+        extra_options={
+            "ActivationSymmetric": is_signed,
+            "OpTypesToExcludeOutputQuantization": options.ops if options.float_results else [],
+        },
         **settings,
     )
 
@@ -97,6 +106,8 @@ def main() -> None:
     model = load_model(options.model)
     if opset_of(model) < _OLDEST_OPSET and options.form != "table":
         model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
+    if options.flatten:
+        flatten_products(model)
     for text in options.skip:
         if not any(text in node.name for node in model.graph.node):
             raise SystemExit(f"error: --skip {text}: no node of {options.model} has that in its name")

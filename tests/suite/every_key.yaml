@@ -20,6 +20,7 @@ models:
     requires: [migraphx]
     skip: not today
     skip_archs: gfx1100
+    skip_on: {release: rocm-5.*, device: gpu, reason: too old}
     xfail: {reason: T-1, release: rocm-6.0, arch: gfx90a, variant: {precision: half}, test: A.*, status: crash, match: boom}
     metrics: {step: {unit: ms, better: lower, min_change: 10%}}
     limits: {step: {min: 1, max: 2}}
