@@ -17,6 +17,7 @@ settings.load_profile(os.environ.get("DLM_TEST_PROFILE", "quick"))
 
 
 def pytest_configure():
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # tests import onnxruntime themselves
     # Under nohup, dlm would inherit an ignored SIGHUP and outlive the tests' hang-ups. A handler is not inherited.
     if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
         signal.signal(signal.SIGHUP, lambda *_: None)

@@ -12,7 +12,16 @@ from msgspec.structs import replace
 from runner.accuracy.bands import small_bands
 from runner.accuracy.facts import OutputTraits
 from runner.accuracy.limits import DefaultLimits, Scaled
-from runner.accuracy.pairs import Distances, Pair, Sample, distances, form_fault, pairs_of, top1_rows
+from runner.accuracy.pairs import (
+    Distances,
+    Pair,
+    Sample,
+    distances,
+    form_fault,
+    lowest_telling_cosine,
+    pairs_of,
+    top1_rows,
+)
 from runner.accuracy.spread import on_scale
 from runner.accuracy.tensors import Array
 from runner.records import OutputResult, Status
@@ -21,6 +30,7 @@ from runner.specs.model import ModelSpec, Tolerance
 from runner.worker.values import Values
 
 _RANKS = (Status.PASS, Status.INCONCLUSIVE, Status.FAIL)
+_LOWEST_PASSING_COSINE = 0.7
 _OTHER_INPUTS = "give inputs for which it is {}: a range (--range NAME=LOW,HIGH, or `range` in a suite) or --inputs"
 
 
@@ -195,6 +205,12 @@ def _judge_by_default(pairs: Sequence[Pair], traits: OutputTraits, allowed_share
     if (noise := limits.drowning_share()) is not None:
         reason = f"moves by {_percent(min(noise, 100))} under rounding alone, which would hide a fault"
         return _Finding(Status.INCONCLUSIVE, f"{reason}; give real --inputs, or a tolerance", limits.text, share)
+    if allowed_share is None and (cosine := lowest_telling_cosine(pairs)) < _LOWEST_PASSING_COSINE:
+        reason = (
+            f"has a cosine of only {cosine:.2f}, but {traits.precision} rounding moves it so far that a fault cannot "
+            "be told from that; give real --inputs, or a tolerance"
+        )
+        return _Finding(Status.INCONCLUSIVE, reason, limits.text, share)
     return _Finding(tolerance=limits.text, mismatch_share=share)
 
 

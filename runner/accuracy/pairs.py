@@ -16,6 +16,7 @@ from runner.support.units import count_text
 from runner.worker.values import Bits, Scalar, Value
 
 _Map = dict[int | str, "Value | Scalar"]
+_NEGLIGIBLE_SHARE, _FEWEST_FOR_COSINE = 0.1, 4
 
 
 @dataclass(frozen=True)
@@ -159,6 +160,18 @@ def _normalised_rms(pair: Pair) -> float:
     """As MIGraphX reports it: over the largest size on either side."""
     actual, expected = _unit_sized(pair)
     return math.sqrt(float((abs(actual - expected) ** 2).mean()))
+
+
+def lowest_telling_cosine(pairs: Sequence[Pair]) -> float:
+    """A tensor that is tiny beside the others, or holds few values, may point anywhere, and is left out."""
+    sizes = [float(abs(pair.numbers[1]).mean()) for pair in pairs]
+    least = _NEGLIGIBLE_SHARE * max(sizes)
+    telling = [
+        pair
+        for pair, size in zip(pairs, sizes, strict=True)
+        if size > least and pair.expected.size >= _FEWEST_FOR_COSINE
+    ]
+    return min(map(_cosine, telling), default=1.0)
 
 
 def _cosine(pair: Pair) -> float:

@@ -7,6 +7,8 @@ from runner.cli.selection import add_selection_options, selected_jobs
 from runner.specs.model import ModelSpec
 from runner.specs.sources import HubSource, PreparedSource, UrlSource
 
+DYNAMIC_INT8 = {"minilm-int8", "distilbert-squad-int8", "distilbert-sst2-int8"}
+
 
 def jobs_of(*args):
     parser = argparse.ArgumentParser()
@@ -57,8 +59,8 @@ def test_the_default_set_holds_a_real_fault_of_onnxruntime(dlm):
 
 @pytest.mark.slow
 def test_the_real_int8_minilm_passes(dlm):
-    job = dlm("run", "--tags", "int8+minilm", "--format", "json").job
-    assert job["status"] == "pass", job["reason"]
+    result = dlm("run", "--tags", "int8+minilm", "--format", "json")
+    assert result.statuses == {"minilm-int8": "pass", "minilm-int8-qdq": "pass"}, result.jobs
 
 
 def test_tags_select_what_they_say():
@@ -69,6 +71,31 @@ def test_tags_select_what_they_say():
         assert ("smoke" in job.tags) != ("nightly" in job.tags), job.model
         for precision in ("fp32", "fp16", "int8"):
             assert precision in job.tags or precision not in job.model, job.model
+
+
+@pytest.mark.parametrize(
+    ("options", "skipped"),
+    [
+        (("--rocm", "6.0"), DYNAMIC_INT8),
+        (("--rocm", "6.2"), DYNAMIC_INT8),
+        (("--rocm", "6.2.4"), set()),
+        (("--rocm", "10.1"), set()),
+        (("--rocm", "6.0", "--device", "cpu"), set()),
+        (("--release", "cuda"), {*DYNAMIC_INT8, "generated-shufflenet-int8"}),
+    ],
+)
+def test_an_int8_entry_that_a_release_cannot_take_is_skipped_with_a_remedy(options, skipped):
+    reasons = {job.model: job.skip_reason for job in jobs_of("--tags", "int8", *options)}
+    assert {"minilm-int8-qdq", "resnet50-int8-per-tensor"} <= reasons.keys()
+    assert {model for model, reason in reasons.items() if reason} == skipped
+    assert all("Run " in reasons[model] for model in skipped)
+
+
+@pytest.mark.slow
+def test_migraphxs_known_faults_are_xfail_with_their_source(dlm):
+    tags = ("generated-shufflenet-int8", "generated-detector")
+    jobs = dlm("run", "--tags", *tags, "--release", "migraphx-ref", "--format", "json").jobs
+    assert [(job["status"], "fixed by" in job["reason"]) for job in jobs] == [("xfail", True)] * 2
 
 
 def test_every_built_in_download_is_pinned():

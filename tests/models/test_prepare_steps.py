@@ -48,6 +48,16 @@ def checked(path):
     return model
 
 
+def test_flattening_leaves_the_result_and_each_weights_product_two_axes():
+    options = ("--calibration", "$samples", "--ops", "MatMul", "--per-tensor", "--flatten", "--float-results")
+    path = converted("quantize.py", "transformer", *options)
+    graph = checked(path).graph
+    readers = {name: node.op_type for node in graph.node for name in node.input}
+    assert "QuantizeLinear" not in {readers[node.output[0]] for node in graph.node if node.op_type == "MatMul"}
+    assert sum(node.output[0].endswith("/product") for node in graph.node) == 12
+    assert 0 < relative_error(path, "transformer") < 0.1
+
+
 def test_fp16_keeps_the_interface_and_the_result():
     path = converted("to_fp16.py", "transformer")
     model = checked(path)

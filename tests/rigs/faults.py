@@ -60,7 +60,10 @@ def rounding_every_result(model, to=TensorProto.FLOAT16):
 
 
 def skipping_quantization(model):
-    """A QDQ model as an engine runs it that clips its activations, but keeps them in floating point."""
+    """A QDQ model as an engine runs it that clips its activations, but keeps them in floating point.
+
+    MIGraphX does not clip: `rocm_on_cpu` has the real one.
+    """
     model = copy.deepcopy(model)
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
     quantizers = {node.output[0]: node for node in model.graph.node if node.op_type == "QuantizeLinear"}
@@ -77,6 +80,28 @@ def skipping_quantization(model):
             model.graph.initializer.append(numpy_helper.from_array(np.array(value), name))
         nodes.append(helper.make_node("Clip", [source.input[0], *ends], node.output))
     return _with_nodes(model, nodes) if any(node.op_type == "Clip" for node in nodes) and quantizers else None
+
+
+def rounding_factors_to_tf32(model, *, truncating=False):
+    """An fp32 model as NVIDIA's libraries run it with TF32: each product's factors keep ten bits. Needs opset 11."""
+    model = copy.deepcopy(model)
+    nodes = []
+
+    def add(operator, *inputs):
+        nodes.append(helper.make_node(operator, inputs, [f"tf32/{len(nodes)}"]))
+        return nodes[-1].output[0]
+
+    for name, value in {"two": 2, "ten": 10, "ln2": np.log(2), "tiny": 1e-30}.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.array(value, np.float32), f"tf32/{name}"))
+    for node in model.graph.node:
+        for position, name in enumerate(node.input[:2] if node.op_type in ("Conv", "MatMul", "Gemm") else ()):
+            size = add("Max", add("Abs", name), "tf32/tiny")
+            exponent = add("Floor", add("Div", add("Log", size), "tf32/ln2"))
+            step = add("Pow", "tf32/two", add("Sub", exponent, "tf32/ten"))
+            steps = add("Floor" if truncating else "Round", add("Div", size, step))
+            node.input[position] = add("Mul", add("Mul", steps, step), add("Sign", name))
+        nodes.append(node)
+    return _with_nodes(model, nodes)
 
 
 def _wrong_scale(graph, random):

@@ -80,15 +80,16 @@ def test_tf32_follows_fast_math():
 
 
 def profile_of(folder, *runs, name="node"):
-    """A profile in onnxruntime's layout. A run is its kernels, and then how long it waits for the device."""
+    """A profile in onnxruntime's layout. A run is its kernels (None is a pause), and then its last wait."""
     lines, now = [], 0
     for *kernels, waiting in runs:
         start = now
         for operator, provider, duration in kernels:
             arguments = json.dumps({"op_name": operator, "provider": provider})
-            lines.append(
+            event = (
                 f'{{"cat" : "Node","dur" :{duration},"ts" :{now},"name" :"{name}_kernel_time","args" : {arguments}}}'
             )
+            lines += [event] if operator else []
             now += duration
         now += waiting
         lines.append(f'{{"cat" : "Session","dur" :{now - start},"ts" :{start},"name" :"model_run","args" : {{}}}}')
@@ -101,6 +102,11 @@ def test_the_cpus_share_leaves_out_the_run_that_compiles_and_counts_waiting_for_
     profile = profile_of(tmp_path, first, [("Shape", CPU, 10), ("MGXKernel", GPU, 10), 80])
     assert profile.cpu_share == pytest.approx(0.1)
     assert profile.operator_ms(CPU) == {"Shape": 0.01}
+
+
+def test_waiting_for_the_gpu_counts_before_a_cpu_node_too(tmp_path):
+    run = [("MGXKernel", GPU, 20), (None, None, 5000), ("NonMaxSuppression", CPU, 380), 0]
+    assert profile_of(tmp_path, run).cpu_share == pytest.approx(380 / 5400)
 
 
 @given(st.text(st.characters(codec="utf-8")))

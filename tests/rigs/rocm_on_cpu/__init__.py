@@ -35,10 +35,8 @@ _TUNABLES = "glibc.rtld.execstack=2"
 # Debian's MIGraphX needs that suite's C library, which the base's own programs accept too.
 _IMAGE = f"""
 FROM {{base}}
-COPY system/ /usr/lib/x86_64-linux-gnu/
-COPY rocm/ /opt/rocm/lib/
-RUN echo 7.1.1 > /opt/rocm/.info/version && echo /opt/rocm/lib > /etc/ld.so.conf.d/rocm.conf
-ENV LD_LIBRARY_PATH=/opt/rocm/lib GLIBC_TUNABLES={_TUNABLES} STAND_IN_NEEDS_DEVICES=1
+COPY root/ /
+ENV GLIBC_TUNABLES={_TUNABLES} STAND_IN_NEEDS_DEVICES=1
 """
 
 
@@ -80,16 +78,21 @@ def ensure_provider_base(client, base_image):
 
 
 def _build_context(dockerfile, libraries, stand_ins):
-    files = {f"system/{path.name}": path for path in libraries.glob("*.so*") if "migraphx" not in path.name}
+    files = {
+        f"root/usr/lib/x86_64-linux-gnu/{path.name}": path
+        for path in libraries.glob("*.so*")
+        if "migraphx" not in path.name
+    }
     rocm = [libraries / "libmigraphx_c.so.3.0", *libraries.glob("migraphx/lib/*"), *stand_ins.glob("lib*")]
-    files |= {f"rocm/{path.name}": path for path in rocm}
+    files |= {f"root/opt/rocm/lib/{path.name}": path for path in rocm}
     context = io.BytesIO()
     with tarfile.open(fileobj=context, mode="w") as archive:
         for name, path in files.items():
             archive.add(path, name)
-        member = tarfile.TarInfo("Dockerfile")
-        member.size = len(dockerfile.encode())
-        archive.addfile(member, io.BytesIO(dockerfile.encode()))
+        for name, text in (("Dockerfile", dockerfile), ("root/opt/rocm/.info/version", "7.1.1\n")):
+            member = tarfile.TarInfo(name)
+            member.size = len(text.encode())
+            archive.addfile(member, io.BytesIO(text.encode()))
     context.seek(0)
     return context
 

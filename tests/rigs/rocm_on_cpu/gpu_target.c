@@ -2,6 +2,7 @@
  * which only MIGraphX's GPU target applies (src/targets/gpu/target.cpp).
  *
  *   STAND_IN_COMPILE_ERROR=TEXT  compiling fails, as MIGraphX's does: the text on standard error, and a status
+ *   STAND_IN_COMPILE_S=N         compiling takes N seconds longer
  *   STAND_IN_GAIN=X              every float32 output is multiplied by X: a wrong scale
  *   STAND_IN_PRINT=1             each program is printed as it is after that pass
  */
@@ -11,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { FLOAT_TYPE = 4, UNKNOWN_ERROR = 4 };
 
@@ -26,9 +28,10 @@ int migraphx_target_create(void *target, const char *name) {
 
 int migraphx_program_compile(void *program, void *target, void *options) {
     if (getenv("STAND_IN_COMPILE_ERROR")) {
-        fprintf(stderr, "MIGraphX Error: /src/targets/gpu/hip.cpp:1: compile: %s\n", getenv("STAND_IN_COMPILE_ERROR"));
+        fprintf(stderr, "%s: Error: /src/gpu/hip.cpp:1: compile: %s\n", __func__, getenv("STAND_IN_COMPILE_ERROR"));
         return UNKNOWN_ERROR;
     }
+    if (getenv("STAND_IN_COMPILE_S")) sleep(atoi(getenv("STAND_IN_COMPILE_S")));
     if (is_gpu) {
         void *module;
         long pass = 0; /* it has no state */

@@ -1,0 +1,170 @@
+"""onnxruntime's real MIGraphX provider, on the real MIGraphX, through `dlm run`."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.rigs.models import save_model, weights
+from tests.rigs.prepared import calibration_table, generated, quantized
+from tests.rigs.rocm_on_cpu import NEW
+
+pytestmark = pytest.mark.slow
+
+
+def dense(folder, batch="n"):
+    text = f"(float[{batch},32] x) => (float[{batch},16] y) {{ m = MatMul(x, w) y = Relu(m) }}"
+    return save_model(folder / f"dense-{batch}.onnx", text, w=weights(32, 16))
+
+
+def notes_of(job):
+    return " | ".join(job["notes"])
+
+
+def log_of(job):
+    return Path(job["log"]).read_text()
+
+
+def value_of(job, metric):
+    return job["metrics"][metric]["value"]
+
+
+def test_dropped_clamps_pass_but_a_lost_relu_and_a_wrong_scale_do_not(on_migraphx):
+    sound = {"onnx": quantized("conv")}
+    jobs = on_migraphx(
+        {
+            "sound": sound,
+            "own-engine": {**sound, "engine": "migraphx"},
+            "wrong-scale": {**sound, "env": {"STAND_IN_GAIN": "1.1"}},
+            "lost-relu": {"onnx": quantized("conv", "--activations", "uint8")},
+            "against-fp32": {**sound, "reference_model": generated("conv.onnx"), "tolerance": 1e-3},
+        }
+    )
+    for job in (jobs["sound"], jobs["own-engine"]):
+        assert job["status"] == "pass", job["reason"]
+        assert "matched the reference without clamps" in notes_of(job)
+        assert job["details"]["reference"].endswith("without clamps")
+    assert jobs["sound"]["ran_on"] == "MIGraphX gpu0"
+    assert [jobs[name]["status"] for name in ("wrong-scale", "lost-relu", "against-fp32")] == ["fail"] * 3
+    assert "also misses the reference without the clamps" in jobs["wrong-scale"]["reason"]
+    assert "a clamp that stood for a ReLU" in jobs["lost-relu"]["reason"]
+    assert "as it is designed to" in jobs["against-fp32"]["reason"]
+
+
+def test_a_row_counts_the_int8_kernels_that_migraphx_really_made(on_migraphx):
+    forms = {
+        "symmetric": quantized("transformer", "--ops", "MatMul"),
+        "flat": quantized("transformer", "--ops", "MatMul", "--per-tensor", "--flatten", "--float-results"),
+        "unsigned": quantized("transformer", "--ops", "MatMul", "--activations", "uint8"),
+    }
+    jobs = on_migraphx({name: {"onnx": source} for name, source in forms.items()}, "--env", "STAND_IN_PRINT=1")
+    for name, count in {"symmetric": 16, "flat": 16, "unsigned": 0}.items():
+        assert jobs[name]["status"] == "pass", jobs[name]["reason"]
+        assert len(re.findall(r"= quant_dot", log_of(jobs[name]))) == count
+        assert jobs[name]["details"]["int8_products"] == {"ran": count, "of": 16}
+    assert [job["details"]["precision"] for job in jobs.values()] == ["int8", "int8", "fp32"]
+    assert "all of its quantized products ran in fp32, not int8" in notes_of(jobs["unsigned"])
+
+
+def test_precision_int8_differs_from_fp32_as_int8_does(on_migraphx, version):
+    conv, transformer = (
+        {"onnx": generated(f"{name}.onnx"), "precision": "int8", "calibration_table": calibration_table(name)}
+        for name in ("conv", "transformer")
+    )
+    faulty = {**transformer, "env": {"STAND_IN_GAIN": "1.1"}}
+    jobs = on_migraphx({"conv": conv, "transformer": transformer, "faulty": faulty}, version=version)
+    for job in (jobs["conv"], jobs["transformer"]):
+        assert job["status"] == "pass", job["reason"]
+        assert 0.01 < value_of(job, "max_diff") < 0.3
+        assert job["details"]["precision"] == "int8"
+        assert "the calibration table's values are unused" in notes_of(job)
+    assert jobs["faulty"]["status"] == "fail"
+
+
+def test_no_row_carries_a_precision_that_did_not_run(on_migraphx, tmp_path):
+    int8 = {"precision": "int8", "calibration_table": calibration_table("conv")}
+    no_products = save_model(tmp_path / "tanh.onnx", "(float[n,32] x) => (float[n,32] y) { y = Tanh(x) }")
+    by_option = {"provider_options": {"migraphx_fp16_enable": "1"}, "tolerance": 0.01}
+    jobs = on_migraphx(
+        {
+            "nothing-to-convert": {"onnx": no_products, **int8},
+            "fixed-shapes": {"onnx": dense(tmp_path, 2), **int8},
+            "by-option": {"onnx": dense(tmp_path), **by_option},
+            "unread-option": {"onnx": dense(tmp_path), "provider_options": {"migraphx_save_compiled_model": "1"}},
+        }
+    )
+    assert {name: (job["status"], job["details"]["precision"]) for name, job in jobs.items()} == {
+        "nothing-to-convert": ("inconclusive", "fp32"),
+        "fixed-shapes": ("unsupported", "fp32"),
+        "by-option": ("pass", "fp16"),
+        "unread-option": ("unsupported", "fp32"),
+    }
+    assert "did not convert the model" in jobs["nothing-to-convert"]["reason"]
+    assert "no open dimension" in jobs["fixed-shapes"]["reason"]
+    assert "compute in fp16" in notes_of(jobs["by-option"])
+    assert "does not read migraphx_save_compiled_model" in jobs["unread-option"]["reason"]
+
+
+def test_a_cached_program_serves_only_its_own_precision_and_shapes(on_migraphx, tmp_path):
+    cached = {"onnx": dense(tmp_path), "provider_options": {"migraphx_model_cache_dir": str(tmp_path / "programs")}}
+    entries = {
+        "fp32": cached,
+        "fp16": {**cached, "precision": "fp16"},
+        "wider": {**cached, "batch": 3},
+        "again": {**cached, "precision": "fp16"},
+    }
+    jobs = on_migraphx(entries, version=NEW)
+    assert [job["status"] for job in jobs.values()] == ["pass"] * 4, [job["reason"] for job in jobs.values()]
+    assert value_of(jobs["fp32"], "max_diff") < 1e-5 < value_of(jobs["fp16"], "max_diff")
+    assert [name for name, job in jobs.items() if "cache held" in notes_of(job)] == ["again"]
+    assert [name for name, job in jobs.items() if "Model Compile" not in log_of(job)] == ["again"]
+
+
+@pytest.mark.parametrize("batch", ["n", 2], ids=["in the first run", "as the session is made"])
+def test_a_failure_to_compile_is_told_in_migraphxs_words(on_migraphx, tmp_path, batch):
+    model = dense(tmp_path, batch)
+    text = f"(float[{batch},2,4,4] x) => (float[{batch},2,6,6] y) {{ y = Resize<exclude_outside=1>(x, , scales) }}"
+    resize = save_model(tmp_path / "resize.onnx", text, scales=np.array([1, 1, 1.5, 1.5], np.float32))
+    jobs = on_migraphx(
+        {
+            "full": {"onnx": model, "env": {"STAND_IN_COMPILE_ERROR": "Memory not available to allocate buffer: 8"}},
+            "broken": {"onnx": model, "env": {"STAND_IN_COMPILE_ERROR": "No solution for this layout"}},
+            "unparsed": {"onnx": resize},
+        }
+    )
+    assert [job["status"] for job in jobs.values()] == ["oom", "unsupported", "unsupported"]
+    assert jobs["full"]["reason"] == "compiling failed: Memory not available to allocate buffer: 8"
+    assert jobs["broken"]["reason"] == "compiling failed: No solution for this layout"
+    assert re.match("parsing failed: .*exclude_outside", jobs["unparsed"]["reason"])
+
+
+def test_compiling_in_the_first_run_counts_as_compiling(on_migraphx, tmp_path):
+    slow = {"onnx": dense(tmp_path), "env": {"STAND_IN_COMPILE_S": "1"}}
+    hung = {"onnx": dense(tmp_path), "env": {"STAND_IN_COMPILE_S": "600"}, "timeout": 8}
+    sizes = {"onnx": dense(tmp_path), "dynamic_batch": {"min": 1, "max": 2}}
+    jobs = on_migraphx({"slow": slow, "hung": hung, "sizes": sizes})
+    assert value_of(jobs["slow"], "compile_time") >= 1000
+    assert "in the compile phase" in jobs["hung"]["reason"]
+    assert jobs["sizes"]["status"] == "pass"
+    assert "compiled once for each size" in notes_of(jobs["sizes"])
+
+
+def test_a_model_of_which_it_takes_no_node_is_unsupported(on_migraphx, tmp_path):
+    chain = " ".join(f"t{step + 1} = Hardmax(t{step})" for step in range(11))
+    text = f"(float[n,32] x) => (float[n,16] t11) {{ t0 = MatMul(x, w) {chain} }}"
+    declined = {"onnx": save_model(tmp_path / "declined.onnx", text, w=weights(32, 16))}
+    jobs = on_migraphx({"declined": {**declined, "dynamic_batch": {"min": 1, "max": 2}}})
+    job = jobs["declined"]
+    assert (job["status"], job["ran_on"]) == ("unsupported", "CPU")
+    assert "it declines 11 Hardmax, and with more than 10 such nodes" in job["reason"]
+    assert not [name for name in job["metrics"] if name.startswith("latency")]
+
+
+def test_outputs_can_stay_on_the_gpu_with_any_option(on_migraphx, tmp_path, version):
+    entry = {"onnx": dense(tmp_path), "offload_copy": False, "provider_options": {"device_id": "0"}}
+    job = on_migraphx({"resident": entry}, version=version)["resident"]
+    assert job["status"] == "pass", job["reason"]
+    assert job["details"]["options"]["timed"] == "device-resident"
+    assert re.fullmatch(r"2\.\d+\.\d+", job["software"]["migraphx"])
+    assert job["details"]["fast_math"] is False
