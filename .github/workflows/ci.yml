@@ -10,7 +10,7 @@ permissions:
 
 jobs:
   ci:
-    # Debian 12 with Docker, and the test data at the path that the variable DLM_TEST_DATA names.
+    # Debian 12 with Docker and micromamba, and the test data at the path that the variable DLM_TEST_DATA names.
     runs-on: [self-hosted, linux]
     timeout-minutes: 30
     steps:

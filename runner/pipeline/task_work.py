@@ -19,6 +19,7 @@ from runner.accuracy.tasks.scoring import BadOutput, Scorer, UnsuitedOutput
 from runner.assets.external_weights import weight_files
 from runner.assets.sources import download_only, obtain
 from runner.errors import SetupError
+from runner.pipeline.model_request import conversion_of
 from runner.pipeline.task_files import files_of
 from runner.records import Metric, Status, Verdict
 from runner.specs.job import Job
@@ -165,7 +166,7 @@ class Task:
             is_quantized = outline_of(self.model).is_quantized
         except (SetupError, OSError) as error:
             return f"whether the engine or the model is at fault is unknown: {error}"
-        converted_to = _specs_of(self.job)[0].engine.precision
+        converted_to = conversion_of(self.job)
         return gates.blame(floor, scores.values, own.values, converted_to=converted_to, is_quantized=is_quantized)
 
 
