@@ -27,6 +27,7 @@ class Habit(Frozen, frozen=True):
     takes: tuple[str, ...] = ()
     reuses_quantized: bool = False
     """For the first two, as in `worker.capabilities.QdqRules`."""
+    has_int8_kernels: bool = True
 
 
 class Order(Frozen, frozen=True):

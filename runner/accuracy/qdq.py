@@ -109,7 +109,7 @@ def _kept_edges(graph: Graph, habit: Habit) -> dict[str, list[_Edge]]:
     """For each quantizer's result, the places that still read it."""
     kept: dict[str, list[_Edge]] = {}
     for product in _products(graph):
-        if product.needs <= set(habit.takes):
+        if habit.has_int8_kernels and product.needs <= set(habit.takes):
             for factor in product.factors:
                 if _quantizer_of(graph, factor.dequantizer):
                     kept.setdefault(factor.dequantizer.input[0], []).append(factor.edge)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from runner.accuracy.compare import worst_status
 from runner.accuracy.facts import Facts, Habit
 from runner.accuracy.prepared import Prepared
@@ -72,6 +74,10 @@ def gpu_qdq_rules(response: Response) -> QdqRules | None:
     return qdq_rules(version) if version else NEWEST_QDQ_RULES
 
 
+def undoes_int8(rules: QdqRules, response: Response) -> bool:
+    return rules.conversion_undoes_int8 and response.converted_to in (("fp16",), ("bf16",))
+
+
 def recognise(outputs: Outputs, group: int, response: Response, second_reference: SecondReference) -> Recognition:
     """For a group whose values are wrong."""
     facts = outputs.prepared.facts
@@ -83,9 +89,10 @@ def recognise(outputs: Outputs, group: int, response: Response, second_reference
 
     try:
         if (rules := gpu_qdq_rules(response)) and facts.qdq_pairs:
-            if results := results_with(Habit("dropped-clamps", rules.takes, rules.reuses_quantized)):
+            habit = Habit("dropped-clamps", rules.takes, rules.reuses_quantized, not undoes_int8(rules, response))
+            if results := results_with(habit):
                 return Recognition.by_design(_DROPPED_CLAMPS, results)
-            if facts.relu_quantizers and results_with(Habit("lost-relus", rules.takes, rules.reuses_quantized)):
+            if facts.relu_quantizers and results_with(replace(habit, name="lost-relus")):
                 return Recognition(_lost_relu(facts), is_explained=True)
             return Recognition("It also misses the reference without the clamps that MIGraphX drops by design")
         if _may_sum_in_fp16(facts, response) and results_with(Habit("fp16-sums")):

@@ -10,7 +10,7 @@ import numpy as np
 from runner.accuracy.facts import COARSENESS, Facts, coarsest
 from runner.accuracy.spread import on_scale, rounding_at
 from runner.accuracy.tensors import Array, leaves, numbers_of
-from runner.pipeline.model_habits import gpu_qdq_rules
+from runner.pipeline.model_habits import gpu_qdq_rules, undoes_int8
 from runner.pipeline.model_outputs import Outputs
 from runner.specs.model import ModelSpec, Precision
 from runner.worker.capabilities import QDQ_NEEDS, QdqRules, version_of
@@ -105,7 +105,14 @@ def _int8_kernels(facts: Facts, response: Response) -> _Int8Kernels | None:
         return None
     if rules := gpu_qdq_rules(response):
         version = software.get("migraphx", "")
-        return _by_rules(facts, products, rules, version) if version_of(version) else None
+        if not version_of(version):
+            return None
+        if not response.converted_to:
+            return _by_rules(facts, products, rules, version)
+        if undoes_int8(rules, response) and not any("zero-points" in each.needs for each in facts.qdq_products):
+            cause = f"MIGraphX {version} makes no int8 kernel of a QDQ model that it converts. Leave `precision` out"
+            return _Int8Kernels(0, products, cause)
+        return None
     if software.get("target") == "ref":
         return _Int8Kernels(0, products, "MIGraphX's ref target only rounds where a QDQ model quantizes")
     if software.get("provider") in _UNFUSED_PROVIDERS and response.operator_counts:

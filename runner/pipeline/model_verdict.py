@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from runner.accuracy.facts import STORED_OUTPUTS, InputGroup, coarsest, shape_text
+from runner.accuracy.facts import InputGroup, shape_text
 from runner.accuracy.prepared import Prepared, reference_version
 from runner.accuracy.unsupported import with_culprit
 from runner.analysis.causes import known_cause, telling_lines
 from runner.pipeline.model_golden import save_golden
-from runner.pipeline.model_habits import Design, Recognition, SecondReference, first_reference_notes, recognise
+from runner.pipeline.model_habits import Design, SecondReference, first_reference_notes
 from runner.pipeline.model_log_causes import has_cause_in_log, with_causes_from
 from runner.pipeline.model_metrics import accuracy_metrics, timing_metrics, usable_samples
-from runner.pipeline.model_outputs import Outputs, UnreadableOutputs, summary
-from runner.pipeline.model_precision import agrees_as_fp32_does, describe_precision
+from runner.pipeline.model_outputs import Outputs, UnreadableOutputs
+from runner.pipeline.model_precision import describe_precision
 from runner.pipeline.model_request import engine_name, model_of
+from runner.pipeline.model_values import Outcome, ValueJudge
 from runner.pipeline.work import Place
 from runner.records import CaseResult, OutputResult, Status, Verdict
 from runner.results.store import LOG
@@ -38,15 +39,6 @@ SAME_BUILD = "the reference is the same build of onnxruntime, with optimisations
 _Message = TypeVar("_Message", Progress, Response)
 _ORDER = (Status.PASS, Status.INCONCLUSIVE, Status.ERROR, Status.UNSUPPORTED, Status.OOM, Status.FAIL)
 _DOING = {"parse": "parsing", "compile": "compiling", "run": "running", "timing": "running", "profile": "running"}
-_CONSTANT = (
-    "no input that was tried changes any output, so agreement shows nothing; "
-    "give a range (--range NAME=LOW,HIGH, or `range` in a suite) or --inputs, or a model with real weights"
-)
-_SATURATION = (
-    "This CPU has no VNNI, so onnxruntime's int8 kernels saturate on weights of 8 bits, as this model has; "
-    "exact kernels run it correctly. "
-    "Quantize it with reduce_range, or set the session option session.x64quantprecision=1"
-)
 
 
 @dataclass(frozen=True)
@@ -57,17 +49,6 @@ class Evidence:
     model_sha256: str
     task: Task | None
     second_reference: SecondReference | None = None
-
-
-@dataclass(frozen=True)
-class _Outcome:
-    status: Status
-    reason: str = ""
-    phase: str = ""
-    outputs: tuple[OutputResult, ...] = ()
-    design: Design | None = None
-    """The engine's habit, where the outputs passed against the reference that has it."""
-    looks_unconverted: bool = False
 
 
 def judge_launch(evidence: Evidence, ending: Ending) -> Verdict:
@@ -87,8 +68,7 @@ class _Judge:
         self._response = response
         self._job, self._spec, self._facts = evidence.job, model_of(evidence.job), evidence.prepared.facts
         self._outputs = Outputs(self._spec, evidence.prepared, evidence.place.out)
-        spec = self._spec
-        self._has_own_reference = not (self._facts.reference or spec.reference_model or spec.reference_provider)
+        self._values = ValueJudge(self._outputs, response, evidence.second_reference, fast_math=self._job.fast_math)
 
     def verdict(self, progress: Progress, ending: Ending) -> Verdict:
         response, groups = self._response, self._facts.groups
@@ -140,7 +120,7 @@ class _Judge:
             self._remove_outputs()
         return verdict
 
-    def _group_outcome(self, number: int, group: InputGroup, result: GroupResult) -> _Outcome | None:
+    def _group_outcome(self, number: int, group: InputGroup, result: GroupResult) -> Outcome | None:
         """None where the worker did not get through it."""
         if result.failure:
             return self._failed(result.failure, group)
@@ -149,128 +129,69 @@ class _Judge:
             return None
         if group.problem and not in_release:
             remedy = "Give outputs to compare with: --golden, a test data folder or --reference-model"
-            return _Outcome(Status.INCONCLUSIVE, f"there is no reference, since {group.problem.rstrip('.')}. {remedy}")
-        results = self._outputs.compare(number)
-        status, reason = summary(results)
-        if status is Status.FAIL:
-            return self._wrong(number, group, results, reason)
-        if status is Status.PASS and self._facts.is_constant:
-            results = [
-                replace(each, status=Status.INCONCLUSIVE, reason="does not depend on the inputs") for each in results
-            ]
-            return _Outcome(Status.INCONCLUSIVE, _CONSTANT, outputs=tuple(results))
-        if status is Status.PASS and self._looks_unconverted(number):
-            return self._unconverted(results)
-        return _Outcome(status, reason, outputs=tuple(results))
+            return Outcome(Status.INCONCLUSIVE, f"there is no reference, since {group.problem.rstrip('.')}. {remedy}")
+        return self._values.judge(number, group)
 
-    def _wrong(self, number: int, group: InputGroup, results: list[OutputResult], reason: str) -> _Outcome:
-        has_wrong_values = any(each.status is Status.FAIL and each.passing_tolerance for each in results)
-        second_reference, recognition = self._evidence.second_reference, Recognition()
-        if has_wrong_values and second_reference and self._spec.format == "onnx":
-            recognition = recognise(self._outputs, number, self._response, second_reference)
-        if recognition.design and self._has_own_reference:
-            return _Outcome(Status.PASS, outputs=recognition.results, design=recognition.design)
-        causes = [] if recognition.is_explained else self._causes(number, has_wrong_values)
-        reason = ". ".join(filter(None, [reason, *causes, recognition.cause]))
-        return _Outcome(Status.FAIL, reason, "run" if group.name else "", tuple(results))
-
-    def _causes(self, number: int, has_wrong_values: bool) -> list[str]:
-        """What else is known of outputs that are wrong."""
-        response = self._response
-        is_right = self._outputs.agrees_with_itself(number) if has_wrong_values else None
-        if is_right:
-            precision = coarsest(*(traits.precision for traits in self._facts.own_outputs.values()))
-            cost = "quantizing" if precision == "int8" else precision
-            return [f"The engine runs this model correctly; the difference is what {cost} cost"]
-        causes = [] if is_right is None else ["The engine runs this model wrongly: it fails its own reference too"]
-        if response.exact_written and self._outputs.is_right_on_exact_kernels(number):
-            causes.append(_SATURATION)
-        elif has_wrong_values and response.converted_to:
-            precisions = " and ".join(response.converted_to)
-            causes.append(f"The engine converted the model to {precisions}, whose cost this includes")
-        elif has_wrong_values and response.fast_math:
-            forced = "" if self._job.fast_math else " in this release, whatever is asked"
-            causes.append(f"Fast math is on{forced}, and loosens no tolerance")
-        return causes
-
-    def _looks_unconverted(self, number: int) -> bool:
-        """Stored outputs may come from a converted run, so agreement with those shows nothing."""
-        is_asked = self._response.converted_to or self._spec.engine.precision not in (None, "fp32")
-        if not is_asked or self._facts.own_precision != "fp32" or self._facts.reference == STORED_OUTPUTS:
-            return False
-        return agrees_as_fp32_does(self._outputs, number)
-
-    def _unconverted(self, results: list[OutputResult]) -> _Outcome:
-        asked = self._spec.engine.precision
-        if asked in (None, "fp32"):  # an option or fast math only allowed it
-            return _Outcome(Status.PASS, outputs=tuple(results), looks_unconverted=True)
-        reason = (
-            f"{asked} was asked for, but the outputs agree with the fp32 reference to fp32's rounding, "
-            "so the engine did not convert the model, and the timing is that of fp32. "
-            "Check that it has operators that the engine converts, or convert the file with a `prepare` step"
-        )
-        return _Outcome(Status.INCONCLUSIVE, reason, outputs=tuple(results), looks_unconverted=True)
-
-    def _failed(self, failure: Failure, group: InputGroup | None) -> _Outcome:
+    def _failed(self, failure: Failure, group: InputGroup | None) -> Outcome:
         status, message = Status(failure.kind), failure.message.rstrip(".")
         if status is Status.FAIL and group and group.rejected:
             remedy = "Give valid inputs with --inputs, --input-dim or --range; in a suite, with `inputs`"
-            return _Outcome(Status.ERROR, f"the reference refuses these inputs too: {message}. {remedy}", "inputs")
+            return Outcome(Status.ERROR, f"the reference refuses these inputs too: {message}. {remedy}", "inputs")
         if status is Status.UNSUPPORTED and failure.phase in ("start", "profile"):  # a setting, or the provider's rule
-            return _Outcome(status, message, failure.phase)
+            return Outcome(status, message, failure.phase)
         if status is Status.UNSUPPORTED:
             message = with_culprit(message, self._facts)
         if status is not Status.ERROR and failure.phase in _DOING:
             message = f"{_DOING[failure.phase]} failed: {message}"
         if failure.phase == "start" and engine_name(self._job) != "ort" and "--engine ort" not in message:
             message += ". Choose a release that has it, or use --engine ort"
-        return _Outcome(status, message, failure.phase)
+        return Outcome(status, message, failure.phase)
 
-    def _combined(self, outcomes: dict[str, _Outcome]) -> _Outcome:
+    def _combined(self, outcomes: dict[str, Outcome]) -> Outcome:
         if len(outcomes) < len(self._facts.groups):
-            return _Outcome(Status.ERROR, "the worker finished without running every input", "run")
+            return Outcome(Status.ERROR, "the worker finished without running every input", "run")
         worst = max(outcomes.values(), key=lambda outcome: _ORDER.index(outcome.status))
         names = [name for name, outcome in outcomes.items() if name and outcome.status is worst.status]
         if worst.status is Status.PASS or not names:
             return worst
         others = f" (and at {', '.join(names[1:])})" if names[1:] else ""
-        return _Outcome(worst.status, f"at {names[0]}{others}: {worst.reason}", worst.phase)
+        return Outcome(worst.status, f"at {names[0]}{others}: {worst.reason}", worst.phase)
 
-    def _given_up(self, failure: Failure, outcomes: dict[str, _Outcome], progress: Progress) -> _Outcome:
+    def _given_up(self, failure: Failure, outcomes: dict[str, Outcome], progress: Progress) -> Outcome:
         groups = self._facts.groups
         outcome = self._failed(failure, next((each for each in groups if each.name == progress.group), None))
         if progress.group and failure.phase != "start":
             is_for_all = failure.phase in ("parse", "compile") and not outcomes
             where = f"for {groups[0].name} to {groups[-1].size}" if is_for_all else f"at {progress.group}"
-            outcome = _Outcome(outcome.status, f"{where}: {outcome.reason}", outcome.phase)
+            outcome = Outcome(outcome.status, f"{where}: {outcome.reason}", outcome.phase)
         if wrong := [each for each in outcomes.values() if each.status is Status.FAIL]:
-            return _Outcome(Status.FAIL, f"{wrong[0].reason}. Then {outcome.reason}", outcome.phase)
+            return Outcome(Status.FAIL, f"{wrong[0].reason}. Then {outcome.reason}", outcome.phase)
         return outcome
 
-    def _cut_short(self, progress: Progress, ending: Ending) -> _Outcome:
+    def _cut_short(self, progress: Progress, ending: Ending) -> Outcome:
         phase = f"the {progress.phase} phase at {progress.group}" if progress.group else progress.phase
         if ending.timed_out or ending.out_of_memory:
-            return _Outcome(Status.OOM if ending.out_of_memory else Status.TIMEOUT, "", phase)
+            return Outcome(Status.OOM if ending.out_of_memory else Status.TIMEOUT, "", phase)
         log = read_tail(self._evidence.place.folder / LOG)
         told = "".join(telling_lines(log, 1)).rstrip(".")
         if ending.died:
-            return _Outcome(Status.CRASH, told, phase)
+            return Outcome(Status.CRASH, told, phase)
         reason = f"the worker {ending} in {phase if progress.group else f'the {phase} phase'}"
         reason += f": {told}" if told else ""
         reason += f". {cause.remedy}" if (cause := known_cause(log)) else ""
-        return _Outcome(Status.ERROR if progress.phase == "start" else Status.CRASH, reason, phase)
+        return Outcome(Status.ERROR if progress.phase == "start" else Status.CRASH, reason, phase)
 
-    def _case(self, name: str, outcomes: dict[str, _Outcome], overall: _Outcome) -> CaseResult:
+    def _case(self, name: str, outcomes: dict[str, Outcome], overall: Outcome) -> CaseResult:
         if outcome := outcomes.get(name):
             return CaseResult(name, outcome.status, outcome.reason)
         if name in (result.name for result in self._response.groups) or not outcomes:
             return CaseResult(name, overall.status, overall.reason)
         return CaseResult(name, Status.SKIPPED, "the job ended before this size")
 
-    def _reference_notes(self, overall: _Outcome, design: Design | None) -> list[str]:
+    def _reference_notes(self, overall: Outcome, design: Design | None) -> list[str]:
         if design:
             return [design.note]
-        if overall.status is Status.PASS and self._has_own_reference:
+        if overall.status is Status.PASS and self._values.has_own_reference:
             return first_reference_notes(self._facts, self._response)
         return []
 

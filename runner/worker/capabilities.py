@@ -41,6 +41,8 @@ class QdqRules:
     """The needs that it meets, by their names in `QDQ_NEEDS`."""
     reuses_quantized: bool = False
     """Whether an elementwise node reads a tensor's quantized form, where a product reads that too."""
+    conversion_undoes_int8: bool = False
+    """Converting to fp16 or bf16 first removes each zero point of 0 (src/simplify_algebra.cpp), which the pass needs."""
 
 
 _FROM_ROCM_6_1 = ("channel-scales", "zero-points", "moved-factors", "float8")
@@ -48,7 +50,7 @@ _FROM_ROCM_6_1 = ("channel-scales", "zero-points", "moved-factors", "float8")
 _QDQ_RULES = {
     (2, 7): QdqRules(()),
     (2, 9): QdqRules(_FROM_ROCM_6_1),
-    (2, 10): QdqRules((*_FROM_ROCM_6_1, "cast-factors"), reuses_quantized=True),
+    (2, 10): QdqRules((*_FROM_ROCM_6_1, "cast-factors"), reuses_quantized=True, conversion_undoes_int8=True),
 }
 
 

@@ -58,12 +58,14 @@ def test_a_row_counts_the_int8_kernels_that_migraphx_really_made(on_migraphx):
         "flat": quantized("transformer", "--ops", "MatMul", "--per-tensor", "--flatten", "--float-results"),
         "unsigned": quantized("transformer", "--ops", "MatMul", "--activations", "uint8"),
     }
-    jobs = on_migraphx({name: {"onnx": source} for name, source in forms.items()}, "--env", "STAND_IN_PRINT=1")
-    for name, count in {"symmetric": 16, "flat": 16, "unsigned": 0}.items():
+    entries = {name: {"onnx": source} for name, source in forms.items()}
+    entries["converted"] = {**entries["flat"], "precision": "fp16"}
+    jobs = on_migraphx(entries, "--env", "STAND_IN_PRINT=1")
+    for name, count in {"symmetric": 16, "flat": 16, "unsigned": 0, "converted": 0}.items():
         assert jobs[name]["status"] == "pass", jobs[name]["reason"]
         assert len(re.findall(r"= quant_dot", log_of(jobs[name]))) == count
         assert jobs[name]["details"]["int8_products"] == {"ran": count, "of": 16}
-    assert [job["details"]["precision"] for job in jobs.values()] == ["int8", "int8", "fp32"]
+    assert [job["details"]["precision"] for job in jobs.values()] == ["int8", "int8", "fp32", "fp16"]
     assert "all of its quantized products ran in fp32, not int8" in notes_of(jobs["unsigned"])
 
 
