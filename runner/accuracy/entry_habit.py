@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from pathlib import Path
 
 import msgspec
@@ -11,7 +12,9 @@ from runner.accuracy.facts import FACTS_FILE, Facts, Habit, Order, Part, sample_
 from runner.accuracy.reference import open_probe, open_reference
 from runner.accuracy.spread import measure_spread
 from runner.errors import SetupError
+from runner.worker.engines.ort_session import Session
 from runner.worker.failures import EngineFailure
+from runner.worker.protocol import EngineSettings
 from runner.worker.values import Values, load_file, save_values
 
 _PROBE_RUNS = 4
@@ -27,8 +30,10 @@ def fill_habit(order: Order, habit: Habit, first: Path, folder: Path) -> None:
         save_values(folder / sample_file(part, group, sample), values)
 
     try:
-        reference = open_reference(Path(order.model), habit)
-        probe = open_probe(Path(order.model), order.spec.engine.precision, habit)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            model = _optimised(Path(order.model), Path(scratch)) if habit.after_optimiser else Path(order.model)
+            reference = open_reference(model, habit)
+            probe = open_probe(model, order.spec.engine.precision, habit)
         for number, group in enumerate(facts.groups):
             if group.problem:
                 continue
@@ -41,3 +46,13 @@ def fill_habit(order: Order, habit: Habit, first: Path, folder: Path) -> None:
     except EngineFailure as failure:
         raise SetupError(f"it cannot run the model: {failure}") from failure
     (folder / FACTS_FILE).write_bytes(msgspec.json.encode(replace(facts, outputs=traits, own_outputs={})))
+
+
+def _optimised(model: Path, folder: Path) -> Path:
+    """After the basic optimisations, which are those that come before a provider takes its nodes."""
+    options = {
+        "optimized_model_filepath": str(folder / "model.onnx"),
+        "session.optimized_model_external_initializers_file_name": "weights.bin",
+    }
+    Session(str(model), EngineSettings(optimization="basic", session_options=options))
+    return folder / "model.onnx"

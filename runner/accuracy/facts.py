@@ -28,6 +28,8 @@ class Habit(Frozen, frozen=True):
     reuses_quantized: bool = False
     """For the first two, as in `worker.capabilities.QdqRules`."""
     has_int8_kernels: bool = True
+    after_optimiser: bool = False
+    """Whether it applies to the graph as onnxruntime hands that to a provider, with quantizers moved and added."""
 
 
 class Order(Frozen, frozen=True):
@@ -136,7 +138,7 @@ class Facts(Frozen, frozen=True):
     qdq_pairs: int = 0
     """How many QuantizeLinear nodes a DequantizeLinear undoes."""
     relu_quantizers: tuple[str, ...] = ()
-    """The quantizers whose clamp stands for a ReLU."""
+    """The quantizers whose clamp stands for a ReLU or a Clip."""
 
 
 def sample_file(part: Part, group: int, sample: int) -> str:

@@ -48,8 +48,9 @@ _UNTYPED_OPERATORS = frozenset({"If", "Loop", "Scan", "SplitToSequence", "Sequen
 
 
 class Graph:
-    def __init__(self, model: pb.ModelProto) -> None:
+    def __init__(self, model: pb.ModelProto, path: Path | None = None) -> None:
         self.model = model
+        self.path = path
         self.graphs = tuple(_graphs_in(model.graph))
         self.nodes = tuple(node for graph in self.graphs for node in graph.node)
         self.functions = {(function.domain, function.name): function for function in model.functions}
@@ -165,7 +166,7 @@ def read_graph(path: Path) -> Graph:
         if garbled := next((name for name in _names_in(graph) if isinstance(name, bytes)), None):
             raise SetupError(f"{path} is damaged: the name {garbled[:60]!r} in it is not UTF-8", "Export it again.")
         _sort_nodes(graph)
-    return Graph(model)
+    return Graph(model, path)
 
 
 def attribute(node: pb.NodeProto, name: str, default: int = 0) -> int:

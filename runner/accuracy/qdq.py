@@ -12,7 +12,7 @@ from runner.accuracy.editing import Editor
 from runner.accuracy.facts import Habit, QdqProducts
 from runner.accuracy.graph import Graph, attribute, item
 from runner.accuracy.protos import pb
-from runner.accuracy.tensors import is_whole, whole_limits
+from runner.accuracy.qdq_parameters import activation_bounds, parameter, stands_for_activation, unchanged_source
 
 _PRODUCTS = frozenset({"Conv", "ConvTranspose", "MatMul", "Gemm"})
 # What may lie between a DequantizeLinear and its product, and what a version must be able to take for that.
@@ -56,20 +56,15 @@ def count_pairs(graph: Graph) -> int:
 
 
 def relu_quantizers(graph: Graph) -> list[pb.NodeProto]:
-    """The quantizers whose range starts at zero, and whose input can be negative: each is a ReLU too."""
-    found = []
-    for node in graph.nodes:
-        if node.op_type == "QuantizeLinear" and _bound_at_zero(graph, node) == "Max":
-            source = graph.producers.get(node.input[0])
-            if source is None or source.op_type not in ("Relu", "Softmax", "Sigmoid", "DequantizeLinear"):
-                found.append(node)
-    return found
+    """The quantizers whose clamp is a ReLU or a Clip too."""
+    quantizers = (node for node in graph.nodes if node.op_type == "QuantizeLinear" and len(node.input) > 1)
+    return [node for node in quantizers if node.output and stands_for_activation(graph, node)]
 
 
 def drop_clamps(graph: Graph, habit: Habit) -> dict[str, str]:
     """Bypass each pair that feeds no int8 kernel. Returns the tensors that are no longer rounded, with their scales.
 
-    Where a range ends at zero, that end stays, unless the habit is to lose it too: it stands for a ReLU.
+    An end of a range that stands for a ReLU or a Clip stays, unless the habit is to lose those too.
     """
     editor = Editor(graph)
     kept = _kept_edges(graph, habit)
@@ -79,7 +74,7 @@ def drop_clamps(graph: Graph, habit: Habit) -> dict[str, str]:
             node.input[position] = kept_names[quantized]
     # Rewriting replaces the graph's nodes, so all is looked up first.
     bypasses = {
-        node.output[0]: (quantizer.input[0], _bound_at_zero(graph, quantizer))
+        node.output[0]: (quantizer.input[0], activation_bounds(graph, quantizer))
         for node in graph.nodes
         if (quantizer := _quantizer_of(graph, node))
     }
@@ -88,12 +83,13 @@ def drop_clamps(graph: Graph, habit: Habit) -> dict[str, str]:
     def visit(node: pb.NodeProto) -> None:
         result = item(node.output, 0)
         if result in bypasses:
-            source, bound = bypasses[result]
-            type_name = editor.types.get(source, "")
-            if bound and type_name and habit.name != "lost-relus":
-                editor.emit(bound, source, editor.constant(0, type_name), to_name=result)
-            else:
-                editor.emit("Identity", source, to_name=result)
+            source, (low, high) = bypasses[result]
+            type_name = editor.types.get(source) or "float32"
+            for operator, bound in (("Max", low), ("Min", high)):
+                if bound is not None and habit.name != "lost-relus":
+                    source = editor.emit(operator, source, editor.constant(bound, type_name))
+                    editor.types[source] = type_name
+            editor.emit("Identity", source, to_name=result)
             unrounded[result] = node.input[1]
             return
         editor.keep(node)
@@ -111,8 +107,8 @@ def _kept_edges(graph: Graph, habit: Habit) -> dict[str, list[_Edge]]:
     for product in _products(graph):
         if habit.has_int8_kernels and product.needs <= set(habit.takes):
             for factor in product.factors:
-                if _quantizer_of(graph, factor.dequantizer):
-                    kept.setdefault(factor.dequantizer.input[0], []).append(factor.edge)
+                if quantizer := _quantizer_of(graph, factor.dequantizer):
+                    kept.setdefault(quantizer.output[0], []).append(factor.edge)
     if habit.reuses_quantized:
         for quantized, edges in kept.items():
             if len(edges) == 1:
@@ -168,14 +164,12 @@ def _dequantizer_needs(graph: Graph, node: pb.NodeProto, *, is_weight: bool) -> 
     if type_name.startswith("float8"):
         return {"float8"}
     needs = set() if type_name == "int8" else {"other-types"}
-    scale_name, zero_name = item(node.input, 1), item(node.input, 2)
-    if scale_name not in graph.constants or zero_name not in graph.constants or attribute(node, "block_size"):
+    scale, zero = (parameter(graph, item(node.input, position)) for position in (1, 2))
+    if scale is None or zero is None or attribute(node, "block_size"):
         return needs | {"other-scales"}
-    # One that lies in a file of external weights is large, so it is by channel.
-    scale, zero = graph.constant(scale_name), graph.constant(zero_name)
-    if scale is None or np.unique(scale).size > 1:
+    if np.unique(scale).size > 1:
         needs.add("channel-scales" if is_weight else "other-scales")
-    if zero is not None and zero.any():
+    if zero.any():
         needs.add("zero-points")
     return needs
 
@@ -196,26 +190,18 @@ def _own_needs(graph: Graph, node: pb.NodeProto) -> frozenset[str]:
 
 
 def _quantizer_of(graph: Graph, node: pb.NodeProto) -> pb.NodeProto | None:
-    """The QuantizeLinear that this node exactly undoes."""
+    """The QuantizeLinear that this node exactly undoes.
+
+    One whose range cannot be read does not count: its clamp might be a ReLU, so no reference may drop it.
+    """
     if node.op_type != "DequantizeLinear" or len(node.input) < 2:
         return None
-    quantizer = graph.producers.get(node.input[0])
+    quantizer = unchanged_source(graph, node.input[0])
     if quantizer is None or quantizer.op_type != "QuantizeLinear" or len(quantizer.input) != len(node.input):
         return None
-    for mine, theirs in zip(node.input[1:], quantizer.input[1:], strict=True):
-        values = (graph.constant(mine), graph.constant(theirs))
-        if mine != theirs and (values[0] is None or values[1] is None or not np.array_equal(values[0], values[1])):
+    for names in zip(node.input[1:], quantizer.input[1:], strict=True):
+        mine, theirs = (parameter(graph, name) for name in names)
+        is_float8 = graph.types.get(names[0], "").startswith("float8") and names[0] == names[1]
+        if any(names) and not is_float8 and (mine is None or theirs is None or not np.array_equal(mine, theirs)):
             return None
     return quantizer
-
-
-def _bound_at_zero(graph: Graph, quantizer: pb.NodeProto) -> str:
-    """`Max` where its range starts at zero, `Min` where it ends there, else nothing."""
-    type_name, zero_name = graph.types.get(quantizer.output[0], ""), item(quantizer.input, 2)
-    zero = graph.constant(zero_name) if zero_name else np.zeros(())
-    if zero is None or not is_whole(type_name):
-        return ""
-    lowest, highest = whole_limits(type_name)
-    if (zero == lowest).all():
-        return "Max"
-    return "Min" if (zero == highest).all() else ""

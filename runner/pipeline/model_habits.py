@@ -14,8 +14,8 @@ from runner.errors import SetupError
 from runner.pipeline.model_outputs import Outputs
 from runner.records import OutputResult, Status
 from runner.worker.capabilities import NEWEST_QDQ_RULES, QdqRules, qdq_rules, version_of
-from runner.worker.engines.ort_options import MIGRAPHX_PROVIDER
-from runner.worker.protocol import CPU_PROVIDER, Response
+from runner.worker.engines.ort_options import MIGRAPHX_PROVIDER, WEBGPU_PROVIDER
+from runner.worker.protocol import Response
 
 SecondReference = Callable[[Habit], Prepared]
 """Makes one, or takes it from the cache. Raises `SetupError`."""
@@ -23,7 +23,7 @@ SecondReference = Callable[[Habit], Prepared]
 _WITH_CLAMPS = "matched the reference that clamps at each quantizer, as ONNX defines"
 _FP16_SUMS = (
     "The error is of the size that products give whose sums are kept in fp16, as WebGPU's are. "
-    "Keep MatMul and Conv in fp32 (to_fp16.py --keep), or state a tolerance"
+    "Keep MatMul and Conv in fp32 (to_fp16.py --keep) to see whether that is all"
 )
 
 
@@ -89,28 +89,38 @@ def recognise(outputs: Outputs, group: int, response: Response, second_reference
 
     try:
         if (rules := gpu_qdq_rules(response)) and facts.qdq_pairs:
-            habit = Habit("dropped-clamps", rules.takes, rules.reuses_quantized, not undoes_int8(rules, response))
-            if results := results_with(habit):
-                return Recognition.by_design(_DROPPED_CLAMPS, results)
-            if facts.relu_quantizers and results_with(replace(habit, name="lost-relus")):
-                return Recognition(_lost_relu(facts), is_explained=True)
+            habits = [Habit("dropped-clamps", rules.takes, rules.reuses_quantized, not undoes_int8(rules, response))]
+            if _may_be_optimised(outputs, response):
+                habits.append(replace(habits[0], after_optimiser=True))
+            for habit in habits:
+                if results := results_with(habit):
+                    return Recognition.by_design(_DROPPED_CLAMPS, results)
+                if facts.relu_quantizers and results_with(replace(habit, name="lost-relus")):
+                    return Recognition(_lost_relu(facts), is_explained=True)
             return Recognition("It also misses the reference without the clamps that MIGraphX drops by design")
-        if _may_sum_in_fp16(facts, response) and results_with(Habit("fp16-sums")):
-            return Recognition(_FP16_SUMS, is_explained=True)
+        if _sums_in_fp16(facts, response) and results_with(Habit("fp16-sums")):
+            return Recognition(_FP16_SUMS)
     except SetupError as error:
         return Recognition(f"The reference with this engine's known habits could not be made: {error.cause}")
     return Recognition()
 
 
+def _may_be_optimised(outputs: Outputs, response: Response) -> bool:
+    """Not a model in 16 bits: the host's optimiser would widen that for the CPU."""
+    is_wide = all(traits.half == "fp32" for traits in outputs.prepared.facts.outputs.values())
+    is_provider = response.software.get("provider") == MIGRAPHX_PROVIDER
+    return is_provider and is_wide and outputs.spec.engine.optimization != "off"
+
+
 def _lost_relu(facts: Facts) -> str:
     return (
-        "MIGraphX dropped a clamp that stood for a ReLU: the outputs match a reference without it. "
+        "MIGraphX dropped a clamp that stood for a ReLU or a Clip: the outputs match a reference without it. "
         f"The model has {len(facts.relu_quantizers)} such quantizers, the first being '{facts.relu_quantizers[0]}'. "
-        "Quantize with symmetric int8 activations, which keeps each ReLU a node"
+        "Quantize with symmetric int8 activations, which keeps each of those a node"
     )
 
 
-def _may_sum_in_fp16(facts: Facts, response: Response) -> bool:
-    software = response.software
-    is_on_cpu = software.get("provider", CPU_PROVIDER) == CPU_PROVIDER and software.get("target") != "gpu"
-    return not is_on_cpu and any(traits.precision == "fp16" for traits in facts.outputs.values())
+def _sums_in_fp16(facts: Facts, response: Response) -> bool:
+    """Only where that is known, since a small fault has an error of the same size."""
+    is_fp16 = any(traits.precision == "fp16" for traits in facts.outputs.values())
+    return is_fp16 and response.software.get("provider") == WEBGPU_PROVIDER

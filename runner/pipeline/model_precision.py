@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from runner.accuracy.facts import COARSENESS, Facts, coarsest
+from runner.accuracy.facts import COARSENESS, STORED_OUTPUTS, Facts, OutputTraits, coarsest
 from runner.accuracy.spread import on_scale, rounding_at
 from runner.accuracy.tensors import Array, leaves, numbers_of
 from runner.pipeline.model_habits import gpu_qdq_rules, undoes_int8
@@ -16,6 +19,9 @@ from runner.specs.model import ModelSpec, Precision
 from runner.worker.capabilities import QDQ_NEEDS, QdqRules, version_of
 from runner.worker.engines.ort_options import CUDA_PROVIDER, ROCM_PROVIDER, WEBGPU_PROVIDER
 from runner.worker.protocol import CPU_PROVIDER, Response
+from runner.worker.values import Values
+
+Conversion = Literal["present", "absent", "unknown"]
 
 # These run a model node by node, so their profile names each kernel.
 _UNFUSED_PROVIDERS = (CPU_PROVIDER, CUDA_PROVIDER, ROCM_PROVIDER, WEBGPU_PROVIDER)
@@ -32,6 +38,7 @@ _REMEDIES = {
 # As shares of an output's size, and of the noise that the conversion gives the reference. Rounding a result to fp16
 # once moves it by 2e-4, and fp32 engines differ by 1e-6.
 _FP32_SHARE, _NOISE_SHARE = 1e-5, 0.02
+_TELLING_NOISE_SHARE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -49,14 +56,18 @@ class _Int8Kernels:
     cause: str
 
 
-def describe_precision(spec: ModelSpec, facts: Facts, response: Response, *, is_converted: bool) -> PrecisionReport:
-    """`is_converted` is False where the outputs showed no trace of a conversion that the engine was set to make."""
-    conversions = response.converted_to if is_converted else ()
+def describe_precision(
+    spec: ModelSpec, facts: Facts, response: Response, shown: Collection[Conversion] = ()
+) -> PrecisionReport:
+    """`shown` is what each group's outputs showed of a conversion."""
+    conversions = () if set(shown) == {"absent"} else response.converted_to
     known = [name for name in COARSENESS if name in conversions]
     precision: str = "fp8" if "fp8" in conversions else coarsest(facts.own_precision, *known)
     notes, details = [], dict[str, object]()
     if unasked := [name for name in conversions if name != spec.engine.precision]:
         notes.append(f"the engine's settings let it compute in {' and '.join(unasked)}")
+    if conversions and "unknown" in shown and "present" not in shown:
+        notes.append(f"these outputs cannot show whether the engine converted the model to {' and '.join(conversions)}")
     if kernels := _int8_kernels(facts, response):
         details["int8_products"] = {"ran": kernels.count, "of": kernels.products}
         floats = _float_precision(facts, known)
@@ -67,30 +78,54 @@ def describe_precision(spec: ModelSpec, facts: Facts, response: Response, *, is_
             precision = floats
     elif facts.qdq_products and _has_run(response):
         notes.append("the engine does not show whether it made int8 kernels of the model's quantized products")
+    elif facts.own_precision == "int8" and _has_run(response) and _has_only_float_products(facts):
+        notes.append("no product has two quantized factors in the model's file, so none need have run in int8")
+        if spec.engine.optimization == "off" or "target" in response.software:  # else onnxruntime may add quantizers
+            precision = _float_precision(facts, known)
     return PrecisionReport(tuple(notes), {"precision": precision, **details})
 
 
-def agrees_as_fp32_does(outputs: Outputs, group: int) -> bool:
-    """Whether all its floating-point outputs are so close to an fp32 reference that no conversion shows in them."""
+def conversion_shown(outputs: Outputs, group: int, response: Response) -> Conversion:
+    """Whether the engine's conversion left its rounding in a group's outputs."""
     facts = outputs.prepared.facts
-    verdicts = []
-    for name, traits in facts.outputs.items():
-        if traits.is_decision or traits.random_node:
-            continue
-        signal = error = noise = 0.0
-        for actual, expected, spread in zip(*outputs.sides(group), strict=True):
-            found = leaves(actual[name])
-            for place, tensor in leaves(expected[name]).items():
-                if numbers_of(tensor).dtype.kind == "f":
-                    wanted = on_scale(tensor, traits)
-                    finite = np.isfinite(wanted)
-                    signal += _squares(wanted[finite])
-                    error += _squares(on_scale(found[place], traits)[finite] - wanted[finite])
-                    if rounding := rounding_at(spread.get(name), place):
-                        noise += _squares(rounding.noise)
-        if signal:
-            verdicts.append(math.sqrt(error) <= max(_FP32_SHARE * math.sqrt(signal), _NOISE_SHARE * math.sqrt(noise)))
-    return bool(verdicts) and all(verdicts)
+    if response.converted_to == ("int8",) and facts.operators and not _has_products(facts):
+        return "absent"
+    # Stored outputs may come from a converted run, and a coarse model's own rounding hides the conversion's.
+    if facts.reference == STORED_OUTPUTS or facts.own_precision != "fp32":
+        return "unknown"
+    floats = [name for name, traits in facts.outputs.items() if not (traits.is_decision or traits.random_node)]
+    sides = outputs.sides(group)
+    shown = {_shown_in(name, facts.outputs[name], *sides) for name in floats}
+    if "present" in shown:
+        return "present"
+    return "absent" if "absent" in shown else "unknown"
+
+
+def _shown_in(
+    name: str, traits: OutputTraits, actual: list[Values], expected: list[Values], spread: list[Values]
+) -> Conversion:
+    signal = error = noise = 0.0
+    for found, wanted, probed in zip(actual, expected, spread, strict=True):
+        for place, tensor in leaves(wanted[name]).items():
+            if numbers_of(tensor).dtype.kind != "f":
+                continue
+            values = on_scale(tensor, traits)
+            finite = np.isfinite(values)
+            signal += _squares(values[finite])
+            error += _squares(on_scale(leaves(found[name])[place], traits)[finite] - values[finite])
+            if rounding := rounding_at(probed.get(name), place):
+                noise += _squares(rounding.noise)
+    signal, error, noise = map(math.sqrt, (signal, error, noise))
+    if not signal:
+        return "unknown"
+    if error > max(_FP32_SHARE * signal, _NOISE_SHARE * noise):
+        return "present"
+    # The conversion itself may cost no more than fp32 does, as beside a large bias.
+    return "unknown" if 0 < noise < _TELLING_NOISE_SHARE * signal and error > _NOISE_SHARE * noise else "absent"
+
+
+def _has_products(facts: Facts) -> bool:
+    return any(re.search("Conv|MatMul|Gemm|Einsum|Attention|LSTM|GRU|RNN", each.type) for each in facts.operators)
 
 
 def _squares(values: Array) -> float:
@@ -120,6 +155,10 @@ def _int8_kernels(facts: Facts, response: Response) -> _Int8Kernels | None:
         fused = min(max(ran - _integer_products_in_file(facts), 0), products)
         return _Int8Kernels(fused, products, f"the profile of {software['provider']} shows no integer kernel for those")
     return None
+
+
+def _has_only_float_products(facts: Facts) -> bool:
+    return bool(facts.qdq_pairs) and _has_products(facts) and not _integer_products_in_file(facts)
 
 
 def _has_run(response: Response) -> bool:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from runner.accuracy.facts import STORED_OUTPUTS, InputGroup, coarsest
+from runner.accuracy.facts import InputGroup, coarsest
 from runner.pipeline.model_habits import Design, Recognition, SecondReference, recognise
 from runner.pipeline.model_outputs import Outputs, summary
-from runner.pipeline.model_precision import agrees_as_fp32_does
+from runner.pipeline.model_precision import Conversion, conversion_shown
 from runner.records import OutputResult, Status
 from runner.worker.protocol import Response
 
@@ -32,7 +32,8 @@ class Outcome:
     outputs: tuple[OutputResult, ...] = ()
     design: Design | None = None
     """The engine's habit, where the outputs passed against the reference that has it."""
-    looks_unconverted: bool = False
+    conversion: Conversion | None = None
+    """What outputs that passed show of a conversion by the engine."""
 
 
 class ValueJudge:
@@ -62,14 +63,15 @@ class ValueJudge:
                 replace(each, status=Status.INCONCLUSIVE, reason="does not depend on the inputs") for each in results
             ]
             return Outcome(Status.INCONCLUSIVE, _CONSTANT, outputs=tuple(results))
-        if status is Status.PASS and self._looks_unconverted(number):
-            return self._unconverted(results)
+        if status is Status.PASS and self._is_set_to_convert:
+            return self._with_conversion_checked(number, tuple(results))
         return Outcome(status, reason, outputs=tuple(results))
 
     def _wrong(self, number: int, group: InputGroup, results: list[OutputResult], reason: str) -> Outcome:
         has_wrong_values = any(each.status is Status.FAIL and each.passing_tolerance for each in results)
         recognition = Recognition()
-        if has_wrong_values and self._second_reference and self._spec.format == "onnx":
+        has_mismatches = any(each.status is Status.FAIL and each.mismatch_share for each in results)
+        if (has_wrong_values or has_mismatches) and self._second_reference and self._spec.format == "onnx":
             recognition = recognise(self._outputs, number, self._response, self._second_reference)
         if recognition.design and self.has_own_reference:
             return Outcome(Status.PASS, outputs=recognition.results, design=recognition.design)
@@ -96,20 +98,20 @@ class ValueJudge:
             causes.append(f"Fast math is on{forced}, and loosens no tolerance")
         return causes
 
-    def _looks_unconverted(self, number: int) -> bool:
-        """Stored outputs may come from a converted run, so agreement with those shows nothing."""
-        is_asked = self._response.converted_to or self._spec.engine.precision not in (None, "fp32")
-        if not is_asked or self._facts.own_precision != "fp32" or self._facts.reference == STORED_OUTPUTS:
-            return False
-        return agrees_as_fp32_does(self._outputs, number)
+    @property
+    def _is_set_to_convert(self) -> bool:
+        asked = {*self._response.converted_to, self._spec.engine.precision}
+        return bool(asked - {None, "fp32", self._facts.own_precision})
 
-    def _unconverted(self, results: list[OutputResult]) -> Outcome:
+    def _with_conversion_checked(self, number: int, results: tuple[OutputResult, ...]) -> Outcome:
+        conversion = conversion_shown(self._outputs, number, self._response)
         asked = self._spec.engine.precision
-        if asked in (None, "fp32"):  # an option or fast math only allowed it
-            return Outcome(Status.PASS, outputs=tuple(results), looks_unconverted=True)
+        # Without `precision`, an option or fast math only allowed it.
+        if conversion != "absent" or asked in (None, "fp32"):
+            return Outcome(Status.PASS, outputs=results, conversion=conversion)
         reason = (
-            f"{asked} was asked for, but the outputs agree with the fp32 reference to fp32's rounding, "
-            "so the engine did not convert the model, and the timing is that of fp32. "
+            f"{asked} was asked for, but the outputs show none of its rounding, so the engine did not convert the "
+            f"model, and the timing is that of {self._facts.own_precision}. "
             "Check that it has operators that the engine converts, or convert the file with a `prepare` step"
         )
-        return Outcome(Status.INCONCLUSIVE, reason, outputs=tuple(results), looks_unconverted=True)
+        return Outcome(Status.INCONCLUSIVE, reason, outputs=results, conversion=conversion)

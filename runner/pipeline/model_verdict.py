@@ -83,8 +83,8 @@ class _Judge:
         else:
             overall = self._combined(outcomes) if is_whole else self._cut_short(progress, ending)
         outputs = tuple(output for outcome in outcomes.values() for output in outcome.outputs)
-        is_converted = not (outcomes and all(outcome.looks_unconverted for outcome in outcomes.values()))
-        precision = describe_precision(self._spec, self._facts, response, is_converted=is_converted)
+        conversions = [outcome.conversion for outcome in outcomes.values() if outcome.conversion]
+        precision = describe_precision(self._spec, self._facts, response, conversions)
         design = next((outcome.design for outcome in outcomes.values() if outcome.design), None)
         timed = response.groups[len(groups) - 1 : len(groups)]
         verdict = Verdict(

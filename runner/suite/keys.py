@@ -155,11 +155,17 @@ _KNOWN_FAILURE = either(
 )
 
 
+def _release_skip(values: Values) -> ReleaseSkip:
+    if not values["releases"]:
+        raise values.nodes["releases"].error("it names no release", "Name some, or use `skip` for all.")
+    return values.make(ReleaseSkip)
+
+
 _RELEASE_SKIP = record(
     Key("reason", TEXT, "What the release lacks, and what to run instead.", required=True),
     Key("release", WORDS, "The releases. Patterns are allowed.", ("releases",), "releases", required=True),
     Key("device", choice(("cpu", "gpu")), "Only where the job runs on this."),
-).then(lambda values: values.make(ReleaseSkip))
+).then(_release_skip)
 
 
 def _read_skip(node: Node) -> str:

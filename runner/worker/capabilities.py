@@ -42,7 +42,7 @@ class QdqRules:
     reuses_quantized: bool = False
     """Whether an elementwise node reads a tensor's quantized form, where a product reads that too."""
     conversion_undoes_int8: bool = False
-    """Converting to fp16 or bf16 first removes each zero point of 0 (src/simplify_algebra.cpp), which the pass needs."""
+    """Converting to 16 bits removes each zero point of 0 (src/simplify_algebra.cpp), which the pass needs."""
 
 
 _FROM_ROCM_6_1 = ("channel-scales", "zero-points", "moved-factors", "float8")

@@ -105,9 +105,9 @@ class Request:
     reference_provider: str | None = None
     """Also run the groups on this provider of the release's onnxruntime, with optimisation off."""
     profile_operators: bool = False
+    version: int = VERSION
     count_operators: bool = False
     """Fill `Response.operator_counts` on the CPU provider too."""
-    version: int = VERSION
 
 
 @dataclass(frozen=True)
@@ -160,18 +160,18 @@ class Response:
     """Under a provider other than the CPU's, the share of profiled time that ran on the CPU all the same."""
     operator_ms: dict[str, float] = field(default_factory=dict)
     """Under `profile_operators`, each operator type's time in one run. Empty where the engine cannot profile."""
-    operator_counts: dict[str, int] = field(default_factory=dict)
-    """How many kernels of each operator type one run had, where onnxruntime was profiled."""
-    converted_to: tuple[str, ...] = ()
-    """The precisions that the engine was set to give the model, by whatever means."""
-    fast_math: bool | None = None
-    """Whether it was really on. None where the engine did not get so far as to say."""
     software: dict[str, str] = field(default_factory=dict)
     """The versions and provider that were really loaded."""
     options: dict[str, str] = field(default_factory=dict)
     """What the engine was really told, in its own spelling, and what the timing includes."""
     notes: tuple[str, ...] = ()
     version: int = VERSION
+    operator_counts: dict[str, int] = field(default_factory=dict)
+    """How many kernels of each operator type one run had, where onnxruntime was profiled."""
+    converted_to: tuple[str, ...] = ()
+    """The precisions that the engine was set to give the model, by whatever means."""
+    fast_math: bool | None = None
+    """Whether it was really on. None where the engine did not get so far as to say."""
 
 
 def output_file(group: int, sample: int) -> str:

@@ -82,7 +82,7 @@ def test_a_row_says_what_an_old_migraphx_runs_in_fp32(tmp_path, model, options, 
 
     def report(version):
         response = Response(groups=(GroupResult(outputs_written=1),), software={"target": "gpu", "migraphx": version})
-        return describe_precision(spec_of(""), facts, response, is_converted=True)
+        return describe_precision(spec_of(""), facts, response)
 
     old, newer = report("2.8.0"), report("2.9.0")
     assert [each.details["int8_products"]["ran"] for each in (old, newer)] == [on_2_8, on_2_9]

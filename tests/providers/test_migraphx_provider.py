@@ -52,6 +52,39 @@ def test_dropped_clamps_pass_but_a_lost_relu_and_a_wrong_scale_do_not(on_migraph
     assert "as it is designed to" in jobs["against-fp32"]["reason"]
 
 
+def test_the_verdict_is_the_same_however_a_file_spells_its_quantizers(on_migraphx, tmp_path):
+    def model(name, *, zero=None, scale=0.01, spelled="zero", head="", tail="y = Identity(d)", external=False):
+        """A product in int8, whose result is quantized over a range that is too narrow for it."""
+        text = f"""(float[8,16] x) => ({"int64[8,1]" if "ArgMax" in tail else "float[8,16]"} y) {{
+            same = Identity(zero) cast = Cast<to=2>(zero) z = Identity(signed)
+            a = QuantizeLinear(x, step, z) b = DequantizeLinear(a, step, z) k = DequantizeLinear(w, step, z)
+            {head or "p = MatMul(b, k)"}
+            q = QuantizeLinear(p, scale, {spelled}) d = DequantizeLinear(q, scale, {spelled}) {tail} }}"""
+        matrix = weights(16, 16, spread=15).astype(np.int8)
+        constants = {"zero": np.int8(0) if zero is None else zero, "signed": np.int8(0), "step": 0.03, "scale": scale}
+        path = save_model(tmp_path / name / "m.onnx", text, external=external, w=matrix, f=weights(16, 16), **constants)
+        return {"onnx": path}
+
+    sound = {
+        "behind-identity": {"spelled": "same"},
+        "external": {"external": True},
+        "decision": {"tail": "y = ArgMax<axis=1>(d)"},
+        "float-weights": {"head": "p = Gemm(b, f)"},
+        "picture": {"head": "p = Identity(x)", "zero": np.uint8(0), "scale": 1 / 255, "tail": "y = MatMul(d, k)"},
+    }
+    lost = {
+        "relu-behind-identity": {"zero": np.uint8(0), "spelled": "same"},
+        "relu-behind-cast": {"zero": np.uint8(0), "spelled": "cast"},
+        "relu-external": {"zero": np.uint8(0), "external": True},
+        "clip": {"scale": 2 / 255},
+    }
+    jobs = on_migraphx({name: model(name, **options) for name, options in (sound | lost).items()})
+    assert {name: jobs[name]["reason"] for name in sound} == dict.fromkeys(sound, "")
+    assert [name for name in lost if "stood for a ReLU or a Clip" not in jobs[name]["reason"]] == []
+    assert jobs["external"]["details"]["int8_products"] == {"ran": 1, "of": 1}
+    assert "no product has two quantized factors" in notes_of(jobs["float-weights"])
+
+
 def test_a_row_counts_the_int8_kernels_that_migraphx_really_made(on_migraphx):
     forms = {
         "symmetric": quantized("transformer", "--ops", "MatMul"),
@@ -87,10 +120,13 @@ def test_precision_int8_differs_from_fp32_as_int8_does(on_migraphx, version):
 def test_no_row_carries_a_precision_that_did_not_run(on_migraphx, tmp_path):
     int8 = {"precision": "int8", "calibration_table": calibration_table("conv")}
     no_products = save_model(tmp_path / "tanh.onnx", "(float[n,32] x) => (float[n,32] y) { y = Tanh(x) }")
+    decision = save_model(tmp_path / "sign.onnx", "(float[n,32] x) => (float[n,32] y) { y = Sign(x) }")
     by_option = {"provider_options": {"migraphx_fp16_enable": "1"}, "tolerance": 0.01}
     jobs = on_migraphx(
         {
             "nothing-to-convert": {"onnx": no_products, **int8},
+            "decision": {"onnx": decision, "precision": "fp16"},
+            "both": {"onnx": dense(tmp_path), "precision": "fp16", "env": {"ORT_MIGRAPHX_BF16_ENABLE": "true"}},
             "fixed-shapes": {"onnx": dense(tmp_path, 2), **int8},
             "by-option": {"onnx": dense(tmp_path), **by_option},
             "unread-option": {"onnx": dense(tmp_path), "provider_options": {"migraphx_save_compiled_model": "1"}},
@@ -98,11 +134,15 @@ def test_no_row_carries_a_precision_that_did_not_run(on_migraphx, tmp_path):
     )
     assert {name: (job["status"], job["details"]["precision"]) for name, job in jobs.items()} == {
         "nothing-to-convert": ("inconclusive", "fp32"),
+        "decision": ("pass", "fp16"),
+        "both": ("error", "fp32"),
         "fixed-shapes": ("unsupported", "fp32"),
         "by-option": ("pass", "fp16"),
         "unread-option": ("unsupported", "fp32"),
     }
     assert "did not convert the model" in jobs["nothing-to-convert"]["reason"]
+    assert "cannot show whether the engine converted" in notes_of(jobs["decision"])
+    assert "would then do neither" in jobs["both"]["reason"]
     assert "no open dimension" in jobs["fixed-shapes"]["reason"]
     assert "compute in fp16" in notes_of(jobs["by-option"])
     assert "does not read migraphx_save_compiled_model" in jobs["unread-option"]["reason"]

@@ -66,9 +66,7 @@ def spell_migraphx(settings: EngineSettings, spelling: Spelling, build: Build, m
     _add_settings_as_options(settings, spelling, build)
     _move_options_to_environment(spelling, build)
     environment = {**os.environ, **spelling.environment}
-    spelling.converted_to = tuple(
-        name for name in _CONVERSIONS if environment.get(f"{_PREFIX}{name.upper()}_ENABLE", "") not in ("", "0")
-    )
+    _read_conversions(spelling, environment)
     if calibrated := [name for name in spelling.converted_to if name in ("int8", "fp8")]:
         _check_calibration(calibrated[0], environment, build, model)
         if build.has(capabilities.NEEDS_TABLE_OPTION):
@@ -88,7 +86,7 @@ def spell_migraphx(settings: EngineSettings, spelling: Spelling, build: Build, m
 def _add_settings_as_options(settings: EngineSettings, spelling: Spelling, build: Build) -> None:
     options = spelling.provider_options
     if settings.precision == "tf32":
-        raise EngineFailure("unsupported", "the MIGraphX provider has no TF32. It is for CUDA and TensorRT.")
+        raise EngineFailure("unsupported", "the MIGraphX provider has no TF32. It is for CUDA and TensorRT.", "start")
     if settings.precision not in (None, "fp32"):
         options[f"migraphx_{settings.precision}_enable"] = "1"
     if settings.exhaustive_tune:
@@ -113,8 +111,23 @@ def _move_options_to_environment(spelling: Spelling, build: Build) -> None:
             value = str(int(switch(option, value)))
         variables = build.variables_for(setting)
         if not variables and value != "0":
-            raise EngineFailure("unsupported", _lack_of(option, setting.since, build))
+            raise EngineFailure("unsupported", _lack_of(option, setting.since, build), "start")
         spelling.environment.update(dict.fromkeys(variables, value))
+
+
+def _read_conversions(spelling: Spelling, environment: Mapping[str, str]) -> None:
+    for precision in _CONVERSIONS:
+        variable = f"{_PREFIX}{precision.upper()}_ENABLE"
+        if not environment.get(variable):
+            continue
+        is_on = switch(variable, environment[variable])
+        spelling.environment[variable] = str(int(is_on))  # the provider reads only numbers
+        if is_on:
+            spelling.converted_to += (precision,)
+    for pair in (("bf16", "fp16"), ("int8", "fp8")):
+        if set(pair) <= set(spelling.converted_to):
+            cause = f"both {pair[0]} and {pair[1]} are turned on, and the MIGraphX provider would then do neither"
+            raise EngineFailure("error", f"{cause}. Check `precision`, the options and ORT_MIGRAPHX_*.", "start")
 
 
 def _lack_of(option: str, since: Since, build: Build) -> str:
