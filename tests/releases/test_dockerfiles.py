@@ -24,7 +24,7 @@ BASE_PYTHON = "3.11"
 
 
 def test_minilm_int8_passes_in_the_cpu_image(dlm, base_image):
-    options = ["--tags", "minilm+int8", "--release", "cpu", "--base-image", base_image]
+    options = ["--tags", "minilm-int8", "--release", "cpu", "--base-image", base_image]
     result = dlm("run", *options, "--format", "json")
     assert (result.status, result.job["status"]) == (0, "pass"), result.job["reason"]
     assert result.job["metrics"]["latency_p50"]["value"] > 0

@@ -28,6 +28,11 @@ def refusal(text, *argv):
     return str(caught.value)
 
 
+def test_a_skip_that_names_no_release_is_refused():
+    said = refusal("models: [{name: a, script: s.sh, skip_on: {release: [], reason: too old}}]")
+    assert "it names no release" in said
+
+
 def test_the_command_exits_2_with_file_line_key_and_remedy_and_runs_nothing(dlm):
     dlm.write("models.yaml", "models:\n  - name: a\n    script: s.sh\n    timout: 5\n")
     result = dlm("run")
