@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -58,14 +59,20 @@ class ValueJudge:
         status, reason = summary(results)
         if status is Status.FAIL:
             return self._wrong(number, group, results, reason)
-        if status is Status.PASS and self._facts.is_constant:
-            results = [
-                replace(each, status=Status.INCONCLUSIVE, reason="does not depend on the inputs") for each in results
-            ]
-            return Outcome(Status.INCONCLUSIVE, _CONSTANT, outputs=tuple(results))
-        if status is Status.PASS and self._is_set_to_convert:
-            return self._with_conversion_checked(number, tuple(results))
+        if status is Status.PASS:
+            return self._matched(number, tuple(results))
         return Outcome(status, reason, outputs=tuple(results))
+
+    def _matched(self, number: int, results: tuple[OutputResult, ...]) -> Outcome:
+        """Whether agreement with a reference, the first or a second, is evidence enough."""
+        if self._facts.is_constant:
+            results = tuple(
+                replace(each, status=Status.INCONCLUSIVE, reason="does not depend on the inputs") for each in results
+            )
+            return Outcome(Status.INCONCLUSIVE, _CONSTANT, outputs=results)
+        if self._is_set_to_convert:
+            return self._with_conversion_checked(number, results)
+        return Outcome(Status.PASS, outputs=results)
 
     def _wrong(self, number: int, group: InputGroup, results: list[OutputResult], reason: str) -> Outcome:
         has_wrong_values = any(each.status is Status.FAIL and each.passing_tolerance for each in results)
@@ -74,7 +81,7 @@ class ValueJudge:
         if (has_wrong_values or has_mismatches) and self._second_reference and self._spec.format == "onnx":
             recognition = recognise(self._outputs, number, self._response, self._second_reference)
         if recognition.design and self.has_own_reference:
-            return Outcome(Status.PASS, outputs=recognition.results, design=recognition.design)
+            return dataclasses.replace(self._matched(number, recognition.results), design=recognition.design)
         causes = [] if recognition.is_explained else self._causes(number, has_wrong_values)
         reason = ". ".join(filter(None, [reason, *causes, recognition.cause]))
         return Outcome(Status.FAIL, reason, "run" if group.name else "", tuple(results))

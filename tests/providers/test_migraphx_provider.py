@@ -85,6 +85,22 @@ def test_the_verdict_is_the_same_however_a_file_spells_its_quantizers(on_migraph
     assert "no product has two quantized factors" in notes_of(jobs["float-weights"])
 
 
+def test_matching_the_second_reference_needs_the_same_evidence_as_matching_the_first(on_migraphx, tmp_path):
+    def clamped(name, factor):
+        text = """(float[8,16] x) => (float[8,16] y) {
+            m = Mul(x, factor) p = Add(m, bias)
+            q = QuantizeLinear(p, scale, zero) d = DequantizeLinear(q, scale, zero) y = Neg(d) }"""
+        constants = {"factor": factor, "bias": weights(16, spread=3), "scale": 0.01, "zero": np.int8(0)}
+        return {"onnx": save_model(tmp_path / f"{name}.onnx", text, **constants)}
+
+    jobs = on_migraphx({"constant": clamped("zero", 0.0), "converted": {**clamped("one", 1.0), "precision": "fp16"}})
+    assert [name for name, job in jobs.items() if "matched the reference without clamps" not in notes_of(job)] == []
+    assert jobs["constant"]["status"] == "inconclusive"
+    assert "no input that was tried changes any output" in jobs["constant"]["reason"]
+    assert jobs["converted"]["status"] == "pass"
+    assert "cannot show whether the engine converted" in notes_of(jobs["converted"])
+
+
 def test_a_row_counts_the_int8_kernels_that_migraphx_really_made(on_migraphx):
     forms = {
         "symmetric": quantized("transformer", "--ops", "MatMul"),
