@@ -9,7 +9,7 @@ from runner.accuracy.editing import Editor
 from runner.accuracy.graph import Graph, attribute, item
 from runner.accuracy.protos import pb
 from runner.accuracy.tensors import is_whole, whole_limits
-from runner.accuracy.traits import QUANTIZING_INSIDE, requantizes
+from runner.accuracy.traits import PRODUCTS, QUANTIZING_INSIDE, requantizes
 from runner.specs.model import Precision
 
 # The largest relative change of a result. It is twice what one rounding does for the 16-bit types, whose kernels add
@@ -25,14 +25,13 @@ _CALIBRATED_STEP = 1.5 / 127
 # The error of a sum of n terms that is kept in fp16, over the root of n, as a share of the sums' root mean square.
 # It is the reach of uniform noise with the deviation that numpy's float16 gives: 9.2e-3 for 4,096 terms.
 _FP16_SUM_ERROR = 2.5e-4
-_PRODUCTS = frozenset({"Conv", "ConvTranspose", "MatMul", "Gemm"})
-_SUMS = _PRODUCTS | {
+_SUMS = PRODUCTS | {
     *("Einsum", "FusedConv", "FusedMatMul", "FusedGemm", "MatMulNBits", "Attention", "MultiHeadAttention"),
     *("LSTM", "GRU", "RNN", "LayerNormalization", "SkipLayerNormalization", "EmbedLayerNormalization"),
     *("SimplifiedLayerNormalization", "RMSNormalization", "InstanceNormalization", "GroupNormalization"),
     *("BatchNormalization", "Softmax", "LogSoftmax", "MatMulIntegerToFloat", "DynamicQuantizeMatMul"),
 }
-_TF32_PRODUCTS = _PRODUCTS | {"Einsum", "FusedConv", "FusedMatMul", "FusedGemm", "Attention", "MultiHeadAttention"}
+_TF32_PRODUCTS = PRODUCTS | {"Einsum", "FusedConv", "FusedMatMul", "FusedGemm", "Attention", "MultiHeadAttention"}
 _TF32_PRODUCTS |= {"LSTM", "GRU", "RNN"}
 _ARITHMETIC = _BOUNDED | {
     *("Add", "Sub", "Mul", "Div", "Sum", "Mean", "Pow", "Sqrt", "Reciprocal", "Exp", "Log", "Sin", "Cos", "CumSum"),
@@ -131,7 +130,7 @@ class _Noise:
             top, bottom = (emit(reduce, node.input[0], keepdims=0) for reduce in ("ReduceMax", "ReduceMin"))
             span = emit("Sub", emit("Max", top, zero), emit("Min", bottom, zero))
             node.input[0] = self._dithered(node.input[0], emit("Div", span, self.editor.constant(255)), "float32")
-        elif node.op_type in _PRODUCTS and self._converted_to == "int8":
+        elif node.op_type in PRODUCTS and self._converted_to == "int8":
             type_name = self.editor.types.get(item(node.output, 0), "")
             for position, name in enumerate(node.input[:2] if type_name in _JITTER else ()):
                 peak = emit("ReduceMax", emit("Abs", self._wide(name, type_name)), keepdims=0)

@@ -13,8 +13,8 @@ from runner.accuracy.facts import Habit, QdqProducts
 from runner.accuracy.graph import Graph, attribute, item
 from runner.accuracy.protos import pb
 from runner.accuracy.qdq_parameters import activation_bounds, parameter, stands_for_activation, unchanged_source
+from runner.accuracy.traits import PRODUCTS
 
-_PRODUCTS = frozenset({"Conv", "ConvTranspose", "MatMul", "Gemm"})
 # What may lie between a DequantizeLinear and its product, and what a version must be able to take for that.
 _BETWEEN = {
     "Identity": "",
@@ -135,7 +135,7 @@ def _reusing_edges(graph: Graph, quantizer: pb.NodeProto, product: pb.NodeProto)
 
 def _products(graph: Graph) -> Iterator[_Product]:
     for node in graph.nodes:
-        if node.op_type not in _PRODUCTS or len(node.input) < 2:
+        if node.op_type not in PRODUCTS or len(node.input) < 2:
             continue
         first, second = (_factor(graph, node, position) for position in (0, 1))
         if first and second:

@@ -20,6 +20,7 @@ MOVERS = frozenset(
 )
 """Operators whose outputs hold values of their first input."""
 QUANTIZING_INSIDE = frozenset({"DynamicQuantizeMatMul", "DynamicQuantizeLSTM"})
+PRODUCTS = frozenset({"Conv", "ConvTranspose", "MatMul", "Gemm"})
 
 _RANDOM = frozenset(
     {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}

@@ -48,14 +48,14 @@ class Outputs:
         """The same outputs, to be held against a reference with an engine's habit."""
         spec = replace(self.spec, reference_provider=None)
         if self.spec.reference_model:  # the tolerances are then for what the coarser model costs
-            spec = replace(spec, tolerance=Tolerance(), output_tolerances={}, argmax=False)
+            spec = _with_default_tolerances(spec)
         return Outputs(spec, second, self.out, self.file_name)
 
     def agrees_with_itself(self, group: int) -> bool | None:
         """Where the reference is a finer model: whether the engine runs the coarser one as the reference would."""
         if not self.prepared.path("own-expected", group).exists():
             return None
-        spec = replace(self.spec, tolerance=Tolerance(), output_tolerances={}, argmax=False)
+        spec = _with_default_tolerances(self.spec)
         sides = (self.actual(group), self._stored("own-expected", group), self._stored("own-spread", group))
         status = worst_status(each.status for each in compare_outputs(*sides, self.prepared.facts.own_outputs, spec))
         return None if status is Status.INCONCLUSIVE else status is Status.PASS
@@ -115,3 +115,7 @@ def summary(results: list[OutputResult]) -> tuple[Status, str]:
         names = ", ".join(f"'{other.name}'" for other in others[:_MOST_NAMED])
         reason += f". Also {'wrong' if status is Status.FAIL else 'inconclusive'}: {names}{more}"
     return status, reason
+
+
+def _with_default_tolerances(spec: ModelSpec) -> ModelSpec:
+    return replace(spec, tolerance=Tolerance(), output_tolerances={}, argmax=False)
