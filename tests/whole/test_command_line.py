@@ -25,7 +25,12 @@ def test_help_and_a_run_of_scripts_import_nothing_heavy(dlm):
 
     for_help, for_run = imported_by(dlm, "--help"), imported_by(dlm, "run")
 
-    assert {name for name in for_help if name.startswith("runner")} == {"runner", "runner.cli", "runner.cli.main"}
+    assert {name for name in for_help if name.startswith("runner")} == {
+        "runner",
+        "runner.compat",
+        "runner.cli",
+        "runner.cli.main",
+    }
     assert "runner.pipeline.scheduler" in for_run
     assert for_run & heavy == set()
 

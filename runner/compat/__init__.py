@@ -1,0 +1,142 @@
+"""The Python names of dlm 1.0, kept importable. `names.txt` says where each one is now.
+
+`runner/__init__.py` installs the import hook. Nothing else imports this package.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import CodeType, ModuleType
+
+TYPE_CHECKING = False  # importing `typing` for this would slow down `dlm --help`
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+
+def install() -> None:
+    sys.meta_path.insert(0, _Finder(_Table(os.path.dirname(__file__))))
+
+
+class _Table:
+    def __init__(self, folder: str) -> None:
+        self.modules: dict[str, str] = {}
+        """Each old module, and the one that has its contents now. A package that is gone has an empty text."""
+        self.names: dict[str, dict[str, str]] = {}
+        """By module, each old name and the `module:name` that stands for it."""
+        for file_name in sorted(os.listdir(folder)):
+            if file_name.endswith(".txt"):
+                with open(os.path.join(folder, file_name), encoding="utf-8") as file:
+                    for line in file:
+                        if line.startswith("runner"):
+                            self._add(line)
+
+    def _add(self, line: str) -> None:
+        old, _, new = line.strip().partition(" -> ")
+        module, _, name = old.partition(":")
+        if name:
+            self.names.setdefault(module, {})[name] = new
+        else:
+            self.modules[module] = new
+
+    def look_up(self, module: str, name: str) -> object:
+        """What a name of an old module stands for now."""
+        if name in self.names.get(module, {}):
+            return _resolve(self.names[module][name])
+        if self.modules.get(module) and not name.startswith("__"):
+            return getattr(importlib.import_module(self.modules[module]), name)
+        raise AttributeError(f"module '{module}' has no attribute '{name}'")
+
+
+def _resolve(target: str) -> object:
+    module, _, name = target.partition(":")
+    return getattr(importlib.import_module(module), name)
+
+
+class _Finder:
+    def __init__(self, table: _Table) -> None:
+        self._table = table
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        if name not in self._table.modules and name not in self._table.names:
+            return None
+        spec = PathFinder.find_spec(name, path)
+        # A folder that holds only stale bytecode has a spec too, but no origin.
+        if spec is not None and spec.origin is not None:
+            spec.loader = _ExistingModuleLoader(self._table, name, spec.origin)
+            return spec
+        is_package = not self._table.modules.get(name)
+        loader = _OldModuleLoader(self._table)
+        return ModuleSpec(name, loader, is_package=is_package)  # type: ignore[arg-type]
+
+
+class _ExistingModuleLoader(SourceFileLoader):
+    """Loads a module that is still there, and gives it back the names that have left it."""
+
+    def __init__(self, table: _Table, name: str, path: str) -> None:
+        super().__init__(name, path)
+        self._table = table
+
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        vars(module)["__getattr__"] = lambda name: self._table.look_up(module.__name__, name)
+        for old, new in self._table.names.get(module.__name__, {}).items():
+            class_name, _, member = old.partition(".")
+            if member:
+                setattr(getattr(module, class_name), member, _old_member(new))
+
+
+def _old_member(target: str) -> property:
+    """A member under its old name. The target is its new name, or a function that takes the object."""
+    if ":" in target:
+        return property(lambda self: _resolve(target)(self))  # type: ignore[operator]
+    return property(lambda self: getattr(self, target), lambda self, value: setattr(self, target, value))
+
+
+class _OldModuleLoader:
+    def __init__(self, table: _Table) -> None:
+        self._table = table
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return _old_module(spec.name, self._table)
+
+    def exec_module(self, module: ModuleType) -> None:
+        if new_name := self._table.modules.get(module.__name__):
+            importlib.import_module(new_name)
+
+    def get_code(self, name: str) -> CodeType:
+        """Serves `python -m`, with which a Slurm task that was queued before an upgrade starts."""
+        source = f"import runpy; runpy.run_module({self._table.modules[name]!r}, run_name='__main__', alter_sys=True)"
+        return compile(source, name, "exec")
+
+
+def _old_module(name: str, table: _Table) -> ModuleType:
+    """A view of the new module, so that patching a name through the old path still takes effect."""
+    new_name = table.modules.get(name)
+
+    class OldModule(ModuleType):
+        def __getattr__(self, attribute: str) -> object:
+            if attribute == "__all__":
+                return dir(self)
+            return table.look_up(name, attribute)
+
+        def __dir__(self) -> list[str]:
+            moved = dir(importlib.import_module(new_name)) if new_name else []
+            return sorted({one for one in (*moved, *table.names.get(name, ())) if not one.startswith("_")})
+
+        def __setattr__(self, attribute: str, value: object) -> None:
+            if new_name and not attribute.startswith("__"):
+                setattr(*_home_of(attribute), value)
+            else:
+                super().__setattr__(attribute, value)
+
+        def __delattr__(self, attribute: str) -> None:
+            delattr(*_home_of(attribute))
+
+    def _home_of(attribute: str) -> tuple[ModuleType, str]:
+        module, _, new_attribute = table.names.get(name, {}).get(attribute, f"{new_name}:{attribute}").partition(":")
+        return importlib.import_module(module), new_attribute
+
+    return OldModule(name)
