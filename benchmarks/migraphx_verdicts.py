@@ -16,9 +16,9 @@ import onnxruntime
 from tabulate import tabulate
 
 from benchmarks.verdicts import EXACT_KERNELS, status_of
-from runner.accuracy.entry_habit import fill_habit
-from runner.accuracy.facts import Habit, Order
-from runner.accuracy.prepared import Prepared
+from runner.accuracy.model_info import Habit, Order
+from runner.accuracy.reference.cached import Prepared
+from runner.accuracy.reference.with_habit import fill_habit
 from runner.assets.sources import obtain
 from runner.records import Status
 from runner.specs.sources import PreparedSource

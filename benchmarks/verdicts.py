@@ -16,7 +16,7 @@ import onnx
 import onnxruntime
 from tabulate import tabulate
 
-from runner.accuracy.compare import worst_status
+from runner.accuracy.tolerance.compare import worst_status
 from runner.assets.sources import obtain
 from runner.records import Status
 from runner.suite.loading import load_suite

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from runner.accuracy.facts import Facts, Operator
+from runner.accuracy.model_info import Facts, Operator
 
 _UNRANKED = re.compile(r"not ranked|unranked", re.IGNORECASE)
 _NAMES_A_NODE = re.compile(r"node with name '[^']|[Nn]ode ?\([^):]|(Name|node):'[^']")

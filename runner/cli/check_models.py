@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from runner.accuracy.stored_layout import set_folders
+from runner.accuracy.inputs.stored_layout import set_folders
 from runner.errors import UsageError, suggest
 from runner.support.progress import printable
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from runner.accuracy.facts import shape_text
+from runner.accuracy.model_info import shape_text
 from runner.accuracy.tensors import leaves, numbers_of
 from runner.errors import SetupError
 from runner.pipeline.model_outputs import Outputs, UnreadableOutputs

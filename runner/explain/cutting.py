@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from runner.accuracy.graph import Graph, item, read_graph, subgraphs
-from runner.accuracy.model_files import weight_paths
-from runner.accuracy.protos import TYPE_CODES, pb, tensor_message
+from runner.accuracy.graph.model_files import weight_paths
+from runner.accuracy.graph.protos import TYPE_CODES, pb, tensor_message
+from runner.accuracy.graph.reading import Graph, item, read_graph, subgraphs
 from runner.accuracy.tensors import type_of
 from runner.worker.values import Bits, Value, Values
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from runner.accuracy.prepared import Prepared
-from runner.accuracy.protos import TYPE_CODES, pb
-from runner.accuracy.stored import write_test_data
+from runner.accuracy.graph.protos import TYPE_CODES, pb
+from runner.accuracy.inputs.stored import write_test_data
+from runner.accuracy.reference.cached import Prepared
 from runner.errors import SetupError
 from runner.explain.cutting import CannotCut, Cut, Network
 from runner.explain.lab import Lab

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from runner.accuracy.tasks.text_files import encoding_of, lines_of
 from runner.errors import SetupError, UsageError
 from runner.support.progress import printable
 from runner.support.units import size_text
+from runner.tasks.text_files import encoding_of, lines_of
 
 LARGEST_FILE_BYTES = 256 << 20
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from runner.accuracy.facts import Facts
+from runner.accuracy.model_info import Facts
 from runner.specs.base import variant_text
 from runner.specs.job import Job
 from runner.worker.values import Values
@@ -20,7 +20,7 @@ def golden_folder(job: Job, named: str) -> Path:
 
 def save_golden(job: Job, named: str, facts: Facts, samples: Iterable[tuple[Values, Values]]) -> str:
     """Returns a note for the row. Raises `OSError`."""
-    from runner.accuracy.stored import write_test_data
+    from runner.accuracy.inputs.stored import write_test_data
 
     types = {port.name: port.type for port in facts.inputs} | {name: each.type for name, each in facts.outputs.items()}
     folder = golden_folder(job, named)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from runner.accuracy.compare import worst_status
-from runner.accuracy.facts import Facts, Habit
-from runner.accuracy.prepared import Prepared
+from runner.accuracy.model_info import Facts, Habit
+from runner.accuracy.reference.cached import Prepared
+from runner.accuracy.tolerance.compare import worst_status
 from runner.errors import SetupError
 from runner.pipeline.model_outputs import Outputs
 from runner.records import OutputResult, Status

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from runner.accuracy.facts import InputGroup
+from runner.accuracy.model_info import InputGroup
 from runner.records import Metric, OutputResult
 from runner.worker.protocol import GroupResult, Response
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from runner.accuracy.compare import compare_outputs, worst_status
-from runner.accuracy.facts import Part
-from runner.accuracy.prepared import Prepared
+from runner.accuracy.model_info import Part
+from runner.accuracy.reference.cached import Prepared
+from runner.accuracy.tolerance.compare import compare_outputs, worst_status
 from runner.records import OutputResult, Status
 from runner.specs.model import ModelSpec, Tolerance
 from runner.support.files import UnsafeFile, open_untrusted

@@ -10,9 +10,9 @@ from typing import Literal
 
 import numpy as np
 
-from runner.accuracy.facts import COARSENESS, STORED_OUTPUTS, Facts, OutputTraits, coarsest
-from runner.accuracy.spread import on_scale, rounding_at
+from runner.accuracy.model_info import COARSENESS, STORED_OUTPUTS, Facts, OutputTraits, coarsest
 from runner.accuracy.tensors import Array, leaves, numbers_of
+from runner.accuracy.tolerance.rounding import on_scale, rounding_at
 from runner.pipeline.model_habits import gpu_qdq_rules, undoes_int8
 from runner.pipeline.model_outputs import Outputs
 from runner.specs.model import ModelSpec, Precision

@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 from msgspec.structs import asdict
 
 from runner import worker
-from runner.accuracy.facts import Port
-from runner.accuracy.prepared import Prepared
+from runner.accuracy.model_info import Port
+from runner.accuracy.reference.cached import Prepared
 from runner.errors import SetupError
 from runner.pipeline.work import Command, Place
 from runner.specs.job import Job

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from runner.accuracy.facts import InputGroup, coarsest
+from runner.accuracy.model_info import InputGroup, coarsest
 from runner.pipeline.model_habits import Design, Recognition, SecondReference, recognise
 from runner.pipeline.model_outputs import Outputs, summary
 from runner.pipeline.model_precision import Conversion, conversion_shown

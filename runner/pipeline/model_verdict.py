@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from runner.accuracy.facts import InputGroup, shape_text
-from runner.accuracy.prepared import Prepared, reference_version
+from runner.accuracy.model_info import InputGroup, shape_text
+from runner.accuracy.reference.cached import Prepared, reference_version
 from runner.accuracy.unsupported import with_culprit
 from runner.analysis.causes import known_cause, telling_lines
 from runner.pipeline.model_golden import save_golden

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
-from runner.accuracy.facts import Habit, Order
-from runner.accuracy.model_files import loadable
-from runner.accuracy.prepared import Prepared, prepare_habit, prepare_reference
+from runner.accuracy.graph.model_files import loadable
+from runner.accuracy.model_info import Habit, Order
+from runner.accuracy.reference.cached import Prepared, prepare_habit, prepare_reference
 from runner.assets.sources import download_only, obtain
 from runner.errors import SetupError
 from runner.pipeline.model_golden import golden_folder

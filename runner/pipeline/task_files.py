@@ -7,13 +7,13 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from runner.accuracy.tasks.orders import COMPANIONS
 from runner.assets.sources import obtain
 from runner.errors import SetupError
 from runner.specs.sources import HubSource, PreparedSource, Source
 from runner.specs.task import TaskSpec
 from runner.support import progress
 from runner.support.cache import cached_folder, content_key
+from runner.tasks.messages import COMPANIONS
 
 _TOKENIZERS = ("tokenizer.json", "vocab.txt")
 # A mirror refuses what it does not hold.

@@ -10,12 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from runner.accuracy.facts import Port
-from runner.accuracy.tasks import gates
-from runner.accuracy.tasks.datasets import locate
-from runner.accuracy.tasks.orders import Order, Outline, Scores, input_file
-from runner.accuracy.tasks.prepared import Prepared, outline_of, prepare_batches, score_on_reference
-from runner.accuracy.tasks.scoring import BadOutput, Scorer, UnsuitedOutput
+from runner.accuracy.model_info import Port
 from runner.assets.external_weights import weight_files
 from runner.assets.sources import download_only, obtain
 from runner.errors import SetupError
@@ -30,6 +25,11 @@ from runner.support import stopping
 from runner.support.cache import file_sha256
 from runner.support.files import UnsafeFile, open_untrusted
 from runner.support.units import count_text
+from runner.tasks import gates
+from runner.tasks.cached import Prepared, outline_of, prepare_batches, score_on_reference
+from runner.tasks.datasets import locate
+from runner.tasks.messages import Order, Outline, Scores, input_file
+from runner.tasks.scoring import BadOutput, Scorer, UnsuitedOutput
 from runner.worker.protocol import CPU_PROVIDER
 from runner.worker.values import BadValues, load_values
 

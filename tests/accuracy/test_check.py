@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from runner.accuracy.compare import worst_status
-from runner.accuracy.facts import Order
-from runner.accuracy.prepared import prepare_reference
-from runner.accuracy.stored import write_test_data
+from runner.accuracy.inputs.stored import write_test_data
+from runner.accuracy.model_info import Order
+from runner.accuracy.reference.cached import prepare_reference
+from runner.accuracy.tolerance.compare import worst_status
 from runner.errors import SetupError
 from runner.pipeline import model_work
 from runner.pipeline.work import Place
@@ -163,7 +163,7 @@ def test_a_reference_is_made_once_and_again_when_damaged(model, empty_cache, mon
     first = prepare()
     expected = first.values("expected")["y"]
     with monkeypatch.context() as patch:
-        patch.setattr("runner.accuracy.prepared.run_process", None)
+        patch.setattr("runner.accuracy.reference.cached.run_process", None)
         patch.setattr("runner.support.cache.time", None)  # only hashing a file looks at the clock
         assert prepare(argmax=True, engine=EngineSpec(name="migraphx", threads=2)) == first
     first.path("expected").write_bytes(b"damaged")
@@ -177,7 +177,7 @@ def test_a_reference_that_hangs_leaves_inputs_and_is_not_kept(tmp_path, empty_ca
         return Ending(timed_out=True)
 
     launches = []
-    monkeypatch.setattr("runner.accuracy.prepared.run_process", run_until_there_are_inputs)
+    monkeypatch.setattr("runner.accuracy.reference.cached.run_process", run_until_there_are_inputs)
     path = save_model(tmp_path / "m.onnx", ENDLESS, many=2**62, yes=True)
     for _ in range(2):
         prepared = prepare_reference(Order(spec_of(path), str(path)), timeout_s=300)

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from runner.accuracy.compare import Criteria, compare_output, compare_outputs, worst_status
-from runner.accuracy.facts import OutputTraits
-from runner.accuracy.pairs import Sample
+from runner.accuracy.model_info import OutputTraits
 from runner.accuracy.tensors import numbers_of, tensor_from
+from runner.accuracy.tolerance.compare import Criteria, compare_output, compare_outputs, worst_status
+from runner.accuracy.tolerance.pairs import Sample
 from runner.records import Status
 from runner.specs.model import Tolerance
 from tests.rigs.models import spec_of, weights

@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 import pytest
 
-from runner.accuracy.compare import Criteria, compare_output
-from runner.accuracy.facts import OutputTraits
-from runner.accuracy.pairs import Sample
+from runner.accuracy.model_info import OutputTraits
+from runner.accuracy.tolerance.compare import Criteria, compare_output
+from runner.accuracy.tolerance.pairs import Sample
 from runner.assets.sources import obtain
 from runner.pipeline.model_precision import describe_precision
 from runner.pipeline.model_request import conversion_of

@@ -8,9 +8,9 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 from onnxruntime import quantization
 
-from runner.accuracy.exact import avoid_saturation
-from runner.accuracy.graph import Graph, read_graph
-from runner.accuracy.reference import open_reference
+from runner.accuracy.graph.reading import Graph, read_graph
+from runner.accuracy.reference.cpu_reference import open_reference
+from runner.accuracy.reference.exact_kernels import avoid_saturation
 from runner.records import Status
 from runner.specs.model import EngineSpec
 from tests.rigs import faults

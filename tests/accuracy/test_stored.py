@@ -9,10 +9,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
-from runner.accuracy.facts import Facts, Operator, Port
-from runner.accuracy.protos import TYPE_NAMES, message_of, tensor_message, tensor_value, value_of
-from runner.accuracy.stored import read_inputs, read_set, write_test_data
-from runner.accuracy.subjects import OnnxSubject
+from runner.accuracy.graph.protos import TYPE_NAMES, message_of, tensor_message, tensor_value, value_of
+from runner.accuracy.inputs.stored import read_inputs, read_set, write_test_data
+from runner.accuracy.model_info import Facts, Operator, Port
+from runner.accuracy.reference.runners import OnnxSubject
 from runner.accuracy.tensors import numbers_of
 from runner.accuracy.unsupported import with_culprit
 from runner.errors import SetupError

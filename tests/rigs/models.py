@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from runner.accuracy import maker
-from runner.accuracy.compare import compare_outputs
-from runner.accuracy.facts import FACTS_FILE, Facts, Order
-from runner.accuracy.prepared import Prepared
+from runner.accuracy.model_info import FACTS_FILE, Facts, Order
+from runner.accuracy.reference import child as maker
+from runner.accuracy.reference.cached import Prepared
+from runner.accuracy.tolerance.compare import compare_outputs
 from runner.specs.model import ModelSpec
 from runner.specs.sources import PathSource
 from runner.worker.engines.ort_session import Session

@@ -3,15 +3,15 @@
 import numpy as np
 from PIL import Image
 
-from runner.accuracy.graph import read_graph
-from runner.accuracy.reference import open_reference
-from runner.accuracy.tasks.batching import Batcher
-from runner.accuracy.tasks.datasets import locate
-from runner.accuracy.tasks.orders import Order
-from runner.accuracy.tasks.scoring import Scorer
+from runner.accuracy.graph.reading import read_graph
+from runner.accuracy.reference.cpu_reference import open_reference
 from runner.pipeline.task_files import files_of
 from runner.specs.sources import PathSource
 from runner.specs.task import TaskSpec
+from runner.tasks.batching import Batcher
+from runner.tasks.datasets import locate
+from runner.tasks.messages import Order
+from runner.tasks.scoring import Scorer
 from tests.rigs.models import save_model
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "good", "bad", "film", "red", "fox", "##es", "cat", "dog", "what"]

@@ -20,7 +20,7 @@ def test_the_reference_and_the_worker_have_it_off(dlm, tmp_path, monkeypatch, em
     assert dlm("check", model, *QUICK, env={"PYTHONPATH": tmp_path / "site", "SEEN": tmp_path / "seen"}).status == 0
     (_, own), *children = map(json.loads, (tmp_path / "seen").read_text().splitlines())
     assert (own, {value for _, value in children}) == (None, {"1"})
-    for program in ("runner.accuracy.maker", "launch.py"):
+    for program in ("runner.accuracy.reference.child", "launch.py"):
         assert any(program in command for command, _ in children)
 
 

@@ -11,11 +11,11 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from runner.accuracy.tasks import text_files
-from runner.accuracy.tasks.datasets import locate, samples_of, subset
-from runner.accuracy.tasks.labels import Labels, names_in_file
 from runner.errors import SetupError
 from runner.specs.task import TaskSpec
+from runner.tasks import text_files
+from runner.tasks.datasets import locate, samples_of, subset
+from runner.tasks.labels import Labels, names_in_file
 
 SENTIMENT = Labels(("NEGATIVE", "POSITIVE"), 2)
 EXPECTED = [(("good, café",), 1), (("bad",), 0), (("good",), 1)]

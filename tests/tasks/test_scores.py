@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy.stats import spearmanr
 
-from runner.accuracy.tasks.orders import Reading, Row
-from runner.accuracy.tasks.scoring import BadOutput, Scorer, answer_scores, spearman
 from runner.errors import SetupError
 from runner.specs.task import Preprocess
+from runner.tasks.messages import Reading, Row
+from runner.tasks.scoring import BadOutput, Scorer, answer_scores, spearman
 from tests.rigs import tasks
 from tests.rigs.models import save_model
 from tests.rigs.tasks import batcher_of, save_picture, scores_of

@@ -4,8 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from runner.accuracy.tasks import gates
 from runner.specs.task import TaskSpec, fault_of
+from runner.tasks import gates
 from tests.rigs import tasks
 from tests.rigs.models import save_model
 

@@ -1,0 +1,181 @@
+"""A cache entry in the making: the files of a job's inputs and reference, and the facts that describe them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from runner.accuracy.inputs.shapes import batch_size
+from runner.accuracy.model_info import (
+    COARSENESS,
+    FACTS_FILE,
+    InputGroup,
+    Order,
+    OutputTraits,
+    Part,
+    Shape,
+    coarsest,
+    sample_file,
+)
+from runner.accuracy.reference.runners import OnnxSubject, Subject
+from runner.accuracy.reference.tensorflow_runner import TensorFlowSubject
+from runner.accuracy.tolerance.rounding import measure_spread
+from runner.errors import SetupError, suggest
+from runner.specs.model import Precision
+from runner.support.files import write_atomically
+from runner.worker.failures import EngineFailure
+from runner.worker.values import Bits, Values, save_values
+
+_PROBE_RUNS = {"fp32": 2, "tf32": 3, "fp16": 3, "bf16": 3, "int8": 4}
+
+
+class Entry:
+    """It is whole after each step, so a reference that hangs or crashes leaves inputs to time the model with."""
+
+    def __init__(self, order: Order, folder: Path) -> None:
+        self._folder = folder
+        self.spec = order.spec
+        self.subject: Subject
+        if order.tensorflow_python:
+            self.subject = TensorFlowSubject(Path(order.model), Path(order.tensorflow_python), order.spec.outputs)
+            self.spec = self.subject.in_own_terms(order.spec)
+        else:
+            self.subject = OnnxSubject(Path(order.model))
+        self.reference = self.subject
+        self.facts = self.subject.facts
+        self.ports = self.facts.inputs
+        self.names = self.spec.outputs or self.facts.all_outputs
+        self._check_names()
+        if order.reference_model:
+            self.reference = OnnxSubject(Path(order.reference_model))
+            self.facts = replace(self.facts, reference_weights=self.reference.facts.weights)
+            self._check_reference_model()
+
+    def update(self, **facts: Any) -> None:
+        self.facts = replace(self.facts, **facts)
+        write_atomically(self._folder / FACTS_FILE, msgspec.json.encode(self.facts))
+
+    def add_inputs(self, number: int, step: int | None, samples: Sequence[Values]) -> InputGroup:
+        """Returns the group, as yet without a reference."""
+        self.save("inputs", number, samples)
+        shapes = shapes_of(samples[0])
+        name = "" if step is None else f"batch={step}"
+        return InputGroup(len(samples), shapes, batch_size(self.ports, shapes), name, problem="it did not finish")
+
+    def read_traits(self, feeds: Values) -> None:
+        own, trusted = self.subject.traits(feeds), self.reference.traits(feeds)
+        own_outputs = {name: _coarsened(own[name], self.spec.engine.precision) for name in self.names}
+        outputs = {
+            name: replace(
+                _coarsened(_coarsened(trusted[name], traits.precision), traits.half), can_saturate=traits.can_saturate
+            )
+            for name, traits in own_outputs.items()
+        }
+        is_coarser = any(_rank(own[name].precision) > _rank(trusted[name].precision) for name in self.names)
+        self.facts = replace(
+            self.facts,
+            outputs=outputs,
+            own_outputs=own_outputs if is_coarser else {},
+            own_precision=coarsest(*(own[name].precision for name in self.names)),
+        )
+
+    def run_reference(self, number: int, samples: Sequence[Values]) -> list[Values] | None:
+        """Where it fails, the group says why."""
+        try:
+            return self.reference.run(samples, self.names)
+        except EngineFailure as failure:
+            self.mark(number, f"it cannot run the model: {failure}", rejected=failure.kind in ("fail", "error"))
+            return None
+
+    def add_reference(self, number: int, samples: Sequence[Values], expected: Sequence[Values]) -> None:
+        self.add_expected(number, expected)
+        self.add_spread(number, samples, expected)
+        if self.facts.own_outputs:
+            try:
+                own = self.subject.run(samples, self.names)
+            except EngineFailure:
+                return
+            self.save("own-expected", number, own)
+            spreads = self._spreads(self.subject, samples, own, self.facts.own_outputs, self.spec.engine.precision)
+            self.save("own-spread", number, spreads)
+
+    def add_expected(self, number: int, expected: Sequence[Values]) -> None:
+        self.save("expected", number, expected)
+        ranks = {name: len(shape) for name, shape in shapes_of(expected[0]).items()}
+        self.facts = replace(self.facts, output_ranks=self.facts.output_ranks | ranks)
+        self.mark(number, "")
+
+    def add_spread(self, number: int, samples: Sequence[Values], expected: Sequence[Values]) -> None:
+        """It is never measured on the model under test where there is another: a fault could widen its own limit."""
+        outputs = self.facts.outputs
+        converted_to = _precision_of(outputs) if self.facts.own_outputs else self.spec.engine.precision
+        self.save("spread", number, self._spreads(self.reference, samples, expected, outputs, converted_to))
+
+    def mark(self, number: int, problem: str, *, rejected: bool = False) -> None:
+        groups = list(self.facts.groups)
+        groups[number] = replace(groups[number], problem=problem, rejected=rejected)
+        self.update(groups=tuple(groups))
+
+    def save(self, part: Part, group: int, samples: Sequence[Values]) -> None:
+        (self._folder / part).mkdir(exist_ok=True)
+        for number, values in enumerate(samples):
+            save_values(self._folder / sample_file(part, group, number), values)
+
+    def _spreads(
+        self,
+        subject: Subject,
+        samples: Sequence[Values],
+        expected: Sequence[Values],
+        traits: dict[str, OutputTraits],
+        converted_to: Precision | None,
+    ) -> list[Values]:
+        runs = _PROBE_RUNS[_precision_of(traits)]
+        return [
+            measure_spread(outputs, subject.probe(feeds, self.names, converted_to, runs), traits)
+            for feeds, outputs in zip(samples, expected, strict=True)
+        ]
+
+    def _check_names(self) -> None:
+        inputs = [port.name for port in self.ports]
+        for name in self.spec.inputs:
+            if name in self.subject.initializers:
+                raise SetupError(f"'{name}' is a weight of the model, not an input", suggest(name, inputs))
+            if name not in inputs:
+                raise SetupError(f"the model has no input '{name}'", suggest(name, inputs))
+        for name in (*self.names, *self.spec.output_tolerances):
+            if name not in self.facts.all_outputs:
+                raise SetupError(f"the model has no output '{name}'", suggest(name, self.facts.all_outputs))
+
+    def _check_reference_model(self) -> None:
+        other = self.reference.facts
+        mine, theirs = ({port.name: port.type for port in facts.inputs} for facts in (self.facts, other))
+        if mine != theirs:
+            listed = [", ".join(f"'{name}' ({kind})" for name, kind in each.items()) for each in (theirs, mine)]
+            raise SetupError(f"the reference model takes {listed[0]}, and the model takes {listed[1]}")
+        remedy = "Choose the outputs that both have with --output-name, or `outputs` in a suite."
+        if missing := [name for name in self.names if name not in other.all_outputs]:
+            raise SetupError(f"the reference model has no output '{missing[0]}'", remedy)
+        if not self.spec.outputs and (lost := [name for name in other.all_outputs if name not in self.names]):
+            raise SetupError(f"the model lacks the reference model's output '{lost[0]}'", remedy)
+
+
+def shapes_of(values: Values) -> dict[str, Shape]:
+    return {name: value.shape for name, value in values.items() if isinstance(value, (np.ndarray, Bits))}
+
+
+def _precision_of(outputs: dict[str, OutputTraits]) -> Precision:
+    return coarsest(*(traits.precision for traits in outputs.values()))
+
+
+def _coarsened(traits: OutputTraits, precision: Precision | None) -> OutputTraits:
+    half = traits.half if precision == "int8" else coarsest(traits.half, precision)
+    return replace(traits, precision=coarsest(traits.precision, precision), half=half)
+
+
+def _rank(precision: Precision) -> int:
+    return COARSENESS.index(precision)

@@ -1,0 +1,193 @@
+"""A job's inputs and reference: made once in a process of their own, and found again by content."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from runner.accuracy.graph.model_files import weight_checksums
+from runner.accuracy.inputs.stored_layout import set_folders, value_files
+from runner.accuracy.model_info import FACTS_FILE, ORDER_FILE, REFUSAL_FILE, Facts, Habit, Order, Part, sample_file
+from runner.errors import SetupError
+from runner.specs.model import EngineSpec, ModelSpec, Tolerance
+from runner.specs.sources import PathSource
+from runner.support import progress
+from runner.support.cache import cached_folder, content_key, file_sha256
+from runner.support.processes import Ending, run_process
+from runner.support.units import duration_text
+from runner.worker.values import Values, load_file
+
+# Raise it with any change to the inputs that are drawn, or to what an entry holds.
+_METHOD = 12
+_KIND = "references"
+_LOG_FILE = "log.txt"
+_LARGEST_SMALL_CASE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Prepared:
+    folder: Path
+    facts: Facts
+
+    @property
+    def log(self) -> Path:
+        """What the reference printed."""
+        return self.folder / _LOG_FILE
+
+    def path(self, part: Part, group: int = 0, sample: int = 0) -> Path:
+        return self.folder / sample_file(part, group, sample)
+
+    def values(self, part: Part, group: int = 0, sample: int = 0) -> Values:
+        """Empty where the reference left no such file."""
+        path = self.path(part, group, sample)
+        return load_file(path) if path.exists() else {}
+
+
+class _Died(Exception):
+    """The reference's process ended early, and left these inputs."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+
+@cache
+def reference_version() -> str:
+    """The distribution and version of the onnxruntime that makes references."""
+    from importlib import metadata, util
+
+    package = util.find_spec("onnxruntime")
+    places = [str(Path(package.origin).parent.parent)] if package and package.origin else []
+    found = [info for place in places for info in Path(place).glob("onnxruntime*.dist-info")]
+    builds = [
+        metadata.PathDistribution(info) for info in found if "genai" not in info.name and "extens" not in info.name
+    ]
+    return f"onnxruntime {builds[0].version}" if builds else f"onnxruntime {metadata.version('onnxruntime')}"
+
+
+def prepare_reference(order: Order, *, timeout_s: float) -> Prepared:
+    """Raises `SetupError`. A model that the reference cannot run gets inputs, and groups with a `problem`."""
+    order = replace(order, spec=_deciding_part(order.spec))
+    try:
+        key = _key_of(order)
+        prepared = _entry(order, key, timeout_s)
+        # Only the entry knows which files hold the weights, so those can enter the key no sooner.
+        facts = prepared.facts
+        weights = weight_checksums(Path(order.model), facts.weights)
+        others = weight_checksums(Path(order.reference_model or order.model), facts.reference_weights)
+    except OSError as error:
+        raise SetupError(f"cannot read {error.filename}: {error.strerror}") from error
+    if (weights, others) == (facts.weights, facts.reference_weights):
+        return prepared
+    return _entry(order, content_key(key, weights, others), timeout_s)
+
+
+def prepare_habit(order: Order, first: Prepared, habit: Habit, *, timeout_s: float) -> Prepared:
+    """A second reference, for the inputs that `order` gave. It has no inputs of its own. Raises `SetupError`."""
+    second = Order(_deciding_part(order.spec), order.model, habit=habit, first_entry=str(first.folder))
+    return _entry(second, content_key(first.folder.name, habit), timeout_s)
+
+
+def _deciding_part(spec: ModelSpec) -> ModelSpec:
+    """Jobs that differ in anything else share their inputs and reference."""
+    precision = spec.engine.precision
+    return ModelSpec(
+        source=PathSource(""),
+        format=spec.format,
+        engine=EngineSpec(precision=None if precision == "fp32" else precision, verbose=spec.engine.verbose),
+        inputs=spec.inputs,
+        dims=spec.dims,
+        dynamic_batch=spec.dynamic_batch,
+        fill=spec.fill,
+        inputs_file=spec.inputs_file,
+        samples=spec.samples,
+        seed=spec.seed,
+        outputs=spec.outputs,
+        output_tolerances=dict.fromkeys(spec.output_tolerances, Tolerance()),
+    )
+
+
+def _key_of(order: Order) -> str:
+    files = [order.model, order.reference_model, order.spec.inputs_file]
+    checksums = [name and file_sha256(Path(name)) for name in files]
+    sets = set_folders(Path(order.stored)) if order.stored else []
+    if order.stored and not sets:
+        raise SetupError(f"{order.stored} holds no test_data_set_N folder")
+    stored = [
+        {path.name: file_sha256(path) for side in ("input", "output") for path in value_files(each, side).values()}
+        for each in sets
+    ]
+    versions = (_METHOD, reference_version(), order.tensorflow_python)
+    return content_key(versions, replace(order.spec, inputs_file=None), checksums, stored)
+
+
+def _entry(order: Order, key: str, timeout_s: float) -> Prepared:
+    try:
+        folder = cached_folder(_KIND, key, lambda empty: _make(order, key, empty, timeout_s))
+    except _Died as death:
+        folder = death.folder
+    return Prepared(folder, _facts_in(folder))
+
+
+def _make(order: Order, key: str, folder: Path, timeout_s: float) -> None:
+    if _is_small_test_case(order):
+        from runner.accuracy.reference.builder import Entry
+        from runner.accuracy.reference.from_stored import fill_stored
+
+        if fill_stored(Entry(order, folder), Path(order.stored or ""), may_run=False):
+            return
+    (folder / ORDER_FILE).write_bytes(msgspec.json.encode(order))
+    env = {name: value for name, value in os.environ.items() if not name.startswith("ORT_")}
+    env.update(OPENBLAS_NUM_THREADS="1", DLM_CACHE=str(folder.parent.parent))
+    with progress.activity(f"making the inputs and reference for {Path(order.model).name}", announce=False):
+        ending = run_process(
+            [sys.executable, "-m", "runner.accuracy.reference.child"], timeout_s=timeout_s, env=env, cwd=folder
+        )
+    (folder / _LOG_FILE).write_text(ending.output, errors="replace")
+    if ending.succeeded:
+        return
+    if (folder / REFUSAL_FILE).exists():
+        cause, remedy = msgspec.json.decode((folder / REFUSAL_FILE).read_bytes(), type=tuple[str, str])
+        raise SetupError(cause, remedy, log=ending.output)
+    how = _how_it_ended(ending, timeout_s)
+    if not (folder / FACTS_FILE).exists():
+        raise SetupError(f"the process that reads the model and makes its inputs {how}", log=ending.output)
+    raise _Died(_keep_unfinished(folder, key, how))
+
+
+def _is_small_test_case(order: Order) -> bool:
+    """Reading one takes far less than starting a process, and they come by the thousand."""
+    if not order.stored or order.tensorflow_python or order.reference_model:
+        return False
+    files = [Path(order.model), *Path(order.stored).glob("test_data_set_*/*.pb")]
+    return sum(path.stat().st_size for path in files) <= _LARGEST_SMALL_CASE_BYTES
+
+
+def _keep_unfinished(folder: Path, key: str, how: str) -> Path:
+    """Under a key of its own, so that the next run tries the reference again."""
+    facts = _facts_in(folder)
+    groups = tuple(replace(group, problem=f"it {how}") if group.problem else group for group in facts.groups)
+    (folder / FACTS_FILE).write_bytes(msgspec.json.encode(replace(facts, groups=groups)))
+    files = sorted(str(path.relative_to(folder)) for path in folder.rglob("*.values"))
+
+    def copy(target: Path) -> None:
+        shutil.copytree(folder, target, dirs_exist_ok=True)
+
+    return cached_folder(_KIND, content_key(key, groups, facts.recipes, files), copy)
+
+
+def _how_it_ended(ending: Ending, timeout_s: float) -> str:
+    if ending.timed_out:
+        return f"took more than {duration_text(timeout_s)}, which `reference_timeout` or --reference-timeout extends"
+    last_line = ending.output.strip().rpartition("\n")[2][:300]
+    return f"{ending}: {last_line}" if last_line else str(ending)
+
+
+def _facts_in(folder: Path) -> Facts:
+    return msgspec.json.decode((folder / FACTS_FILE).read_bytes(), type=Facts)

@@ -1,0 +1,91 @@
+"""Fill an entry with inputs that are drawn, or that the user gave, and with the reference's outputs for them."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from runner.accuracy.inputs.drawing import InputMaker
+from runner.accuracy.inputs.shapes import ShapePlan
+from runner.accuracy.inputs.stored import read_inputs
+from runner.accuracy.reference.builder import Entry, shapes_of
+from runner.accuracy.reference.input_search import Choice, Search, differ, is_finite
+from runner.errors import SetupError
+from runner.worker.failures import EngineFailure
+from runner.worker.values import Values
+
+DEFAULT_SAMPLES = 3
+MAX_SAMPLES = 1000
+
+
+def fill_drawn(entry: Entry) -> None:
+    search = _search_for(entry)
+    steps = search.plan.steps()
+    choice, first_outputs = Choice(next(search.plan.guesses())), None
+    propose = partial(_propose, entry, search)
+    propose(choice)
+    try:
+        entry.reference.load()
+    except EngineFailure as failure:
+        for number in range(len(steps)):
+            entry.mark(number, f"it cannot load the model: {failure}")
+        return
+    with suppress(EngineFailure):  # each group will say why
+        choice, first_outputs = search.accepted(steps[0], propose)
+    propose(choice)
+    for number, step in enumerate(steps):
+        samples = search.samples(choice, step)
+        if expected := (number == 0 and first_outputs) or entry.run_reference(number, samples):
+            if step == steps[-1]:
+                _ensure_variety(entry, search, choice, samples, expected)
+            entry.add_reference(number, samples, expected)
+
+
+def _search_for(entry: Entry) -> Search:
+    spec, ports, reference = entry.spec, entry.ports, entry.reference
+    given = read_inputs(Path(spec.inputs_file), ports, entry.subject.initializers) if spec.inputs_file else {}
+    listed = {name: each.values for name, each in spec.inputs.items() if each.values}
+    vectors = {port.name for port in ports if port.dims is None or len(port.dims) == 1}
+    shapes = {name: (len(values),) for name, values in listed.items() if name in vectors}
+    plan = ShapePlan(ports, spec, {**shapes, **shapes_of(given)}, reference.axis_sizes)
+    maker = InputMaker(ports, reference.roles, spec, given)
+    if not 1 <= (count := DEFAULT_SAMPLES if spec.samples is None else spec.samples) <= MAX_SAMPLES:
+        raise SetupError(f"{count} is not a number of samples from 1 to {MAX_SAMPLES}")
+    return Search(reference, plan, maker, entry.names, count if maker.drawn else 1)
+
+
+def _propose(entry: Entry, search: Search, choice: Choice) -> None:
+    plan, groups = search.plan, []
+    for number, step in enumerate(plan.steps()):
+        samples = search.samples(choice, step)
+        groups.append(entry.add_inputs(number, step, samples))
+    shapes = plan.shapes(choice.guess, step)
+    if not entry.facts.outputs:
+        entry.read_traits(samples[0])
+    positive = ("the inputs are positive, since negative ones give NaN",) if choice.style.positive else ()
+    entry.update(
+        groups=tuple(groups),
+        dynamic_inputs=plan.dynamic_inputs(shapes),
+        recipes={port.name: search.maker.recipe(port, shapes, choice.style) for port in entry.ports},
+        dims=plan.dims(choice.guess, step),
+        notes=(*plan.notes, *positive),
+    )
+
+
+def _ensure_variety(
+    entry: Entry, search: Search, choice: Choice, samples: list[Values], expected: list[Values]
+) -> None:
+    """Where all the samples give the same outputs, look for one that does not."""
+    if any(differ(outputs, expected[0]) for outputs in expected[1:]):
+        return
+    try:
+        other = search.varied(choice, search.plan.steps()[-1], expected[0])
+    except (EngineFailure, SetupError):  # the model takes only some inputs, which settles nothing
+        return
+    is_all_drawn = len(search.maker.drawn) == len(search.maker.freed().drawn)
+    if other is None:
+        entry.update(is_constant=True)
+    elif len(samples) > 1 and is_all_drawn and is_finite(other[1]):
+        samples[-1], expected[-1] = other
+        entry.save("inputs", len(entry.facts.groups) - 1, samples)

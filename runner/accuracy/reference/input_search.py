@@ -1,0 +1,137 @@
+"""Find generated inputs that a model accepts, that keep its outputs finite, and that change them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+import numpy as np
+
+from runner.accuracy.inputs.drawing import InputMaker, Style
+from runner.accuracy.inputs.shapes import ShapePlan
+from runner.accuracy.model_info import Shape, shape_text
+from runner.accuracy.reference.runners import Subject
+from runner.accuracy.tensors import is_real, is_whole, leaves, numbers_of
+from runner.errors import SetupError
+from runner.worker.failures import EngineFailure
+from runner.worker.values import Values
+
+_OUT_OF_BOUNDS = re.compile(r"inclusive range \[-(\d+),|is not in \[0, (\d+)\)|in range \[-(\d+),")
+_OTHER_GAINS = (4.0, 0.1, 16.0, 1.0, 64.0, 0.01)
+_SAME_WITHIN = 1e-6
+
+
+@dataclass(frozen=True)
+class Choice:
+    guess: dict[str, int]
+    style: Style = field(default_factory=Style)
+
+
+@dataclass(frozen=True)
+class Search:
+    subject: Subject
+    plan: ShapePlan
+    maker: InputMaker
+    names: Sequence[str]
+    count: int
+
+    def samples(self, choice: Choice, step: int | None) -> list[Values]:
+        shapes = self.plan.shapes(choice.guess, step)
+        return [self.maker.sample(shapes, number, choice.style) for number in range(self.count)]
+
+    def accepted(self, step: int | None, before_try: Callable[[Choice], None]) -> tuple[Choice, list[Values]]:
+        """The first choice that the reference runs, and its outputs.
+
+        Raises `SetupError` where dlm's guesses may be why there is none, and else `EngineFailure`.
+        """
+        failures: list[EngineFailure] = []
+        style = Style()
+        for guess in islice(self.plan.guesses(), self.subject.most_guesses):
+            for choice in (retries := [Choice(guess, style)]):
+                try:
+                    before_try(choice)
+                    return self._finite(choice, step, self.subject.run(self.samples(choice, step), self.names))
+                except SetupError:
+                    if not failures:
+                        raise
+                except EngineFailure as failure:
+                    if failure.kind in ("unsupported", "oom"):
+                        raise
+                    failures.append(failure)
+                    if (rows := _table_rows(failure)) and rows != style.table_rows and len(retries) < 4:
+                        style = Style(table_rows=rows)
+                        retries.append(Choice(guess, style))
+        raise self._refusal(failures[0], self.plan.shapes(next(self.plan.guesses()), step))
+
+    def varied(self, choice: Choice, step: int | None, known: Values) -> tuple[Values, Values] | None:
+        """Inputs whose outputs differ from `known`, and those outputs."""
+        maker, shapes = self.maker.freed(), self.plan.shapes(choice.guess, step)
+        for number, gain in enumerate(_OTHER_GAINS, start=self.count):
+            feeds = maker.sample(shapes, number, replace(choice.style, gain=gain))
+            (outputs,) = self.subject.run([feeds], self.names)
+            if differ(outputs, known):
+                return feeds, outputs
+        return None
+
+    def _finite(self, choice: Choice, step: int | None, outputs: list[Values]) -> tuple[Choice, list[Values]]:
+        """Roots and logarithms need positive inputs."""
+        if all(map(is_finite, outputs)) or not any(is_real(port.type) for port in self.maker.guessed):
+            return choice, outputs
+        positive = Choice(choice.guess, replace(choice.style, positive=True))
+        try:
+            others = self.subject.run(self.samples(positive, step), self.names)
+        except EngineFailure:
+            return choice, outputs
+        return (positive, others) if all(map(is_finite, others)) else (choice, outputs)
+
+    def _refusal(self, failure: EngineFailure, shapes: dict[str, Shape]) -> Exception:
+        whole = [port.name for port in self.maker.guessed if is_whole(port.type)]
+        ranged = [port.name for port in self.maker.drawn if is_whole(port.type) and port not in self.maker.guessed]
+        if ranged and (rows := _table_rows(failure)):
+            cause = f"an index is beyond a table of {rows} rows, and the input {_listed(ranged)} has a range of its own"
+            return SetupError(cause, "Narrow that range, or leave it out.")
+        if whole and (not self.plan.open_inputs or re.search(r"ind(ex|ices)", failure.message)):
+            cause = f"no valid values can be worked out for the input {_listed(whole)}; the reference says: {failure}"
+            remedy = f"Give --range {whole[0]}=LOW,HIGH, --values or --inputs FILE.npz; in a suite, `inputs`."
+            return SetupError(cause, remedy)
+        if names := self.plan.open_inputs:
+            cause = f"no sizes that the model accepts were found for the input {_listed(names)}"
+            remedy = f"Give --input-dim {names[0]}:D0,D1,... or --dim NAME=SIZE; in a suite, `inputs` or `dims`."
+            return SetupError(f"{cause}; of {shape_text(shapes[names[0]])} the reference says: {failure}", remedy)
+        return failure
+
+
+def differ(one: Values, other: Values) -> bool:
+    if one.keys() != other.keys():
+        return True
+    for name, value in one.items():
+        mine, theirs = leaves(value), leaves(other[name])
+        if mine.keys() != theirs.keys():
+            return True
+        for place, tensor in mine.items():
+            left, right = numbers_of(tensor), numbers_of(theirs[place])
+            if left.shape != right.shape:
+                return True
+            is_float = left.dtype.kind in "fc"
+            if not (np.allclose(left, right, _SAME_WITHIN, 0, True) if is_float else np.array_equal(left, right)):
+                return True
+    return False
+
+
+def is_finite(values: Values) -> bool:
+    """Some infinities, as in a mask, are in order."""
+    arrays = [numbers_of(tensor) for value in values.values() for tensor in leaves(value).values()]
+    return not any(
+        np.isnan(array).any() or np.isinf(array).all() for array in arrays if array.dtype.kind in "fc" and array.size
+    )
+
+
+def _table_rows(failure: EngineFailure) -> int | None:
+    match = _OUT_OF_BOUNDS.search(failure.message)
+    return int(match[match.lastindex or 0]) if match else None
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " or ".join(f"'{name}'" for name in names)

@@ -1,0 +1,93 @@
+"""A model as the maker of inputs and references sees it, whatever its format."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from runner.accuracy.graph.model_files import check_weight_sizes, weight_checksums
+from runner.accuracy.graph.output_properties import output_traits
+from runner.accuracy.graph.qdq import count_pairs, qdq_products, relu_quantizers
+from runner.accuracy.graph.reading import item, read_graph
+from runner.accuracy.inputs.input_roles import Role, axis_sizes, role_of
+from runner.accuracy.model_info import Facts, OutputTraits
+from runner.specs.model import Precision
+from runner.worker.failures import EngineFailure
+from runner.worker.values import Values
+
+if TYPE_CHECKING:
+    from runner.worker.engines.ort_session import Session
+
+
+class Subject(Protocol):
+    facts: Facts
+    """Those that do not depend on the inputs."""
+    roles: Mapping[str, Role]
+    axis_sizes: Mapping[str, Mapping[int, int]]
+    initializers: frozenset[str]
+    most_guesses: int
+    """How many sets of sizes it is worth trying."""
+
+    def traits(self, feeds: Values) -> dict[str, OutputTraits]: ...
+
+    def load(self) -> None:
+        """Raises `EngineFailure` where the reference cannot load the model."""
+
+    def run(self, samples: Sequence[Values], names: Sequence[str]) -> list[Values]:
+        """Raises `EngineFailure`."""
+
+    def probe(self, feeds: Values, names: Sequence[str], converted_to: Precision | None, runs: int) -> Iterator[Values]:
+        """Outputs under other rounding; none where that cannot be measured."""
+
+
+class OnnxSubject:
+    most_guesses = 400
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._graph = graph = read_graph(path)
+        self._probes: dict[Precision | None, Session | None] = {}
+        check_weight_sizes(path, graph.weight_files())
+        self.roles: Mapping[str, Role] = {port.name: role_of(graph, port) for port in graph.inputs}
+        self.axis_sizes: Mapping[str, Mapping[int, int]] = {port.name: axis_sizes(graph, port) for port in graph.inputs}
+        self.initializers = frozenset(tensor.name for tensor in graph.model.graph.initializer)
+        self.facts = Facts(
+            inputs=graph.inputs,
+            all_outputs=tuple(port.name for port in graph.outputs),
+            outputs={},
+            output_ranks={port.name: len(port.dims) for port in graph.outputs if port.dims is not None},
+            weights=weight_checksums(path, graph.weight_files()),
+            operators=graph.operators(),
+            qdq_products=qdq_products(graph),
+            qdq_pairs=count_pairs(graph),
+            relu_quantizers=tuple(node.name or item(node.output, 0) for node in relu_quantizers(graph)),
+        )
+
+    def traits(self, feeds: Values) -> dict[str, OutputTraits]:
+        return output_traits(self._graph, feeds)
+
+    def load(self) -> None:
+        _ = self._session
+
+    def run(self, samples: Sequence[Values], names: Sequence[str]) -> list[Values]:
+        return [self._session.run(feeds, names) for feeds in samples]
+
+    def probe(self, feeds: Values, names: Sequence[str], converted_to: Precision | None, runs: int) -> Iterator[Values]:
+        from runner.accuracy.reference.cpu_reference import open_probe
+
+        try:
+            if converted_to not in self._probes:
+                self._probes[converted_to] = None
+                self._probes[converted_to] = open_probe(self._path, converted_to)
+            if session := self._probes[converted_to]:
+                yield from (session.run(feeds, names) for _ in range(runs))
+        except EngineFailure as failure:
+            print(f"the model's sensitivity to rounding cannot be measured: {failure.message}")
+
+    @cached_property
+    def _session(self) -> Session:
+        from runner.accuracy.reference.cpu_reference import open_reference  # stored outputs seldom need onnxruntime
+
+        return open_reference(self._path)

@@ -1,0 +1,1 @@
+"""Decide whether an engine's outputs are close enough to the reference."""

@@ -1,0 +1,247 @@
+"""Judge an engine's outputs against their reference."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+from msgspec.structs import asdict as fields_of
+from msgspec.structs import replace
+
+from runner.accuracy.model_info import OutputTraits
+from runner.accuracy.tensors import Array
+from runner.accuracy.tolerance.limits import DefaultLimits, Scaled
+from runner.accuracy.tolerance.pairs import (
+    Distances,
+    Pair,
+    Sample,
+    distances,
+    form_fault,
+    lowest_telling_cosine,
+    pairs_of,
+    top1_rows,
+)
+from runner.accuracy.tolerance.rounding import on_scale
+from runner.accuracy.tolerance.small_values import small_bands
+from runner.records import OutputResult, Status
+from runner.specs.base import Frozen
+from runner.specs.model import ModelSpec, Tolerance
+from runner.worker.values import Values
+
+_RANKS = (Status.PASS, Status.INCONCLUSIVE, Status.FAIL)
+_LOWEST_PASSING_COSINE = 0.7
+_OTHER_INPUTS = "give inputs for which it is {}: a range (--range NAME=LOW,HIGH, or `range` in a suite) or --inputs"
+
+
+class Criteria(Frozen, frozen=True):
+    """What the user asks of one output."""
+
+    tolerance: Tolerance = Tolerance()
+    argmax: bool = False
+    covers_integers: bool = False
+    """Whether the tolerance was stated for this very output."""
+
+    @classmethod
+    def of(cls, spec: ModelSpec, output: str) -> Criteria:
+        own = spec.output_tolerances.get(output)
+        return cls(own or spec.tolerance, spec.argmax and own is None, covers_integers=own is not None)
+
+
+@dataclass(frozen=True)
+class _Finding:
+    status: Status = Status.PASS
+    reason: str = ""
+    tolerance: str = ""
+    mismatch_share: float | None = None
+
+
+def compare_outputs(
+    actual: Sequence[Values],
+    expected: Sequence[Values],
+    spread: Sequence[Values],
+    traits: Mapping[str, OutputTraits],
+    spec: ModelSpec,
+) -> list[OutputResult]:
+    """One result for each output in `traits`. The first three arguments have an item for each sample."""
+    results = []
+    for name, own in traits.items():
+        sides = [each for each in zip(actual, expected, spread, strict=True) if name in each[1]]
+        if not sides:
+            results.append(OutputResult(name, Status.INCONCLUSIVE, "has no stored value to be compared with"))
+        elif any(name not in found for found, _, _ in sides):
+            results.append(OutputResult(name, Status.FAIL, "is missing from what the engine gave"))
+        else:
+            samples = [Sample(found[name], wanted[name], noise.get(name)) for found, wanted, noise in sides]
+            results.append(compare_output(name, samples, own, Criteria.of(spec, name)))
+    return results
+
+
+def compare_output(name: str, samples: Sequence[Sample], traits: OutputTraits, criteria: Criteria) -> OutputResult:
+    """Its `reason` goes on from the output's name: "has the shape [2], and the reference has [3]"."""
+    if traits.random_node:  # its shape may be random too, as after a NonZero
+        return OutputResult(name, Status.INCONCLUSIVE, f"is random, from the {traits.random_node}; leave it out")
+    for sample in samples:
+        if fault := form_fault(sample.actual, sample.expected):
+            return OutputResult(name, Status.FAIL, fault)
+    if not (pairs := list(pairs_of(samples))):
+        reason = f"is empty, as is its reference; {_OTHER_INPUTS.format('not')}"
+        return OutputResult(name, Status.INCONCLUSIVE, reason)
+    with np.errstate(all="ignore"):
+        numeric = [pair for pair in pairs if pair.expected.dtype != object]
+        measured = distances(numeric) if numeric and any(pair.finite.any() for pair in numeric) else None
+        findings = (_judge_values(pairs, traits, criteria, measured), _judge_infinite(pairs))
+    worst = max(reversed(findings), key=lambda finding: _RANKS.index(finding.status))
+    has_no_tolerance = findings[1].status is Status.FAIL or findings[0].tolerance == "exact"
+    reason = worst.reason
+    if worst.status is Status.FAIL and measured and not has_no_tolerance:
+        reason = f"is off by up to {measured.max_diff:.3g}, at a cosine of {measured.cosine:.6g}: it {reason}"
+    result = OutputResult(name, worst.status, reason, **(asdict(measured) if measured else {}))
+    return replace(
+        result,
+        tolerance=findings[0].tolerance,
+        mismatch_share=(findings[0].mismatch_share or 0) + (findings[1].mismatch_share or 0),
+        passing_tolerance=None if has_no_tolerance else result.passing_tolerance,
+    )
+
+
+def worst_status(statuses: Iterable[Status]) -> Status:
+    """Fail outranks inconclusive, which outranks pass. With no evidence it is inconclusive."""
+    return max(statuses, key=_RANKS.index, default=Status.INCONCLUSIVE)
+
+
+def _judge_infinite(pairs: Sequence[Pair]) -> _Finding:
+    reals = [pair for pair in pairs if not pair.is_exact]
+    wrong = [~pair.finite & ~np.isnan(pair.expected) & pair.unequal for pair in reals]
+    for pair, marks in zip(reals, wrong, strict=True):
+        if marks.any():
+            share = _share(wrong, pairs)
+            reason = (
+                f"has {pair.describe(int(marks.argmax()))}; {_percent(share)} of its values are not finite on one side"
+            )
+            return _Finding(Status.FAIL, reason, mismatch_share=share)
+    if share := _share([np.isnan(pair.expected) for pair in reals], pairs):
+        rest = ", and agrees elsewhere" if share < 1 else ""
+        reason = f"is NaN in {_percent(share)} of its reference{rest}; {_OTHER_INPUTS.format('finite')}"
+        return _Finding(Status.INCONCLUSIVE, reason)
+    if not any(pair.finite.any() for pair in pairs):
+        return _Finding(Status.INCONCLUSIVE, f"is infinite in all its reference; {_OTHER_INPUTS.format('finite')}")
+    return _Finding()
+
+
+def _judge_values(
+    pairs: Sequence[Pair], traits: OutputTraits, criteria: Criteria, measured: Distances | None
+) -> _Finding:
+    tolerance = criteria.tolerance
+    is_stated = replace(tolerance, mismatch=None) != Tolerance()
+    is_measurement = traits.is_quantized or (criteria.covers_integers and is_stated)
+    if any(pair.expected.dtype == object or (pair.is_exact and not is_measurement) for pair in pairs):
+        return _judge_exactly(pairs, tolerance.mismatch or 0)
+    if measured is None:
+        return _Finding()
+    if criteria.argmax and measured.top1_agreement is not None:
+        return _judge_top1(pairs, measured.top1_agreement, 1.0 if tolerance.top1 is None else tolerance.top1)
+    if is_stated and (
+        replace(tolerance, mismatch=None, top1=None) != Tolerance() or measured.top1_agreement is not None
+    ):
+        return _judge_as_stated(pairs, tolerance, measured)
+    return _judge_by_default(pairs, traits, tolerance.mismatch)
+
+
+def _judge_exactly(pairs: Sequence[Pair], allowed_share: float) -> _Finding:
+    marks = [pair.unequal & pair.finite for pair in pairs]
+    if (share := _share(marks, pairs)) <= allowed_share:
+        return _Finding(tolerance="exact", mismatch_share=share)
+    reason = f"differs in {_percent(share)} of its values: {_worst_of(pairs, marks)}"
+    undecided = [pair.rounding.noise > 0 for pair in pairs if pair.rounding]
+    if share <= _share(undecided, pairs):
+        remedy = "compare the scores that it comes from, or allow a share of `mismatch`"
+        reason = f"{reason}. Rounding alone changes as many in the reference, so {remedy}"
+        return _Finding(Status.INCONCLUSIVE, reason, "exact", share)
+    return _Finding(Status.FAIL, reason, "exact", share)
+
+
+def _judge_top1(pairs: Sequence[Pair], agreement: float, least: float) -> _Finding:
+    if agreement >= least:
+        return _Finding(tolerance="argmax")
+    pair, rows = next((pair, rows) for pair in pairs if (rows := top1_rows(pair)) is not None and not rows.all())
+    sample = "" if pair.sample is None else f" of sample {pair.sample}"
+    reason = f"has another argmax in {_percent(1 - agreement)} of its rows, first in row {rows.argmin()}{sample}"
+    return _Finding(Status.FAIL, reason, "argmax")
+
+
+def _judge_as_stated(pairs: Sequence[Pair], tolerance: Tolerance, measured: Distances) -> _Finding:
+    text = " ".join(f"{name}={limit:g}" for name, limit in fields_of(tolerance).items() if limit is not None)
+    faults, share = [], None
+    if tolerance.atol is not None or tolerance.rtol is not None:
+        marks = [pair.distance > (tolerance.atol or 0) + (tolerance.rtol or 0) * abs(pair.numbers[1]) for pair in pairs]
+        if (share := _share(marks, pairs)) > (tolerance.mismatch or 0):
+            faults.append(f"is outside {text} in {_percent(share)} of its values: {_worst_of(pairs, marks)}")
+    if tolerance.rms is not None and measured.rms_error > tolerance.rms:
+        faults.append(f"has an RMS error of {measured.rms_error:.3g}, over {tolerance.rms:g}")
+    if tolerance.cosine is not None and measured.cosine < tolerance.cosine:
+        faults.append(f"has a cosine of {measured.cosine:.6g}, under {tolerance.cosine:g}")
+    if tolerance.top1 is not None and measured.top1_agreement is not None:
+        faults.append(_judge_top1(pairs, measured.top1_agreement, tolerance.top1).reason)
+    reason = " and ".join(filter(None, faults))
+    return _Finding(Status.FAIL if reason else Status.PASS, reason, text, share)
+
+
+def _judge_by_default(pairs: Sequence[Pair], traits: OutputTraits, allowed_share: float | None) -> _Finding:
+    if traits.is_decision:
+        return _judge_exactly(pairs, allowed_share or 0)
+    tensors = [_scaled(pair, traits) for pair in pairs]
+    limits = DefaultLimits(tensors, traits)
+    marks = [limits.outside(index) for index in range(len(pairs))]
+    # A grid has one scale, and so do logarithms. Without measured rounding, a tiny value may be all rounding.
+    if all(tensor.rounding for tensor in tensors) and not (traits.is_quantized or traits.is_probability):
+        for band in small_bands([tensor.expected for tensor in tensors]):
+            _mark_within(band, tensors, traits, marks)
+    if (share := _share(marks, pairs)) > (allowed_share or 0):
+        reason = f"differs beyond {traits.precision} rounding in {_percent(share)} of its values: "
+        return _Finding(Status.FAIL, reason + _worst_of(pairs, marks), limits.text, share)
+    if allowed_share is None and (excess := limits.excess()):
+        return _Finding(Status.FAIL, f"differs beyond {traits.precision} rounding: {excess}", limits.text, share)
+    if (noise := limits.drowning_share()) is not None:
+        reason = f"moves by {_percent(min(noise, 100))} under rounding alone, which would hide a fault"
+        return _Finding(Status.INCONCLUSIVE, f"{reason}; give real --inputs, or a tolerance", limits.text, share)
+    if allowed_share is None and (cosine := lowest_telling_cosine(pairs)) < _LOWEST_PASSING_COSINE:
+        reason = (
+            f"has a cosine of only {cosine:.2f}, but {traits.precision} rounding moves it so far that a fault cannot "
+            "be told from that; give real --inputs, or a tolerance"
+        )
+        return _Finding(Status.INCONCLUSIVE, reason, limits.text, share)
+    return _Finding(tolerance=limits.text, mismatch_share=share)
+
+
+def _mark_within(band: Sequence[Array], tensors: Sequence[Scaled], traits: OutputTraits, marks: list[Array]) -> None:
+    """Add the values that are wrong on the band's own scale."""
+    present = [index for index, own in enumerate(band) if own.any()]
+    limits = DefaultLimits([tensors[index].part(band[index]) for index in present], traits)
+    for place, index in enumerate(present):
+        marks[index][band[index]] |= limits.outside(place)
+
+
+def _scaled(pair: Pair, traits: OutputTraits) -> Scaled:
+    actual, expected = (on_scale(side, traits) for side in pair.numbers)
+    difference = actual - expected
+    if traits.is_probability:  # a negative one has no logarithm, and must not count as zero
+        difference = np.where(pair.numbers[0].real < 0, abs(difference) - 1e6 * pair.numbers[0].real, difference)
+    return Scaled(expected, np.asarray(difference), pair.rounding, pair.is_exact)
+
+
+def _worst_of(pairs: Sequence[Pair], marks: Sequence[Array]) -> str:
+    sizes = [
+        np.where(marked, 1 if pair.expected.dtype == object else pair.distance, -1)
+        for pair, marked in zip(pairs, marks, strict=True)
+    ]
+    pair, size = max(zip(pairs, sizes, strict=True), key=lambda both: float(both[1].max()))
+    return pair.describe(int(size.argmax()))
+
+
+def _share(marks: Iterable[Array], pairs: Sequence[Pair]) -> float:
+    return sum(int(marked.sum()) for marked in marks) / sum(pair.expected.size for pair in pairs)
+
+
+def _percent(share: float) -> str:
+    return f"{share * 100:.3g}%" if share < 1 else f"{share:.0%}"

@@ -1,0 +1,110 @@
+"""How far rounding moves each expected value, on the scale that the value is compared on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from runner.accuracy.model_info import OutputTraits
+from runner.accuracy.tensors import Array, Tensor, leaves, numbers_of
+from runner.worker.values import Value, Values
+
+# Added before taking the logarithm of a probability. Below these a type keeps too few digits for a ratio to mean much.
+_SMALLEST_PROBABILITY = {"fp32": 1e-6, "tf32": 1e-6, "bf16": 1e-6, "fp16": 2.0**-14}
+_NOTHING = np.zeros(0)
+# Likeness matters only where it is large, and a corner of the tensor shows that.
+_KEPT_ITEMS, _KEPT_VALUES = 8, 1024
+
+
+class Rounding(NamedTuple):
+    """What the probes showed of one tensor."""
+
+    noise: Array
+    gains: Array
+    likeness: Array = _NOTHING
+    """Squared cosines between two draws of the noise, less chance. Values that move as n would apart have about 1/n."""
+
+
+def rounding_at(spread: Value, place: str) -> Rounding | None:
+    """Read back one tensor's part of what `measure_spread` gave for an output."""
+    stored = spread.get(place) if isinstance(spread, dict) else None
+    return Rounding(*map(np.asarray, stored)) if isinstance(stored, list) else None
+
+
+def on_scale(tensor: Tensor, traits: OutputTraits) -> Array:
+    """Probabilities go by their logarithms, so that the small ones count as much as the large."""
+    numbers = numbers_of(tensor)
+    wide = numbers.astype(np.complex128 if numbers.dtype.kind == "c" else np.float64)
+    if not traits.is_probability:
+        return wide
+    return np.asarray(np.log(np.maximum(wide, 0) + _SMALLEST_PROBABILITY[traits.half]))
+
+
+def by_item(array: Array) -> Array:
+    """As a matrix with a row for each item of the batch."""
+    return array.reshape(array.shape[0] if array.ndim > 1 else 1, -1)
+
+
+def gain_of(difference: Array, expected: Array) -> float:
+    """By what share a tensor is larger than the expected one, as far as its difference follows that."""
+    energy = float((abs(expected) ** 2).sum())
+    return float((difference * expected.conj()).real.sum()) / energy if 0 < energy < math.inf else 0.0
+
+
+def measure_spread(expected: Values, probes: Iterable[Values], traits: Mapping[str, OutputTraits]) -> Values:
+    """For each tensor of each output: the root mean square of the probes' distance from it, and more of `Rounding`."""
+    tallies: dict[str, dict[str, _Tally]] = {}
+    with np.errstate(all="ignore"):
+        for outputs in probes:
+            for name, value in expected.items():
+                probed = leaves(outputs[name])
+                for place, tensor in leaves(value).items():
+                    if place in probed and probed[place].shape == tensor.shape and numbers_of(tensor).dtype != object:
+                        tally = tallies.setdefault(name, {}).setdefault(place, _Tally())
+                        tally.add(on_scale(probed[place], traits[name]), on_scale(tensor, traits[name]))
+        return {name: {place: tally.result() for place, tally in own.items()} for name, own in tallies.items()}
+
+
+def spread_of_decimals(expected: Values, traits: Mapping[str, OutputTraits]) -> Values:
+    """Stored outputs that were typed in with four or five decimals are no more exact than that."""
+    spread: Values = {}
+    for name, value in expected.items():
+        if isinstance(value, np.ndarray) and value.dtype == np.float32 and not traits[name].is_probability:
+            with np.errstate(all="ignore"):
+                fit = [np.array_equal(value, value.astype(np.float64).round(n).astype(np.float32)) for n in (3, 4, 5)]
+            if fit[2] and not fit[0]:
+                noise = np.full(value.shape, (1e-4 if fit[1] else 1e-5) / math.sqrt(12), np.float32)
+                spread[name] = {"": [noise, np.zeros(0)]}
+    return spread
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self._squares: Array = np.zeros(())
+        self._gains: list[float] = []
+        self._corners: list[Array] = []
+
+    def add(self, probed: Array, expected: Array) -> None:
+        finite = np.isfinite(probed) & np.isfinite(expected)
+        difference = np.where(finite, probed - expected, 0)
+        self._squares = self._squares + abs(difference) ** 2
+        self._gains.append(gain_of(difference, np.where(finite, expected, 0)))
+        if difference.size:
+            items = by_item(difference.real)[:_KEPT_ITEMS]
+            self._corners.append(items[:, :: math.ceil(items.shape[1] / _KEPT_VALUES)].copy())
+
+    def result(self) -> Value:
+        noise = np.asarray(np.sqrt(self._squares / len(self._gains)), np.float32)
+        return [noise, np.array(self._gains), self._likeness()]
+
+    def _likeness(self) -> Array:
+        """Every probe shares the reference's own rounding, which a difference of two leaves out."""
+        if len(self._corners) < 4:
+            return _NOTHING
+        a, b, c, d = self._corners[:4]
+        draws = ((a - b, c - d), (a - c, b - d), (a - d, b - c))
+        cosines = np.concatenate([(x * y).sum(1) ** 2 / ((x**2).sum(1) * (y**2).sum(1)) for x, y in draws])
+        return np.asarray(cosines[np.isfinite(cosines)] - 1 / a.shape[1])

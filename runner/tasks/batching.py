@@ -1,0 +1,204 @@
+"""Make a task's data into batches for one model, holding only a few at a time."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from runner.accuracy.model_info import Port
+from runner.accuracy.tensors import is_real
+from runner.errors import SetupError, suggest
+from runner.specs.task import Pooling
+from runner.support.units import count_text
+from runner.tasks.datasets import Sample, samples_of, subset
+from runner.tasks.labels import Labels, names_in_config, names_in_file
+from runner.tasks.messages import Batches, Order, Reading, Row
+from runner.tasks.text_files import encoding_of, read_json
+from runner.worker.values import Values
+
+if TYPE_CHECKING:
+    from runner.tasks.images import PictureEncoder
+    from runner.tasks.texts import TextEncoder
+
+DEFAULT_BATCH = 8
+DEFAULT_MAX_LENGTH = 512
+
+# Rows of like length are batched together within this many, so that little of a batch is padding.
+_SORTED_ROWS = 512
+_POOLING_KEYS: dict[str, Pooling] = {"cls_token": "cls", "max_tokens": "max", "lasttoken": "last"}
+_Item = TypeVar("_Item")
+
+
+class Batcher:
+    """Reads all labels once when it is made, so that a fault in the last row is found before any costly work."""
+
+    def __init__(self, order: Order) -> None:
+        self._order = order
+        self._task = task = order.task
+        self._outputs = _scored_outputs(order)
+        self._labels = self._find_labels()
+        self._data = samples_of(task, Path(order.data), self._labels)
+        self._available, self._may_abstain = _survey(self._data, order)
+        self.samples = min(task.limit or self._available, self._available)
+        self._digest = hashlib.sha256()
+        self._count = 0
+        self.samples_done = 0.0
+        self._encoder: PictureEncoder | TextEncoder
+        fixed = {port.dims[0] for port in order.inputs if port.dims and isinstance(port.dims[0], int)}
+        self._size = max(fixed, default=task.batch or order.batch or DEFAULT_BATCH)
+        self._fills_batches = bool(fixed) or order.one_shape
+        self._sorted_rows = 1
+        self.least_bytes = 0
+        if task.kind == "image-classification":
+            self._encoder = self._picture_encoder()
+            self.least_bytes = self.samples * self._encoder.row_bytes
+        else:
+            self._encoder = self._text_encoder()
+            if not self._encoder.has_mask and self._encoder.fixed_length is None and not fixed:
+                self._size = 1  # such a model would take padding for words
+            self._sorted_rows = _SORTED_ROWS
+
+    @property
+    def reading(self) -> Reading:
+        pooling = self._task.pooling or _configured_pooling(self._settings("1_Pooling/config.json"))
+        return Reading(self._task.kind, tuple(port.name for port in self._outputs), pooling, self._may_abstain)
+
+    def __iter__(self) -> Iterator[tuple[Values, list[Row]]]:
+        """Each batch's inputs and rows. A batch that must be full repeats its last row, which has no `Row`."""
+        for window in _chunks(self._rows(), self._size * math.ceil(self._sorted_rows / self._size)):
+            window.sort(key=lambda pair: pair[0].length)
+            for batch in _chunks(window, self._size):
+                contents = [content for _, content in batch]
+                contents += contents[-1:] * (self._size - len(batch) if self._fills_batches else 0)
+                self._count += 1
+                self.samples_done += sum(1 / row.parts for row, _ in batch)
+                yield self._encoder.feeds(contents), [row for row, _ in batch]
+
+    def summary(self) -> Batches:
+        """After the last batch."""
+        notes = list(self._encoder.notes)
+        if (data := Path(self._order.data)).is_file() and encoding_of(data) == "cp1252":
+            notes.append("the task's data is not UTF-8, and is read as Windows-1252")
+        settings = {"batch": str(self._size), **self._encoder.settings}
+        digest = self._digest.hexdigest()[:16]
+        classes = self._labels.count
+        return Batches(
+            self._count, self.samples, self._available, digest, self.reading, classes, tuple(notes), settings
+        )
+
+    def _chosen(self) -> Iterator[Sample]:
+        return subset(self._data, self.samples, self._available, self._order.seed)
+
+    def _rows(self) -> Iterator[tuple[Row, Any]]:
+        for number, sample in enumerate(self._chosen()):
+            yield from self._encoder.rows(number, sample)
+            self._digest.update(repr((sample.texts, float(sample.target), sample.answers)).encode())
+            self._digest.update(sample.picture.read_bytes() if sample.picture else b"")
+
+    def _find_labels(self) -> Labels:
+        if not self._task.kind.endswith("classification"):
+            return Labels((), None)
+        count = _class_count(self._outputs[0])
+        if self._task.labels or "labels" in self._order.files:
+            return Labels(self._task.labels or names_in_file(Path(self._order.files["labels"])), count)
+        names = names_in_config(self._settings("config.json"))
+        is_placeholder = all(re.fullmatch(r"LABEL_\d+", name) for name in names)
+        fits = count in (None, len(names)) and not (is_placeholder and self._task.kind == "image-classification")
+        return Labels(names if fits else (), count)
+
+    def _picture_encoder(self) -> PictureEncoder:
+        from runner.tasks.images import PictureEncoder
+
+        config = self._settings("preprocessor_config.json") or self._settings("config.json").get("pretrained_cfg", {})
+        return PictureEncoder(self._order.inputs, self._task.preprocess, config)
+
+    def _text_encoder(self) -> TextEncoder:
+        from runner.tasks.texts import QUESTION_ROW_TOKENS, Form, TextEncoder, load_tokenizer
+
+        kind = self._task.kind
+        gives_vectors = kind == "sentence-similarity" and _class_count(self._outputs[0], single=1) != 1
+        form: Form = "question" if kind == "question-answering" else "apart" if gives_vectors else "together"
+        limits = (
+            QUESTION_ROW_TOKENS if form == "question" else DEFAULT_MAX_LENGTH,
+            self._settings("sentence_bert_config.json").get("max_seq_length"),
+            self._settings("config.json").get("max_position_embeddings"),
+        )
+        max_length = self._task.max_length or min(limit for limit in limits if isinstance(limit, int) and limit > 0)
+        tokenizer = load_tokenizer(Path(self._order.files["tokenizer"]), self._settings("tokenizer_config.json"))
+        encoder = TextEncoder(self._order.inputs, tokenizer, form, max_length)
+        if self._order.one_shape and encoder.has_mask:
+            encoder.pad_to_longest(self._chosen())
+        return encoder
+
+    def _settings(self, name: str) -> dict[str, Any]:
+        document = read_json(Path(self._order.files[name])) if name in self._order.files else {}
+        return document if isinstance(document, dict) else {}
+
+
+def _survey(samples: Iterable[Sample], order: Order) -> tuple[int, bool]:
+    """How many samples there are, and whether some questions have no answer."""
+    count = unanswered = 0
+    for sample in samples:
+        count += 1
+        unanswered += not sample.answers
+    if not count:
+        raise SetupError(f"{order.data} holds no samples")
+    if order.task.kind != "question-answering":
+        return count, False
+    if unanswered == count:
+        raise SetupError(f"none of the {count_text(count, 'question')} in {order.data} has an answer")
+    return count, unanswered > 0
+
+
+def _scored_outputs(order: Order) -> list[Port]:
+    ports = {port.name: port for port in order.outputs}
+    if chosen := order.task.output:
+        names = [chosen] if chosen in ports else [name.strip() for name in chosen.split(",")]
+        for name in set(names) - ports.keys():
+            raise SetupError(f"the model has no output '{name}'", suggest(name, ports))
+        if len(names) > (2 if order.task.kind == "question-answering" else 1):
+            raise SetupError(f"`output` names {len(names)} outputs, more than {order.task.kind} reads")
+        return [ports[name] for name in names]
+    tensors = [port for port in ports.values() if "(" not in port.type and port.type != "string"]
+    numbers = [port for port in tensors if is_real(port.type)] or tensors
+    if order.task.kind == "question-answering":
+        found = _named(numbers, "start")[:1] + _named(numbers, "end")[:1]
+        # TensorFlow's exports call them unstack:0 and unstack:1, and list them in any order.
+        is_numbered = len({port.name.partition(":")[0] for port in numbers}) == 1
+        found = found if len(found) == 2 else sorted(numbers, key=lambda port: port.name if is_numbered else "")
+    elif order.task.kind == "sentence-similarity":
+        # BERT's pooler_output was trained for another purpose, and is a poor sentence embedding.
+        by_token = [port for port in numbers if len(port.dims or ()) == 3]
+        found = (_named(numbers, "sentence_embedding|text_embeds") or by_token or numbers)[:1]
+    else:
+        found = _named(numbers, "logit|prob|softmax|score|class|pred")[:1] or numbers
+    if not 0 < len(found) <= (2 if order.task.kind == "question-answering" else 1):
+        raise SetupError(f"dlm cannot tell which to score of the outputs {', '.join(ports)}", "Name it as `output`.")
+    return found
+
+
+def _named(ports: Sequence[Port], pattern: str) -> list[Port]:
+    return [port for port in ports if re.search(pattern, port.name, re.IGNORECASE)]
+
+
+def _class_count(port: Port, single: int | None = None) -> int | None:
+    """The values that each row of an output has, where the graph says."""
+    sizes = [size for size in (port.dims or ())[1:] if isinstance(size, int)]
+    if not is_real(port.type) or port.dims is None or len(sizes) < len(port.dims) - 1:
+        return None
+    return math.prod(sizes) if math.prod(sizes) > 1 else single
+
+
+def _configured_pooling(config: dict[str, Any]) -> Pooling:
+    return next((mode for key, mode in _POOLING_KEYS.items() if config.get(f"pooling_mode_{key}")), "mean")
+
+
+def _chunks(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
+    iterator = iter(items)
+    while chunk := list(islice(iterator, size)):
+        yield chunk

@@ -1,0 +1,96 @@
+"""The process that reads graphs and data sets and runs the reference, so that dlm's own stays small and responsive.
+
+`python -m runner.tasks.child outline|batches|score [MODEL]` reads its order and answers in the current folder.
+"""
+
+from __future__ import annotations
+
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import msgspec
+
+from runner.errors import SetupError
+from runner.support.units import size_text
+from runner.tasks.batching import Batcher
+from runner.tasks.messages import (
+    ANSWER_FILE,
+    ORDER_FILE,
+    PROGRESS_MARK,
+    REFUSAL_FILE,
+    ROWS_FILE,
+    Batches,
+    Order,
+    Outline,
+    Refusal,
+    Scores,
+    input_file,
+)
+from runner.tasks.scoring import BadOutput, Scorer
+from runner.worker.values import save_values
+
+_QUANTIZED = re.compile(r"uantize|QLinear|QGemm|Integer|NBits")
+
+
+def _read_outline(model: Path) -> Outline:
+    from runner.accuracy.graph.reading import read_graph
+
+    graph = read_graph(model)
+    return Outline(graph.inputs, graph.outputs, any(_QUANTIZED.search(node.op_type) for node in graph.nodes))
+
+
+def _write_batches(batcher: Batcher, folder: Path) -> Batches:
+    if batcher.least_bytes > (free := shutil.disk_usage(folder).free):
+        cause = f"the task's batches need {size_text(batcher.least_bytes)} in dlm's cache, which has {size_text(free)}"
+        raise SetupError(cause, "Set `limit` in the task, or DLM_CACHE to a larger disk.")
+    with (folder / ROWS_FILE).open("wb") as file:
+        for number, (feeds, rows) in enumerate(batcher):
+            save_values(folder / input_file(number), feeds)
+            file.write(msgspec.json.encode(rows) + b"\n")
+            _report(batcher)
+    return batcher.summary()
+
+
+def _score_on_reference(batcher: Batcher, model: Path) -> Scores:
+    from runner.accuracy.reference.cpu_reference import open_reference
+    from runner.worker.failures import EngineFailure
+
+    reading = batcher.reading
+    scorer = Scorer(reading)
+    try:
+        session = open_reference(model)
+        for feeds, rows in batcher:
+            scorer.add(session.run(feeds, reading.outputs), rows)
+            _report(batcher)
+    except (EngineFailure, BadOutput) as error:
+        cause = error.message if isinstance(error, EngineFailure) else error
+        raise SetupError(f"the reference cannot score {model.name}: {cause}") from error
+    return scorer.finish()
+
+
+def _report(batcher: Batcher) -> None:
+    print(f"{PROGRESS_MARK}{batcher.samples_done:,.0f} of {batcher.samples:,} samples", flush=True)
+
+
+def _answer(action: str, folder: Path, model: str = "") -> Outline | Batches | Scores:
+    try:
+        if action == "outline":
+            return _read_outline(Path(model))
+        batcher = Batcher(msgspec.json.decode((folder / ORDER_FILE).read_bytes(), type=Order))
+        return _write_batches(batcher, folder) if action == "batches" else _score_on_reference(batcher, Path(model))
+    except OSError as error:
+        raise SetupError(f"cannot use {error.filename or folder}: {error.strerror}") from error
+
+
+def main(action: str, folder: Path, *model: str) -> None:
+    try:
+        (folder / ANSWER_FILE).write_bytes(msgspec.json.encode(_answer(action, folder, *model)))
+    except SetupError as error:
+        cause = error.cause.encode(errors="replace").decode()
+        (folder / REFUSAL_FILE).write_bytes(msgspec.json.encode(Refusal(cause, error.remedy)))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path.cwd(), *sys.argv[2:])

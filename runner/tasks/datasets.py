@@ -1,0 +1,240 @@
+"""The samples of each kind of task, from the forms that its data usually has. Each can be read many times over."""
+
+from __future__ import annotations
+
+import os
+import random
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from runner.errors import SetupError
+from runner.specs.task import TaskSpec
+from runner.tasks.labels import Labels
+from runner.tasks.tables import Column, Record, Table, number_of
+from runner.tasks.text_files import encoding_of, json_records, lines_of
+
+_PICTURE = r"\.(?:jpe?g|png|bmp|gif|webp|tiff?|p[bgp]m)"
+_LIST_LINE = re.compile(rf"([^\t,;\"]+?{_PICTURE}) +([^\t,;| ].*)", re.IGNORECASE)
+_DATA_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".ndjson", ".txt")
+_USUAL_NAME = re.compile(r"(?:^|[-_.])(?:dev|val|valid|validation|labels|metadata)(?:$|[-_.])", re.IGNORECASE)
+_LABEL = Column("label", ("label", "labels", "gold_label"))
+_COLUMNS = {
+    "image-classification": (Column("image", ("image", "file", "file_name", "path", "image_path")), _LABEL),
+    "text-classification": (
+        Column("text", ("text", "sentence", "sentence1", "text1", "premise")),
+        Column("text2", ("text2", "sentence2", "hypothesis"), required=False),
+        _LABEL,
+    ),
+    "sentence-similarity": (
+        Column("text", ("sentence1", "text1", "text", "sentence", "sentence_a")),
+        Column("text2", ("sentence2", "text2", "sentence_b")),
+        Column("label", ("score", "label", "similarity", "similarity_score", "relatedness_score")),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Sample:
+    place: str
+    """Where it stands in the data, for messages."""
+    texts: tuple[str, ...] = ()
+    """One or two sentences, or a question and its passage."""
+    picture: Path | None = None
+    target: float = 0.0
+    answers: tuple[str, ...] = ()
+
+
+def locate(task: TaskSpec, data: Path) -> Path:
+    """The file or class folders that a path stands for. A folder may hold the one file that is meant."""
+    if not data.exists():
+        raise SetupError(f"the task's data {data} does not exist", "Paths in a suite are relative to the suite file.")
+    if data.is_file():
+        return data
+    if not data.is_dir():
+        raise SetupError(f"the task's data {data} is neither a file nor a folder", "dlm reads it more than once.")
+    is_pictures = task.kind == "image-classification"
+    files = sorted(entry.name for entry in _entries(data) if entry.name.lower().endswith(_DATA_SUFFIXES))
+    folders = [entry.name for entry in _entries(data) if entry.is_dir()]
+    usual = [name for name in files if _USUAL_NAME.search(Path(name).stem)] or files
+    # One folder of pictures beside a list is no class.
+    if is_pictures and (len(folders) > 1 or (folders and not usual)):
+        return data
+    if len(usual) == 1:
+        return data / usual[0]
+    found = f"several data files ({', '.join(usual[:5])})" if usual else "no data file"
+    remedy = "Give a folder for each class, or a list of files and labels." if is_pictures else "Name the file."
+    raise SetupError(f"{data} holds {found}{' and no class folders' if is_pictures else ''}", remedy)
+
+
+def samples_of(task: TaskSpec, data: Path, labels: Labels) -> Iterable[Sample]:
+    if task.kind == "question-answering":
+        return _Questions(data)
+    if data.is_dir():
+        return _ClassFolders(data, labels)
+    return _Records(task, data, labels)
+
+
+def picture_files(task: TaskSpec, data: Path) -> Iterator[Path]:
+    """Every picture that may be a sample's. Without the model's labels, a header cannot always be told from a row."""
+    if data.is_dir():
+        return (picture for folder in _class_folders(data) for picture in _pictures_in(folder))
+    return filter(None, (_picture_path(task, data, record) for record in _records_of(task, data, lambda _: True)))
+
+
+def subset(samples: Iterable[Sample], wanted: int, available: int, seed: int) -> Iterator[Sample]:
+    """A uniform choice in one pass (Knuth's Algorithm S). It uses only `random()`, which no Python version changes."""
+    generator = random.Random(seed)
+    for sample in samples:
+        if generator.random() * available < wanted:
+            wanted -= 1
+            yield sample
+        available -= 1
+        if not wanted:
+            return
+
+
+class _Records:
+    def __init__(self, task: TaskSpec, path: Path, labels: Labels) -> None:
+        self._task = task
+        self._path = path
+        self._labels = labels
+        self._records = _records_of(task, path, labels.could_be)
+
+    def __iter__(self) -> Iterator[Sample]:
+        for record in self._records:
+            if self._task.kind == "image-classification":
+                if (picture := _picture_path(self._task, self._path, record)) is None:
+                    cause = f"there is no picture {record.cells['image']} in {self._task.images or self._path.parent}"
+                    raise SetupError(f"{record.place}: {cause}", "Name the pictures' folder as `images`.")
+                yield Sample(record.place, picture=picture, target=self._target(record))
+            else:
+                texts = tuple(record.cells[role] for role in ("text", "text2") if role in record.cells)
+                if not all(texts):
+                    raise SetupError(f"{record.place}: a text is empty", "Mend or remove this row.")
+                yield Sample(record.place, texts, target=self._target(record))
+
+    def _target(self, record: Record) -> float:
+        label = record.cells["label"]
+        if self._task.kind != "sentence-similarity":
+            return self._labels.index_of(label, record.place)
+        if (similarity := number_of(label)) is None:
+            raise SetupError(f"{record.place}: the score '{label[:60]}' is not a number", "Mend or remove this row.")
+        return similarity
+
+
+def _records_of(task: TaskSpec, path: Path, is_label: Callable[[str], bool]) -> Iterable[Record]:
+    if task.kind == "image-classification" and (listed := _LabelList(path)).fits:
+        return listed
+    return Table(path, _COLUMNS[task.kind], task.columns, is_label)
+
+
+class _LabelList:
+    """Lines of a file's name, spaces and its label, as in ImageNet's val_map.txt."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._encoding = encoding_of(path)
+        self.fits = any(_LIST_LINE.fullmatch(line.strip()) for line in islice(lines_of(path, self._encoding), 20))
+
+    def __iter__(self) -> Iterator[Record]:
+        has_begun = False
+        for number, line in enumerate(map(str.strip, lines_of(self._path, self._encoding)), start=1):
+            if line.startswith("#") or not line:
+                continue
+            if match := _LIST_LINE.fullmatch(line.replace("\t", " ")):
+                has_begun = True
+                yield Record(f"{self._path}:{number}", {"image": match[1], "label": match[2]})
+            elif has_begun or re.search(_PICTURE, line, re.IGNORECASE):
+                raise SetupError(f"{self._path}:{number}: this line is not a picture's name and then its label")
+
+
+def _picture_path(task: TaskSpec, listing: Path, record: Record) -> Path | None:
+    folder = Path(task.images) if task.images else listing.parent
+    name = record.cells["image"]
+    return next(filter(os.path.isfile, (folder / name, folder / name.replace("\\", "/"))), None)
+
+
+class _ClassFolders:
+    """A folder's name is a class's name or index. Failing that, the sorted folders are the classes, as in PyTorch."""
+
+    def __init__(self, data: Path, labels: Labels) -> None:
+        self._folders = _class_folders(data)
+        names = [folder.name for folder in self._folders]
+        is_named = any(map(labels.knows, names)) or all(name.isdecimal() for name in names)
+        is_wordnet = all(re.fullmatch(r"n\d{8}", name) for name in names)
+        if not is_named and len(names) == labels.count and (is_wordnet or not labels.names):
+            self._indexes = list(range(len(names)))
+        elif not is_named and not labels.names and labels.count is None:
+            raise SetupError(
+                f"dlm cannot tell which classes the folders of {data} are", "List the classes as `labels`."
+            )
+        else:
+            self._indexes = [labels.index_of(folder.name, str(folder)) for folder in self._folders]
+
+    def __iter__(self) -> Iterator[Sample]:
+        for folder, index in zip(self._folders, self._indexes, strict=True):
+            for picture in _pictures_in(folder):
+                yield Sample(str(picture), picture=picture, target=index)
+
+
+def _class_folders(data: Path) -> list[Path]:
+    return sorted((Path(entry.path) for entry in _entries(data) if entry.is_dir()), key=lambda folder: folder.name)
+
+
+def _pictures_in(folder: Path, above: tuple[str, ...] = ()) -> Iterator[Path]:
+    if (real := os.path.realpath(folder)) in above:
+        return
+    for name, is_folder in sorted((entry.name, entry.is_dir()) for entry in _entries(folder)):
+        if is_folder:
+            yield from _pictures_in(folder / name, (*above, real))
+        elif re.search(f"{_PICTURE}$", name, re.IGNORECASE):
+            yield folder / name
+
+
+def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
+    """Without what macOS and notebooks leave behind."""
+    with os.scandir(folder) as entries:
+        yield from (entry for entry in entries if not entry.name.startswith((".", "__MACOSX")))
+
+
+class _Questions:
+    """SQuAD's own JSON, or one question a record, as the Hugging Face hub has it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._encoding = encoding_of(path)
+
+    def __iter__(self) -> Iterator[Sample]:
+        for line, record in json_records(self._path, self._encoding):
+            place = f"{self._path}:{line}"
+            if "paragraphs" not in record:
+                yield _question(record, _member(record, "context", str, place), place)
+                continue
+            for paragraph in _member(record, "paragraphs", list, place):
+                for question in _member(paragraph, "qas", list, place):
+                    yield _question(question, _member(paragraph, "context", str, place), place)
+
+
+def _question(record: Any, passage: str, place: str) -> Sample:
+    question = _member(record, "question", str, place)
+    place = f"{place}, question '{record.get('id', question[:40])}'"
+    listed = _member(record, "answers", list | dict, place)
+    if isinstance(listed, dict):
+        answers = _member(listed, "text", list, place)
+    else:
+        answers = [answer if isinstance(answer, str) else _member(answer, "text", str, place) for answer in listed]
+    question, passage, *answers = (
+        str(text).encode(errors="replace").decode() for text in (question, passage, *answers)
+    )
+    return Sample(place, (question.strip(), passage), answers=() if record.get("is_impossible") else tuple(answers))
+
+
+def _member(record: Any, key: str, expected: Any, place: str) -> Any:
+    if not isinstance(record, dict) or not isinstance(record.get(key), expected):
+        remedy = "SQuAD JSON has data, paragraphs, context, qas, question, answers and text."
+        raise SetupError(f"{place}: `{key}` is missing, or is not of the type that SQuAD gives it", remedy)
+    return record[key]
