@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from runner.evidence.output import OutputReader
+from runner.kinds.script.evidence.output import OutputReader
 
 CHUNK_BYTES = 64 << 10
 CHUNKS = 2048

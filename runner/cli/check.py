@@ -6,11 +6,11 @@ import argparse
 
 from msgspec.structs import replace
 
-from runner.cli.check_models import models_named
 from runner.cli.check_options import add_check_options, fast_math_of, spec_of
 from runner.cli.running import add_running_options, finish, run_jobs
 from runner.cli.selection import add_release_options, chosen_releases, lone_jobs
 from runner.errors import ExitStatus, UsageError
+from runner.kinds.model.named_models import models_named
 from runner.machine.gpus import discover_gpus
 from runner.specs.job import Job
 from runner.specs.model import ModelSpec
@@ -29,7 +29,7 @@ def main(options: argparse.Namespace) -> int:
     if run is None:
         return ExitStatus.OK
     if options.verbose or options.show_test_data:
-        from runner.cli.check_values import show_values
+        from runner.kinds.model.option_values import show_values
 
         show_values(run, everything=options.show_test_data)
     return finish(run, options)

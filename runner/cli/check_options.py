@@ -14,11 +14,11 @@ from msgspec.structs import replace
 
 from runner.cli import values
 from runner.errors import SuiteError, UsageError
+from runner.kinds.model.keys import MODEL_KEYS
 from runner.specs.model import EngineName, EngineSpec, InputSpec, ModelSpec, SizeRange, TimingSpec, Tolerance
 from runner.specs.release import Release
 from runner.specs.sources import PathSource
 from runner.suite.document import Node, Origin, parse_document
-from runner.suite.model_keys import MODEL_KEYS
 from runner.worker.protocol import CPU_PROVIDER
 
 _KEYS = {key.name: key for key in MODEL_KEYS}

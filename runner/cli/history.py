@@ -179,7 +179,7 @@ def _prune(options: argparse.Namespace) -> int:
 
 
 def _import(options: argparse.Namespace) -> int:
-    from runner.pipeline.mad_import import import_perf_csv
+    from runner.kinds.mad.perf_csv.importing import import_perf_csv
 
     for path in options.files:
         if runs := import_perf_csv(path, options.results):

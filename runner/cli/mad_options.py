@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import UsageError
+from runner.kinds.mad.context import Context, read_context
+from runner.kinds.mad.dockerfiles import BASE_DOCKER
 from runner.specs.mad import SECRET_MARK, MadSpec
 from runner.specs.release import Release
 from runner.suite.contents import Entry
 from runner.suite.document import read_text
-from runner.suite.mad.context import Context, read_context
-from runner.suite.mad.dockerfiles import BASE_DOCKER
 from runner.support import secrets
 
 _SWITCHES = {

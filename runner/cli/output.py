@@ -111,7 +111,9 @@ def deliver(
 
 
 def _module(format_name: str) -> ModuleType:
-    return importlib.import_module(f"runner.reports.{format_name.replace('-', '_')}")
+    if format_name == "perf-csv":
+        return importlib.import_module("runner.kinds.mad.perf_csv.writing")
+    return importlib.import_module(f"runner.reports.{format_name}")
 
 
 def _targets(options: argparse.Namespace) -> list[_Target]:

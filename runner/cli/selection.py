@@ -115,7 +115,7 @@ def jobs_of(suite: Suite, entries: list[Entry], options: argparse.Namespace) -> 
 
 
 def _with_mad_context(suite: Suite, entries: list[Entry], options: argparse.Namespace) -> list[Entry]:
-    from runner.suite.mad import planning, reading
+    from runner.kinds.mad import planning, reading
 
     context = mad_options.context_of(options)
     releases, gpus = chosen_releases(options, suite), _gpus_here()

@@ -13,7 +13,7 @@ from runner.specs.job import Job, Toggles
 from runner.specs.release import Release
 
 if TYPE_CHECKING:
-    from runner.explain.specimens import Specimen
+    from runner.kinds.model.explain.subgraphs import Specimen
 
 Outcome = Literal["explained", "no-cause", "flaky", "not-reproduced", "unconfirmed"]
 

@@ -12,11 +12,11 @@ from runner.errors import MachineError
 from runner.explain.inquiry import Case, Explanation, Inquiry, Notes, Outcome
 from runner.explain.lab import Experiment, Lab, OutOfTime
 from runner.explain.logs import read_log
-from runner.explain.operators import compare_operators
 from runner.explain.releases import find_first_bad
-from runner.explain.reproducer import write_reproducer
 from runner.explain.settings import find_cure
 from runner.explain.symptoms import Failure, Slowdown, change_text, has_wrong_output, is_set_up_error, regression
+from runner.kinds.model.explain.operators import compare_operators
+from runner.kinds.model.explain.reproducer import write_reproducer
 from runner.records import Status, Verdict
 from runner.specs.job import Job, Toggles
 from runner.specs.model import ModelSpec, TimingSpec
@@ -129,7 +129,7 @@ class Investigation:
             self._searches = {"settings": find_cure, "releases": find_first_bad}
         inquiry = Inquiry(self._lab, self.case, self._job, Failure(self._lab, first.verdict), first, self._toggles)
         if _can_be_cut(self._job, first.verdict):
-            from runner.explain.nodes import NodeSearch
+            from runner.kinds.model.explain.nodes import NodeSearch
 
             self._searches["nodes"] = NodeSearch(inquiry)
         return inquiry

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from runner.errors import UsageError
 from runner.explain.inquiry import Inquiry, Notes
-from runner.pipeline.model_request import engine_name
+from runner.kinds.model.request import engine_name
 from runner.specs.base import Setting, Variant, variant_text
 from runner.specs.job import Job, Toggles
 from runner.specs.model import ModelSpec

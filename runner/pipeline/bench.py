@@ -19,15 +19,15 @@ from runner.executors.launch import Launch, Limit
 from runner.executors.local import run_locally, unapplied_options
 from runner.executors.logs import Log, log_limit_bytes
 from runner.executors.owned import OwnedContainer
+from runner.kinds.registry import kind_of
+from runner.kinds.work import KnowsItsTiming, Place, Trial, Work
 from runner.machine.gpus import check_access
 from runner.machine.host import describe_host
 from runner.machine.sensors import Sampler
 from runner.pipeline import verdicts
 from runner.pipeline.caveats import Caveat, job_caveats, left_out_warnings
 from runner.pipeline.gpu_pool import GpuPool, needs_gpus
-from runner.pipeline.kinds import kind_of
 from runner.pipeline.launching import launch_of
-from runner.pipeline.work import KnowsItsTiming, Place, Trial, Work
 from runner.records import Attempt, Gpu, Schedule, Status, Verdict
 from runner.releases.runtime import check_executor, prepare_release
 from runner.results.store import LOG, timestamp

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from runner.errors import MachineError, SetupError
 from runner.executors.container_options import ContainerOptions
+from runner.kinds.registry import kind_of
+from runner.kinds.work import Place
 from runner.pipeline.batches import Batch, batches_of, split_by_gpus
 from runner.pipeline.caveats import job_caveats, left_out_warnings
 from runner.pipeline.gpu_pool import GpuPool, needs_gpus
-from runner.pipeline.kinds import kind_of
 from runner.pipeline.launching import launch_of
-from runner.pipeline.work import Place
 from runner.records import Gpu, Schedule
 from runner.releases.runtime import describe_release, planned_image
 from runner.specs.base import Frozen, Variant

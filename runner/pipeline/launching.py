@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from runner.errors import SetupError
 from runner.executors.launch import Launch, device_paths
+from runner.kinds.work import Command, Place
 from runner.machine.device_files import gives_gpus
 from runner.machine.gpus import VISIBILITY_VARIABLES, device_nodes, visibility_env
 from runner.machine.leases import gpu_key
-from runner.pipeline.work import Command, Place
 from runner.specs.base import Setting
 from runner.specs.job import ContainerSpec, Job
 from runner.specs.model import ModelSpec

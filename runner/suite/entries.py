@@ -8,6 +8,9 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from runner.kinds.mad.keys import mad_spec
+from runner.kinds.model.entries import model_spec
+from runner.kinds.model.keys import MODEL_KEYS
 from runner.specs.base import Setting
 from runner.specs.job import ContainerSpec, Job, KnownFailure, Toggles
 from runner.specs.mad import MadSpec
@@ -17,9 +20,6 @@ from runner.suite import settings
 from runner.suite.contents import UNPLACED, Entry
 from runner.suite.document import Node
 from runner.suite.keys import COMMON_KEYS, MAD_KEY, SCRIPT_KEYS
-from runner.suite.mad.keys import mad_spec
-from runner.suite.model_entries import model_spec
-from runner.suite.model_keys import MODEL_KEYS
 from runner.suite.shapes import Key, Values
 from runner.suite.source_keys import SourceResolver
 

@@ -12,13 +12,13 @@ from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
+from runner.kinds.mad.dockerfiles import on_base_of
 from runner.specs.base import ExecutorName, Setting, setting_text
 from runner.specs.job import Job, Toggles
 from runner.specs.mad import MadSpec
 from runner.specs.release import Release
 from runner.suite import settings
 from runner.suite.document import Node
-from runner.suite.mad.dockerfiles import on_base_of
 
 _LONGEST_SLUG = 100
 _HASH_DIGITS = 10

@@ -6,11 +6,11 @@ import os
 import re
 from typing import Any, Literal
 
+from runner.kinds.mad.keys import MAD_MODEL, MODEL_FIELDS
+from runner.kinds.model.keys import MODEL_KEYS
 from runner.records import Status
 from runner.specs.job import ClusterSpec, Mount, ReleaseSkip
 from runner.suite.document import Node
-from runner.suite.mad.keys import MAD_MODEL, MODEL_FIELDS
-from runner.suite.model_keys import MODEL_KEYS
 from runner.suite.shapes import (
     ARGUMENTS,
     DURATION,

@@ -67,7 +67,7 @@ def load_suite(name: str | None) -> Suite:
     path = find_suite(name)
     text = read_text(path, str(path))
     if path.suffix.lower() == ".json" and not text.lstrip().startswith("{"):
-        from runner.suite.mad.reading import read_project
+        from runner.kinds.mad.reading import read_project
 
         return read_project(path, text)
     return parse_suite(text, path)

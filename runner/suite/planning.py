@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from runner.errors import UsageError, suggest
+from runner.kinds.model.entries import BUILT_IN_DATA
 from runner.specs.base import Setting
 from runner.specs.job import Job, Toggles
 from runner.specs.model import ModelSpec
@@ -17,7 +18,6 @@ from runner.suite import settings
 from runner.suite.contents import Entry, Suite
 from runner.suite.document import Node
 from runner.suite.jobs import Target, placed
-from runner.suite.model_entries import BUILT_IN_DATA
 
 MOST_JOBS = 200_000
 

@@ -10,13 +10,13 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from runner.errors import suggest
+from runner.kinds.model.keys import DIMENSION, MODEL_KEYS
 from runner.specs.base import Setting, setting_text
 from runner.specs.job import Job, Toggles
 from runner.specs.mad import MadSpec
 from runner.specs.model import ModelSpec, SizeRange
 from runner.suite.document import Node
 from runner.suite.keys import COMMON_KEYS
-from runner.suite.model_keys import DIMENSION, MODEL_KEYS
 from runner.suite.shapes import SWITCH, SWITCH_WORDS, TEXT, TYPED, is_number, shown
 
 FAST_MATH = "fast_math"

@@ -11,12 +11,12 @@ from typing import Any
 import yaml
 
 from runner.errors import UsageError
+from runner.kinds.mad.keys import MODEL_FIELDS
+from runner.kinds.mad.project import Model, find_models, generated_models
+from runner.kinds.mad.reading import read_project
 from runner.suite.document import read_text
 from runner.suite.keys import ENTRY
 from runner.suite.loading import find_suite
-from runner.suite.mad.keys import MODEL_FIELDS
-from runner.suite.mad.project import Model, find_models, generated_models
-from runner.suite.mad.reading import read_project
 from runner.support import progress
 
 SCRIPT_PATH = "scripts/example.sh"

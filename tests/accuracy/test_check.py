@@ -13,8 +13,8 @@ from runner.accuracy.model_info import Order
 from runner.accuracy.reference.cached import prepare_reference
 from runner.accuracy.tolerance.compare import worst_status
 from runner.errors import SetupError
-from runner.pipeline import model_work
-from runner.pipeline.work import Place
+from runner.kinds.model import work as model_work
+from runner.kinds.work import Place
 from runner.records import Status
 from runner.specs.job import Job
 from runner.specs.model import EngineSpec, InputSpec, SizeRange

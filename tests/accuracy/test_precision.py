@@ -8,8 +8,8 @@ from runner.accuracy.model_info import OutputTraits
 from runner.accuracy.tolerance.compare import Criteria, compare_output
 from runner.accuracy.tolerance.pairs import Sample
 from runner.assets.sources import obtain
-from runner.pipeline.model_precision import describe_precision
-from runner.pipeline.model_request import conversion_of
+from runner.kinds.model.precision import describe_precision
+from runner.kinds.model.request import conversion_of
 from runner.specs.job import Job
 from runner.specs.model import EngineSpec
 from runner.specs.release import Release

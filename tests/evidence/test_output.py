@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.evidence import collected
-from runner.evidence.output import OutputReader
+from runner.kinds.script.evidence import collected
+from runner.kinds.script.evidence.output import OutputReader
 from runner.records import Metric
 from runner.specs.script import MetricSpec
 from tests.rigs.evidence import judged, statuses

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.evidence import junit, result_files
+from runner.kinds.script.evidence import junit, result_files
 from runner.records import CaseResult, Metric, Status
 from tests.rigs.evidence import judged, statuses
 

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import TensorProto, helper
 
-from runner.explain.cutting import Network
 from runner.explain.inquiry import Notes
 from runner.explain.lab import OutOfTime
-from runner.explain.nodes import Reduction
 from runner.explain.symptoms import Sighting
+from runner.kinds.model.explain.cutting import Network
+from runner.kinds.model.explain.nodes import Reduction
 from runner.records import OutputResult, Status, Verdict
 from runner.specs.model import Tolerance
 from runner.worker.engines.ort_session import Session

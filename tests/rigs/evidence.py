@@ -3,10 +3,10 @@
 import subprocess
 from pathlib import Path
 
-from runner.evidence.collected import Evidence
-from runner.evidence.output import OutputReader
-from runner.evidence.result_files import read_result_files
-from runner.evidence.verdict import as_its_program_ended, judge_script
+from runner.kinds.script.evidence.collected import Evidence
+from runner.kinds.script.evidence.output import OutputReader
+from runner.kinds.script.evidence.result_files import read_result_files
+from runner.kinds.script.evidence.verdict import as_its_program_ended, judge_script
 from runner.support.cache import cached_folder, content_key
 from runner.support.processes import Ending
 from tests.rigs.needs import need_program, unavailable

@@ -5,7 +5,7 @@ from PIL import Image
 
 from runner.accuracy.graph.reading import read_graph
 from runner.accuracy.reference.cpu_reference import open_reference
-from runner.pipeline.task_files import files_of
+from runner.kinds.model.task_files import files_of
 from runner.specs.sources import PathSource
 from runner.specs.task import TaskSpec
 from runner.tasks.batching import Batcher

@@ -9,11 +9,11 @@ import pytest
 from runner.executors.container_options import ContainerOptions
 from runner.executors.engine import EngineTraits
 from runner.executors.launch import Launch
+from runner.kinds.model.work import _Trial
+from runner.kinds.work import Place
 from runner.machine.device_files import gives_gpus
 from runner.machine.gpus import device_nodes, discover_gpus
 from runner.pipeline.caveats import engine_caveats
-from runner.pipeline.model_work import _Trial
-from runner.pipeline.work import Place
 from runner.records import Gpu
 from runner.specs.release import Runtime
 from tests.rigs.models import save_model, weights

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.evidence.collected import Evidence
-from runner.pipeline import mad_workspace
-from runner.pipeline.mad_output import MadOutput, read_results
-from runner.pipeline.mad_workspace import Workspace
+from runner.kinds.mad import workspace as mad_workspace
+from runner.kinds.mad.output import MadOutput, read_results
+from runner.kinds.mad.workspace import Workspace
+from runner.kinds.script.evidence.collected import Evidence
 from runner.records import Metric, Status
 from runner.specs.mad import MadSpec
 

@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.errors import UsageError
+from runner.kinds.mad.project import KNOWN_FIELDS
 from runner.specs.job import Job, Mount
 from runner.suite.jobs import on_release, with_setting
-from runner.suite.mad.project import KNOWN_FIELDS
 from runner.suite.starters import converted_project
 from runner.support import secrets
 from tests.rigs.gpus import GpuHost

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from runner.errors import DlmError, UsageError
-from runner.pipeline.mad_import import import_perf_csv
-from runner.pipeline.mad_perf_rows import read_perf_rows
+from runner.kinds.mad.perf_csv import writing as perf_csv
+from runner.kinds.mad.perf_csv.importing import import_perf_csv
+from runner.kinds.mad.perf_csv.reading import read_perf_rows
 from runner.records import Attempt, Gpu, Host, Metric, Plan, Run, Status, Verdict
-from runner.reports import perf_csv
 from runner.results.rows import row_of
 from runner.results.store import read_run, run_folders
 from runner.specs.job import Job

@@ -10,8 +10,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runner.errors import Interrupted, SetupError
+from runner.kinds.registry import kind_of
 from runner.pipeline.bench import Bench, Refusal, refusal_for
-from runner.pipeline.kinds import kind_of
 from runner.pipeline.slurm import commands
 from runner.pipeline.slurm.arrays import arrays_of, sbatch_options
 from runner.pipeline.slurm.monitor import Monitor

@@ -12,9 +12,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runner.errors import DlmError, Interrupted, MachineError, SetupError
+from runner.kinds.registry import kind_of
 from runner.pipeline.bench import Bench, EngineUnavailable, refusal_for
 from runner.pipeline.gpu_pool import needs_gpus
-from runner.pipeline.kinds import kind_of
 from runner.pipeline.scheduler import Scheduler
 from runner.pipeline.slurm.submission import Submission, TaskFiles, give_up
 from runner.results.store import RunFolder

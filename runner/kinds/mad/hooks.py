@@ -1,0 +1,83 @@
+"""What runs before, around and after each model: the context's scripts, and the tools that it names."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.errors import suggest
+from runner.kinds.mad.context import STEPS, TOOL_KEYS, Context
+from runner.kinds.mad.json_files import read_json
+from runner.kinds.mad.keys import project_path
+from runner.specs.mad import MadStep
+from runner.suite.document import Node, Origin
+from runner.suite.shapes import TYPED, Key, Values, items_of, record
+
+_TOOLS_FILE = "scripts/common/tools.json"
+# madengine's other tools need its own helper scripts, which dlm does not ship.
+_BUILT_IN_TOOLS = {"rocprofv3": {"cmd": "rocprofv3 --runtime-trace --"}}
+_TOOL = record(
+    *TOOL_KEYS,
+    Key("pre_scripts", STEPS, "Run first."),
+    Key("post_scripts", STEPS, "Run last."),
+    Key("description", TYPED, "A remark."),
+)
+
+
+@dataclass(frozen=True)
+class Hooks:
+    pre_scripts: tuple[MadStep, ...]
+    post_scripts: tuple[MadStep, ...]
+    wrapper: tuple[str, ...]
+    env: dict[str, str]
+
+
+def hooks_of(project_folder: str, context: Context) -> Hooks:
+    """A later tool wraps the earlier ones, and its scripts run outside theirs."""
+    values = context.values
+    before, after = (_steps(values.get(key, ()), project_folder) for key in ("pre_scripts", "post_scripts"))
+    prefix, env = values.get("encapsulate_script", ""), dict[str, str]()
+    tools = _tools(project_folder, context) if values.get("tools") else {}
+    for chosen in values.get("tools", ()):
+        name = chosen["name"]
+        if name not in tools and "cmd" not in chosen:
+            remedy = f"{suggest(name, tools)} Define it in {_TOOLS_FILE}, give it a `cmd`, or use --wrap."
+            raise chosen.nodes["name"].error(f"dlm does not have the tool '{name}'", remedy)
+        tool = _TOOL.read(tools[name]) if name in tools else Values(chosen.node)
+        before = _steps(tool.get("pre_scripts", ()), project_folder) + before
+        after += _steps(tool.get("post_scripts", ()), project_folder)
+        prefix = f"{chosen.get('cmd', tool.get('cmd', ''))} {prefix}"
+        env |= tool.get("env_vars", {}) | chosen.get("env_vars", {})
+    return Hooks(before, after, _as_wrapper(prefix.strip()), env)
+
+
+def _tools(project_folder: str, context: Context) -> dict[str, Node]:
+    path = context.tools_file or Path(project_folder, _TOOLS_FILE)
+    origin = Origin(str(context.tools_file or _TOOLS_FILE), Path(project_folder))
+    tools = dict(Node.from_data(_BUILT_IN_TOOLS, origin).items())
+    if context.tools_file or path.exists():
+        root = read_json(path, origin)
+        tools.update(items_of(dict(items_of(root)).get("tools", root)))
+    return tools
+
+
+def _steps(listed: Iterable[Values], project_folder: str) -> tuple[MadStep, ...]:
+    steps = []
+    for values in listed:
+        node = values.nodes["path"]
+        path = project_path(values["path"], project_folder, node)
+        if not os.path.isfile(os.path.join(project_folder, path)):
+            raise node.error(f"the project has no script {path}", "dlm does not ship madengine's scripts/common.")
+        steps.append(MadStep(path, values.get("args", "")))
+    return tuple(steps)
+
+
+def _as_wrapper(prefix: str) -> tuple[str, ...]:
+    """A prefix is bash code. Where it is only words, it needs no shell."""
+    words = prefix.split()
+    if re.fullmatch(r"[\w ./:,=@%+-]*", prefix) and "=" not in "".join(words[:1]):
+        return tuple(words)
+    return ("bash", "-c", f'{prefix} "$@"', "bash")

@@ -1,0 +1,1 @@
+"""madengine's perf.csv: write it, read it, and import it into a history."""

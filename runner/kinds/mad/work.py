@@ -1,0 +1,205 @@
+"""A job of a MAD or madengine suite: its steps, its MAD_* variables and its verdict."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from runner.analysis.causes import telling_detail
+from runner.errors import SetupError
+from runner.kinds.mad.output import LARGEST_RESULTS_BYTES, MadOutput, read_results
+from runner.kinds.mad.workspace import PROJECT_MOUNT, Workspace
+from runner.kinds.script.evidence.collected import Evidence
+from runner.kinds.script.evidence.verdict import judge_script
+from runner.kinds.work import Command, Place
+from runner.machine.gpus import discover_gpus
+from runner.records import Status, Verdict
+from runner.specs.job import Job
+from runner.specs.mad import WORKSPACE, MadSpec
+from runner.specs.release import Runtime
+from runner.support.cache import file_sha256
+from runner.support.files import UnsafeFile, read_untrusted
+from runner.support.processes import Ending
+
+_STEPS = Path(__file__).with_name("steps.sh")
+_INTERPRETERS = {".sh": "bash", ".slurm": "bash", ".py": "python3"}
+_SETTING_UP = {
+    "": "starting bash in the image",
+    "clone": "cloning the model's url",
+    "pre-script": "a pre-script",
+    "copy": "copying the model's scripts",
+    "data": "a custom data provider",
+    "clear": "removing an old results file",
+}
+
+
+def prepare(job: Job, runtime: Runtime) -> MadWork:
+    spec = _spec_of(job)
+    if spec.refusal:
+        raise SetupError(spec.refusal)
+    script = Path(spec.project_folder, _script_of(spec))
+    if not script.is_file():
+        raise SetupError(f"the script {script} is not a file", "`scripts` names a script, or a folder with run.sh.")
+    if spec.multiple_results and not _results_paths(spec):
+        raise SetupError(f"multiple_results names {spec.multiple_results}, outside {WORKSPACE}", "Give a file's name.")
+    for mirror in filter(None, (data.mirror for data in spec.providers)):
+        if not Path(mirror).parent.is_dir():
+            raise SetupError(f"mirrorlocal names {Path(mirror).parent}, which is not a folder", "Create it.")
+        Path(mirror).mkdir(exist_ok=True)
+    return MadWork(job, file_sha256(script))
+
+
+def fetch(job: Job) -> None:
+    """A MAD model downloads from inside its container, so nothing can be fetched ahead."""
+
+
+def preview(job: Job, place: Place) -> Command:
+    if refusal := _spec_of(job).refusal:
+        raise SetupError(refusal)
+    return _command(job, place)
+
+
+@dataclass(frozen=True)
+class MadWork:
+    job: Job
+    checksum: str
+
+    def begin(self, place: Place) -> MadTrial:
+        spec = _spec_of(self.job)
+        private = ("credential.json", posixpath.normpath(self.job.env.get(f"{spec.cred}_SSH_KEY_FILE", "")))
+        workspace = Workspace.copy_of(
+            Path(spec.project_folder), place.out, work_folder=spec.work_folder, private=private
+        )
+        if not spec.keep_model_dir:
+            is_profiled = bool(self.job.wrapper)
+            place.tidying.callback(
+                workspace.tidy, spec.work_folder, keep_work=is_profiled, results=_results_paths(spec)
+            )
+        return MadTrial(self, workspace, _command(self.job, place))
+
+
+class MadTrial:
+    def __init__(self, work: MadWork, workspace: Workspace, command: Command) -> None:
+        self.command = command
+        self._work = work
+        self._spec = _spec_of(work.job)
+        self._workspace = workspace
+        self._evidence = Evidence(work.job.metrics)
+        self._output = MadOutput(self._spec, self._evidence)
+
+    def read(self, lines: bytes) -> None:
+        self._output.feed(lines)
+
+    def judge(self, ending: Ending) -> Verdict:
+        spec, output = self._spec, self._output
+        output.finish()
+        results = self._read_results(expected=ending.succeeded) if spec.multiple_results else []
+        verdict = self._verdict(ending)
+        has_failed_rows = any(test.status.is_red for test in verdict.tests)
+        only_rows = has_failed_rows and ending.succeeded and not self._evidence.failures
+        absent = [name for name in spec.data if name not in {data.name for data in spec.providers}]
+        return replace(
+            verdict,
+            notes=(*verdict.notes, *(f"it ran without the data '{name}': no provider is available" for name in absent)),
+            software={"git_commit": output.git_commit} if output.git_commit else {},
+            workload={"script_sha256": self._work.checksum} | ({"args": spec.all_args} if spec.all_args else {}),
+            details={"step_seconds": output.step_seconds, "results": results, "only_results_failed": only_rows},
+        )
+
+    def _verdict(self, ending: Ending) -> Verdict:
+        evidence, step = self._evidence, self._output.step
+        detail = "" if ending.succeeded else telling_detail(self._output.tail)
+        if step in _SETTING_UP and not ending.succeeded:
+            reason = detail if ending.died else ": ".join(filter(None, (f"{_SETTING_UP[step]} {ending}", detail)))
+            return Verdict(Status.ERROR, reason, phase=step or "start")
+        if self._spec.skip_model_run and ending.succeeded:
+            return Verdict(Status.SKIPPED, "its image and workspace are ready, and --skip-model-run leaves it at that")
+        if step == "post-script" and not (ending.succeeded or ending.died):
+            evidence.fail(f"a post-script {ending}: {detail}".rstrip(": "))
+        if ending.succeeded and self._output.error_line:
+            evidence.fail(f"the log holds an error: {self._output.error_line} (see log_error_benign_patterns)")
+        verdict = judge_script(evidence, ending, phase="", detail=detail, exit_code_only=False)
+        if verdict.status is Status.INCONCLUSIVE:
+            return replace(verdict, reason="it exited with status 0 and printed no `performance: <number> <metric>`")
+        return replace(verdict, phase=step) if ending.died else verdict
+
+    def _read_results(self, *, expected: bool) -> list[dict[str, str]]:
+        name = self._spec.multiple_results
+        for path in _results_paths(self._spec):
+            try:
+                content = read_untrusted(self._workspace.root, path, limit_bytes=LARGEST_RESULTS_BYTES)
+            except UnsafeFile as error:
+                self._evidence.cannot_read(str(error))
+                return []
+            if content is not None:
+                return read_results(content, name, self._evidence if expected else Evidence())
+        if expected and not self._spec.skip_model_run:
+            self._evidence.fail(f"it did not write its multiple_results file, {name}")
+        return []
+
+
+def _spec_of(job: Job) -> MadSpec:
+    assert isinstance(job.work, MadSpec)
+    return job.work
+
+
+def _script_of(spec: MadSpec) -> str:
+    is_script = posixpath.splitext(spec.scripts)[1] in _INTERPRETERS
+    return spec.scripts if is_script else posixpath.normpath(f"{spec.scripts}/run.sh")
+
+
+def _results_paths(spec: MadSpec) -> list[str]:
+    """Where in the workspace a script may leave its results: in its own folder, or one up."""
+    starts = (f"{WORKSPACE}/{spec.work_folder}", WORKSPACE) if spec.multiple_results else ()
+    paths = (posixpath.normpath(posixpath.join(start, spec.multiple_results)) for start in starts)
+    return [path.removeprefix(f"{WORKSPACE}/") for path in dict.fromkeys(paths) if path.startswith(f"{WORKSPACE}/")]
+
+
+def _command(job: Job, place: Place) -> Command:
+    spec = _spec_of(job)
+    workspace = place.show(place.out, at=WORKSPACE, writable=True)
+    project = place.show(Path(spec.project_folder), at=PROJECT_MOUNT)
+    words = (word for step in _steps(job) for word in step)
+    argv = ("bash", place.show(_STEPS, at="/dlm/mad_steps.sh"), spec.work_folder, *words)
+    env = {name: value for name, value in _variables(job, place).items() if name not in (*job.env, *job.secrets)}
+    return Command(argv, workspace, {"DLM_OUT": workspace, "DLM_SUITE": project, **env}, holds_wrapper=True)
+
+
+def _steps(job: Job) -> Iterator[tuple[str, ...]]:
+    spec = _spec_of(job)
+    folder, name = posixpath.split(_script_of(spec))
+    if spec.url:
+        yield "clone", spec.url, spec.cred
+    yield from (("pre-script", step.path, step.args) for step in spec.pre_scripts)
+    yield "copy", folder or "."
+    yield from (("data", data.home, data.step.path, data.step.args) for data in spec.providers if data.step)
+    yield from (("clear", path) for path in _results_paths(spec))
+    if not spec.skip_model_run:
+        command = (*job.wrapper, _INTERPRETERS[posixpath.splitext(name)[1]], f"./{name}" if name[0] == "-" else name)
+        yield "run", spec.all_args, str(len(command)), *command
+        yield from (("post-script", step.path, step.args) for step in spec.post_scripts)
+
+
+def _variables(job: Job, place: Place) -> dict[str, str]:
+    spec, gpus = _spec_of(job), place.gpus
+    always = {
+        "MAD_MODEL_NAME": job.model,
+        "JENKINS_BUILD_NUMBER": spec.build_number,
+        "MAD_GPU_VENDOR": spec.vendor.upper(),
+        "MAD_GUEST_OS": spec.guest_os,
+        "MAD_SYSTEM_NGPUS": str(len(discover_gpus(job.vendor)) if gpus else 0),
+        "MAD_RUNTIME_NGPUS": str(len(gpus)),
+        "MAD_SYSTEM_GPU_ARCHITECTURE": gpus[0].arch if gpus else "",
+        "MAD_SYSTEM_GPU_PRODUCT_NAME": gpus[0].name if gpus else "",
+        "MAD_MULTI_NODE_RUNNER": f"torchrun --standalone --nproc_per_node={max(1, len(gpus))}",
+    }
+    where_set = {
+        "MAD_OUTPUT_CSV": spec.multiple_results,
+        "MAD_DATANAME": ",".join(spec.data),
+        "MAD_DATAHOME": ",".join(data.home for data in spec.providers),
+    }
+    return always | {name: value for name, value in where_set.items() if value}

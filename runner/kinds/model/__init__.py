@@ -1,0 +1,1 @@
+"""A job that runs, checks and times a model file."""

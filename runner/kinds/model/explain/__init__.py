@@ -1,0 +1,1 @@
+"""The searches of `dlm explain` that only a model allows."""

@@ -1,0 +1,166 @@
+"""Turn cuts of a model into jobs. Each gets its inputs from the reference, so no earlier error reaches it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+
+from runner.accuracy.graph.protos import TYPE_CODES, pb
+from runner.accuracy.inputs.stored import write_test_data
+from runner.accuracy.reference.cached import Prepared
+from runner.errors import SetupError
+from runner.explain.lab import Lab
+from runner.explain.symptoms import Failure, Sighting
+from runner.kinds.model.explain.cutting import CannotCut, Cut, Network
+from runner.kinds.model.request import model_of
+from runner.kinds.model.work import prepared_inputs
+from runner.specs.job import Job
+from runner.specs.model import ModelSpec, Tolerance
+from runner.specs.sources import PathSource
+from runner.support.files import remove_tree
+from runner.worker.values import Values
+
+MODEL_FILE = "model.onnx"
+
+_TWIN_FILE = "reference/model.onnx"
+_TRACED_WHOLE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Specimen:
+    """A cut that shows the failure."""
+
+    workshop: Workshop
+    cut: Cut
+    sighting: Sighting
+
+
+class Workshop:
+    """Cuts of one model, on one sample, held to one tolerance.
+
+    With a `twin`, a cut is compared with the same part of that model. Methods may raise `OutOfTime`.
+    """
+
+    def __init__(
+        self,
+        lab: Lab,
+        job: Job,
+        failure: Failure,
+        network: Network,
+        feeds: Values,
+        tolerance: Tolerance,
+        twin: Network | None = None,
+    ) -> None:
+        self.network = network
+        self.twin = twin
+        self.tolerance = tolerance
+        self._lab, self._job, self._failure, self._feeds = lab, job, failure, feeds
+        self._is_budgeted = True
+        self._traced: Values = dict(feeds)
+        self._seen: dict[Cut, Sighting | None] = {}
+
+    def look(self, cut: Cut, title: str) -> Sighting | None:
+        """None where the cut cannot be made."""
+        if cut not in self._seen:
+            try:
+                self._seen[cut] = self._look(cut, title) if cut.nodes else None
+            except CannotCut:
+                self._seen[cut] = None
+        return self._seen[cut]
+
+    def look_at_nothing(self) -> Sighting:
+        """A model in the same format whose one node does nothing. Where that fails too, no node is at fault."""
+        model = self.network.model_of(Cut(frozenset(), ()), {})
+        model.graph.node.add(op_type="Identity", input=["x"], output=["y"])
+        for port in (model.graph.input.add(name="x"), model.graph.output.add(name="y")):
+            port.type.tensor_type.elem_type = TYPE_CODES["float32"]
+            port.type.tensor_type.shape.dim.add(dim_value=1)
+        with self._scratch_job(self.network, model, {"x": np.ones(1, np.float32)}) as job, self._reference(job):
+            return self._failure.look(job, "an empty model of the same opset")
+
+    def trace_if_small(self, size_bytes: int) -> None:
+        """One run of the reference then serves every cut."""
+        input_bytes = sum(value.nbytes for value in self._feeds.values() if isinstance(value, np.ndarray))
+        if size_bytes + input_bytes <= _TRACED_WHOLE_BYTES:
+            source = self.twin or self.network
+            order = source.in_order(source.outputs)
+            with suppress(CannotCut):
+                self._values([name for position in order for name in source.needs(Cut(frozenset([position]), ()))])
+
+    def export(self, cut: Cut, folder: Path) -> Job:
+        """Write a cut with its inputs, and the reference's outputs where it has any. Returns the job that checks it.
+
+        The budget does not apply, or a search that used it up would leave nothing.
+        """
+        self._is_budgeted = False
+        values = self._values(self.network.needs(cut))
+        try:
+            expected = self._values(cut.outputs)
+        except CannotCut:
+            expected = {}
+        model = self.network.model_of(cut, values, expected)
+        self.network.save(model, folder / MODEL_FILE)
+        write_test_data(folder, [(_fed(model, values), expected)])
+        return self._job_in(folder)
+
+    def _look(self, cut: Cut, title: str) -> Sighting:
+        values = self._values(self.network.needs(cut))
+        with self._scratch_job(self.network, self.network.model_of(cut, values), values) as job:
+            if self.twin:
+                path = Path(str(model_of(job).test_data), _TWIN_FILE)
+                self.twin.save(self.twin.model_of(self.twin.matching(values, cut.outputs), values), path)
+                job = replace(job, work=replace(model_of(job), reference_model=PathSource(str(path))))
+            with self._reference(job):
+                return self._failure.look(job, title)
+
+    def _values(self, names: Sequence[str]) -> Values:
+        if missing := [name for name in dict.fromkeys(names) if name not in self._traced]:
+            source = self.twin or self.network
+            cut = source.matching(source.inputs, missing)
+            feeds = {name: self._feeds[name] for name in source.needs(cut)}
+            with self._scratch_job(source, source.model_of(cut, feeds), feeds) as job, self._reference(job) as prepared:
+                self._traced.update(prepared.values("expected"))
+            if not all(name in self._traced for name in missing):
+                raise CannotCut("the reference cannot run the nodes before it")
+        return {name: self._traced[name] for name in names}
+
+    @contextmanager
+    def _scratch_job(self, network: Network, model: pb.ModelProto, values: Values) -> Iterator[Job]:
+        model.doc_string = os.urandom(8).hex()
+        folder = self._lab.scratch / f"cut-{model.doc_string}"
+        try:
+            network.save(model, folder / MODEL_FILE)
+            write_test_data(folder, [(_fed(model, values), {})])
+            yield self._job_in(folder)
+        finally:
+            remove_tree(folder)
+
+    @contextmanager
+    def _reference(self, job: Job) -> Iterator[Prepared]:
+        """It leaves the cache afterwards. No other run can be using it, since a scratch model's text is random."""
+        try:
+            prepared = prepared_inputs(self._lab.limited(job) if self._is_budgeted else job)
+        except SetupError as error:
+            raise CannotCut(error.cause) from error
+        try:
+            yield prepared
+        finally:
+            remove_tree(prepared.folder)
+            prepared.folder.with_suffix(".lock").unlink(missing_ok=True)
+
+    def _job_in(self, folder: Path) -> Job:
+        own = model_of(self._job)
+        source = PathSource(str(folder / MODEL_FILE))
+        work = ModelSpec(source, engine=own.engine, timing=own.timing, test_data=str(folder), tolerance=self.tolerance)
+        return replace(self._job, work=work, metrics={})
+
+
+def _fed(model: pb.ModelProto, values: Values) -> Values:
+    weights = {weight.name for weight in model.graph.initializer}
+    return {name: value for name, value in values.items() if name not in weights}

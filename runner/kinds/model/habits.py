@@ -1,0 +1,126 @@
+"""Hold outputs that miss ONNX's reference against second references, which reproduce an engine's known habits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from runner.accuracy.model_info import Facts, Habit
+from runner.accuracy.reference.cached import Prepared
+from runner.accuracy.tolerance.compare import worst_status
+from runner.errors import SetupError
+from runner.kinds.model.outputs import Outputs
+from runner.records import OutputResult, Status
+from runner.worker.capabilities import NEWEST_QDQ_RULES, QdqRules, qdq_rules, version_of
+from runner.worker.engines.ort_options import MIGRAPHX_PROVIDER, WEBGPU_PROVIDER
+from runner.worker.protocol import Response
+
+SecondReference = Callable[[Habit], Prepared]
+"""Makes one, or takes it from the cache. Raises `SetupError`."""
+
+_WITH_CLAMPS = "matched the reference that clamps at each quantizer, as ONNX defines"
+_FP16_SUMS = (
+    "The error is of the size that products give whose sums are kept in fp16, as WebGPU's are. "
+    "Keep MatMul and Conv in fp32 (to_fp16.py --keep) to see whether that is all"
+)
+
+
+@dataclass(frozen=True)
+class Design:
+    """A habit that is no fault."""
+
+    reference: str
+    """How its reference differs."""
+    why: str
+
+    @property
+    def note(self) -> str:
+        return f"matched the reference {self.reference}: {self.why}"
+
+
+_DROPPED_CLAMPS = Design(
+    "without clamps",
+    "by design, MIGraphX drops each quantizer that feeds no int8 kernel, so values beyond its range pass through",
+)
+
+
+@dataclass(frozen=True)
+class Recognition:
+    cause: str = ""
+    """A sentence for the reason of a row that stays red."""
+    is_explained: bool = False
+    design: Design | None = None
+    results: tuple[OutputResult, ...] = ()
+    """Against the reference of that design, which a sound engine may match instead of the first."""
+
+    @classmethod
+    def by_design(cls, design: Design, results: tuple[OutputResult, ...]) -> Recognition:
+        return cls(f"The engine runs this model as it is designed to, since it {design.note}", True, design, results)
+
+
+def first_reference_notes(facts: Facts, response: Response) -> list[str]:
+    """For a row that matched the first reference, where it had the choice of two."""
+    return [_WITH_CLAMPS] if facts.qdq_pairs and gpu_qdq_rules(response) else []
+
+
+def gpu_qdq_rules(response: Response) -> QdqRules | None:
+    """Those of the MIGraphX that ran, where its GPU target did the work."""
+    software = response.software
+    if software.get("provider") != MIGRAPHX_PROVIDER and software.get("target") != "gpu":
+        return None
+    version = version_of(software.get("migraphx", ""))
+    return qdq_rules(version) if version else NEWEST_QDQ_RULES
+
+
+def undoes_int8(rules: QdqRules, response: Response) -> bool:
+    return rules.conversion_undoes_int8 and response.converted_to in (("fp16",), ("bf16",))
+
+
+def recognise(outputs: Outputs, group: int, response: Response, second_reference: SecondReference) -> Recognition:
+    """For a group whose values are wrong."""
+    facts = outputs.prepared.facts
+
+    def results_with(habit: Habit) -> tuple[OutputResult, ...]:
+        """Nothing unless all pass."""
+        results = outputs.against(second_reference(habit)).compare(group)
+        return tuple(results) if worst_status(result.status for result in results) is Status.PASS else ()
+
+    try:
+        if (rules := gpu_qdq_rules(response)) and facts.qdq_pairs:
+            habits = [Habit("dropped-clamps", rules.takes, rules.reuses_quantized, not undoes_int8(rules, response))]
+            if _may_be_optimised(outputs, response):
+                habits.append(replace(habits[0], after_optimiser=True))
+            for habit in habits:
+                if results := results_with(habit):
+                    return Recognition.by_design(_DROPPED_CLAMPS, results)
+                if facts.relu_quantizers and results_with(replace(habit, name="lost-relus")):
+                    return Recognition(_lost_relu(facts), is_explained=True)
+            return Recognition("It also misses the reference without the clamps that MIGraphX drops by design")
+        if _sums_in_fp16(facts, response) and results_with(Habit("fp16-sums")):
+            return Recognition(_FP16_SUMS)
+    except SetupError as error:
+        return Recognition(f"The reference with this engine's known habits could not be made: {error.cause}")
+    return Recognition()
+
+
+def _may_be_optimised(outputs: Outputs, response: Response) -> bool:
+    """Not a model in 16 bits: the host's optimiser would widen that for the CPU."""
+    is_wide = all(traits.half == "fp32" for traits in outputs.prepared.facts.outputs.values())
+    is_provider = response.software.get("provider") == MIGRAPHX_PROVIDER
+    return is_provider and is_wide and outputs.spec.engine.optimization != "off"
+
+
+def _lost_relu(facts: Facts) -> str:
+    return (
+        "MIGraphX dropped a clamp that stood for a ReLU or a Clip: the outputs match a reference without it. "
+        f"The model has {len(facts.relu_quantizers)} such quantizers, the first being '{facts.relu_quantizers[0]}'. "
+        "Quantize with symmetric int8 activations, which keeps each of those a node"
+    )
+
+
+def _sums_in_fp16(facts: Facts, response: Response) -> bool:
+    """Only where that is known, since a small fault has an error of the same size."""
+    is_fp16 = any(traits.precision == "fp16" for traits in facts.outputs.values())
+    return is_fp16 and response.software.get("provider") == WEBGPU_PROVIDER

@@ -1,0 +1,148 @@
+"""Tell the worker what to run, and show it the files that it needs and no others."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from msgspec.structs import asdict
+
+from runner import worker
+from runner.accuracy.model_info import Port
+from runner.accuracy.reference.cached import Prepared
+from runner.errors import SetupError
+from runner.kinds.work import Command, Place
+from runner.specs.job import Job
+from runner.specs.model import ModelSpec, Precision
+from runner.worker import protocol
+from runner.worker.engines.ort_options import allows_tf32
+from runner.worker.failures import EngineFailure
+from runner.worker.protocol import Axis, EngineSettings, Group, Model, Request, Timing
+
+REQUEST_FILE = "request.json"
+_PROVIDERS = {"amd": "MIGraphXExecutionProvider", "nvidia": "CUDAExecutionProvider", None: protocol.CPU_PROVIDER}
+_OUT = "/dlm/out"
+
+
+@dataclass(frozen=True)
+class WorkerFiles:
+    model: Path
+    prepared: Prepared
+    calibration_table: Path | None
+    batch_folder: Path | None
+    batches: tuple[str, ...]
+    batch_outputs: tuple[str, ...]
+
+
+def model_of(job: Job) -> ModelSpec:
+    assert isinstance(job.work, ModelSpec)
+    return job.work
+
+
+def engine_name(job: Job) -> str:
+    spec = model_of(job)
+    needs_migraphx = spec.format == "tf" or spec.engine.target
+    return spec.engine.name or job.release.engine or ("migraphx" if needs_migraphx else "ort")
+
+
+def conversion_of(job: Job) -> Precision | None:
+    """What the engine will convert the model to. On NVIDIA's providers, fast math implies TF32. Raises `SetupError`."""
+    engine = model_of(job).engine
+    if engine.precision not in (None, "fp32") or engine_name(job) != "ort":
+        return engine.precision
+    settings = EngineSettings(
+        provider=_provider_of(job), fast_math=job.fast_math, provider_options=engine.provider_options
+    )
+    inherited = os.environ if job.executor == "local" else {}
+    try:
+        return "tf32" if allows_tf32(settings, {**inherited, **job.release.env, **job.env}) else engine.precision
+    except EngineFailure as failure:
+        raise SetupError(failure.message) from failure
+
+
+def worker_command(place: Place) -> Command:
+    folder = place.show(Path(worker.__file__).parent, at="/dlm/worker")
+    request = place.show(place.folder / REQUEST_FILE, at=f"/dlm/{REQUEST_FILE}")
+    out = place.show(place.out, at=_OUT, writable=True)
+    return Command((*place.runtime.python, f"{folder}/launch.py", request), workdir=out)
+
+
+def write_request(job: Job, place: Place, files: WorkerFiles) -> Command:
+    spec, facts = model_of(job), files.prepared.facts
+    command = worker_command(place)
+    # The folder beside this one holds the reference, which the worker must not see.
+    inputs = place.show(files.prepared.path("inputs").parent, at="/dlm/inputs")
+    batches = place.show(files.batch_folder, at="/dlm/batches") if files.batch_folder else ""
+    groups = tuple(
+        Group(
+            tuple(f"{inputs}/{files.prepared.path('inputs', number, sample).name}" for sample in range(group.samples)),
+            group.name,
+        )
+        for number, group in enumerate(facts.groups)
+    )
+    request = Request(
+        model=Model(
+            path=_shown_model(place, files),
+            outputs=facts.all_outputs,
+            output_ranks=facts.output_ranks,
+            format=spec.format,
+            nhwc=spec.nhwc and not facts.channels_first,
+            dynamic_inputs={
+                name: tuple(Axis(**asdict(axis)) for axis in axes) for name, axes in facts.dynamic_inputs.items()
+            },
+            has_fixed_shapes=all(map(_is_fixed, facts.inputs)),
+            identity=files.prepared.folder.name,
+        ),
+        out=command.workdir,
+        groups=groups,
+        engine=_settings(job, place, files),
+        timing=Timing(**asdict(spec.timing)),
+        kept_outputs=spec.outputs and tuple(facts.outputs),
+        batches=tuple(f"{batches}/{name}" for name in files.batches),
+        batch_outputs=files.batch_outputs,
+        reference_provider=spec.reference_provider,
+        profile_operators=spec.profile_operators,
+        count_operators=bool(facts.qdq_products),
+    )
+    (place.folder / REQUEST_FILE).write_bytes(protocol.encode(request))
+    return command
+
+
+def _is_fixed(port: Port) -> bool:
+    """The MIGraphX provider treats a scalar as open."""
+    return bool(port.dims) and all(isinstance(size, int) for size in port.dims or ())
+
+
+def _shown_model(place: Place, files: WorkerFiles) -> str:
+    """File by file, since stored outputs often lie in the model's folder."""
+    for name in files.prepared.facts.weights:
+        place.show(files.model.parent / name, at=str(PurePosixPath("/dlm/model", name)))
+    return place.show(files.model, at=f"/dlm/model/{files.model.name}")
+
+
+def _provider_of(job: Job) -> str:
+    return model_of(job).engine.provider or _PROVIDERS[job.vendor]
+
+
+def _settings(job: Job, place: Place, files: WorkerFiles) -> EngineSettings:
+    engine, table = model_of(job).engine, files.calibration_table
+    on_gpu = job.vendor is not None
+    return EngineSettings(
+        name=engine_name(job),
+        provider=_provider_of(job),
+        target=engine.target or job.release.target or ("gpu" if on_gpu else "ref"),
+        precision=engine.precision,
+        optimization=engine.optimization,
+        fast_math=job.fast_math,
+        provider_options=engine.provider_options,
+        session_options=engine.session_options,
+        threads=engine.threads,
+        offload_copy=engine.offload_copy,
+        exhaustive_tune=engine.exhaustive_tune,
+        calibration_table=place.show(table, at=f"/dlm/calibration/{table.name}") if table else None,
+        compile_args=engine.compile_args,
+        max_cpu_share=engine.max_cpu_share,
+        verbose=engine.verbose,
+        probe_saturation=any(traits.can_saturate for traits in files.prepared.facts.outputs.values()),
+    )

@@ -1,0 +1,124 @@
+"""Judge the values that a worker gave for one group of samples, and say what is known of those that are wrong."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from runner.accuracy.model_info import InputGroup, coarsest
+from runner.kinds.model.habits import Design, Recognition, SecondReference, recognise
+from runner.kinds.model.outputs import Outputs, summary
+from runner.kinds.model.precision import Conversion, conversion_shown
+from runner.records import OutputResult, Status
+from runner.worker.protocol import Response
+
+_CONSTANT = (
+    "no input that was tried changes any output, so agreement shows nothing; "
+    "give a range (--range NAME=LOW,HIGH, or `range` in a suite) or --inputs, or a model with real weights"
+)
+_SATURATION = (
+    "This CPU has no VNNI, so onnxruntime's int8 kernels saturate on weights of 8 bits, as this model has; "
+    "exact kernels run it correctly. "
+    "Quantize it with reduce_range, or set the session option session.x64quantprecision=1"
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    reason: str = ""
+    phase: str = ""
+    outputs: tuple[OutputResult, ...] = ()
+    design: Design | None = None
+    """The engine's habit, where the outputs passed against the reference that has it."""
+    conversion: Conversion | None = None
+    """What outputs that passed show of a conversion by the engine."""
+
+
+class ValueJudge:
+    def __init__(
+        self, outputs: Outputs, response: Response, second_reference: SecondReference | None, *, fast_math: bool
+    ) -> None:
+        """`fast_math` is what the job asked for."""
+        self._outputs = outputs
+        self._response = response
+        self._second_reference = second_reference
+        self._asks_for_fast_math = fast_math
+        self._spec, self._facts = outputs.spec, outputs.prepared.facts
+
+    @property
+    def has_own_reference(self) -> bool:
+        """Whether it is dlm's, and not one that the user chose."""
+        return not (self._facts.reference or self._spec.reference_model or self._spec.reference_provider)
+
+    def judge(self, number: int, group: InputGroup) -> Outcome:
+        """Raises `UnreadableOutputs`."""
+        results = self._outputs.compare(number)
+        status, reason = summary(results)
+        if status is Status.FAIL:
+            return self._wrong(number, group, results, reason)
+        if status is Status.PASS:
+            return self._matched(number, tuple(results))
+        return Outcome(status, reason, outputs=tuple(results))
+
+    def _matched(self, number: int, results: tuple[OutputResult, ...]) -> Outcome:
+        """Whether agreement with a reference, the first or a second, is evidence enough."""
+        if self._facts.is_constant:
+            results = tuple(
+                replace(each, status=Status.INCONCLUSIVE, reason="does not depend on the inputs") for each in results
+            )
+            return Outcome(Status.INCONCLUSIVE, _CONSTANT, outputs=results)
+        if self._is_set_to_convert:
+            return self._with_conversion_checked(number, results)
+        return Outcome(Status.PASS, outputs=results)
+
+    def _wrong(self, number: int, group: InputGroup, results: list[OutputResult], reason: str) -> Outcome:
+        has_wrong_values = any(each.status is Status.FAIL and each.passing_tolerance for each in results)
+        recognition = Recognition()
+        has_mismatches = any(each.status is Status.FAIL and each.mismatch_share for each in results)
+        if (has_wrong_values or has_mismatches) and self._second_reference and self._spec.format == "onnx":
+            recognition = recognise(self._outputs, number, self._response, self._second_reference)
+        if recognition.design and self.has_own_reference:
+            return dataclasses.replace(self._matched(number, recognition.results), design=recognition.design)
+        causes = [] if recognition.is_explained else self._causes(number, has_wrong_values)
+        reason = ". ".join(filter(None, [reason, *causes, recognition.cause]))
+        return Outcome(Status.FAIL, reason, "run" if group.name else "", tuple(results))
+
+    def _causes(self, number: int, has_wrong_values: bool) -> list[str]:
+        """What else is known of outputs that are wrong."""
+        response = self._response
+        is_right = self._outputs.agrees_with_itself(number) if has_wrong_values else None
+        if is_right:
+            precision = coarsest(*(traits.precision for traits in self._facts.own_outputs.values()))
+            cost = "quantizing" if precision == "int8" else precision
+            return [f"The engine runs this model correctly; the difference is what {cost} cost"]
+        causes = [] if is_right is None else ["The engine runs this model wrongly: it fails its own reference too"]
+        if response.exact_written and self._outputs.is_right_on_exact_kernels(number):
+            causes.append(_SATURATION)
+        elif has_wrong_values and response.converted_to:
+            precisions = " and ".join(response.converted_to)
+            causes.append(f"The engine converted the model to {precisions}, whose cost this includes")
+        elif has_wrong_values and response.fast_math:
+            forced = "" if self._asks_for_fast_math else " in this release, whatever is asked"
+            causes.append(f"Fast math is on{forced}, and loosens no tolerance")
+        return causes
+
+    @property
+    def _is_set_to_convert(self) -> bool:
+        asked = {*self._response.converted_to, self._spec.engine.precision}
+        return bool(asked - {None, "fp32", self._facts.own_precision})
+
+    def _with_conversion_checked(self, number: int, results: tuple[OutputResult, ...]) -> Outcome:
+        conversion = conversion_shown(self._outputs, number, self._response)
+        asked = self._spec.engine.precision
+        # Without `precision`, an option or fast math only allowed it.
+        if conversion != "absent" or asked in (None, "fp32"):
+            return Outcome(Status.PASS, outputs=results, conversion=conversion)
+        reason = (
+            f"{asked} was asked for, but the outputs show none of its rounding, so the engine did not convert the "
+            f"model, and the timing is that of {self._facts.own_precision}. "
+            "Check that it has operators that the engine converts, or convert the file with a `prepare` step"
+        )
+        return Outcome(Status.INCONCLUSIVE, reason, outputs=results, conversion=conversion)

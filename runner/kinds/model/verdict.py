@@ -1,0 +1,260 @@
+"""What one launch of a model showed. All that the worker wrote is untrusted."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from runner.accuracy.model_info import InputGroup, shape_text
+from runner.accuracy.reference.cached import Prepared, reference_version
+from runner.accuracy.unsupported import with_culprit
+from runner.analysis.causes import known_cause, telling_lines
+from runner.kinds.model.golden import save_golden
+from runner.kinds.model.habits import Design, SecondReference, first_reference_notes
+from runner.kinds.model.log_causes import has_cause_in_log, with_causes_from
+from runner.kinds.model.metrics import accuracy_metrics, timing_metrics, usable_samples
+from runner.kinds.model.outputs import Outputs, UnreadableOutputs
+from runner.kinds.model.precision import describe_precision
+from runner.kinds.model.request import engine_name, model_of
+from runner.kinds.model.values import Outcome, ValueJudge
+from runner.kinds.work import Place
+from runner.records import CaseResult, OutputResult, Status, Verdict
+from runner.results.store import LOG
+from runner.specs.job import Job
+from runner.support.files import UnsafeFile, read_tail, read_untrusted
+from runner.support.processes import Ending
+from runner.worker import protocol
+from runner.worker.protocol import Failure, GroupResult, Progress, Response
+
+if TYPE_CHECKING:
+    from runner.kinds.model.task_work import Task
+
+SAME_BUILD = "the reference is the same build of onnxruntime, with optimisations off"
+
+_Message = TypeVar("_Message", Progress, Response)
+_ORDER = (Status.PASS, Status.INCONCLUSIVE, Status.ERROR, Status.UNSUPPORTED, Status.OOM, Status.FAIL)
+_DOING = {"parse": "parsing", "compile": "compiling", "run": "running", "timing": "running", "profile": "running"}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    job: Job
+    place: Place
+    prepared: Prepared
+    model_sha256: str
+    task: Task | None
+    second_reference: SecondReference | None = None
+
+
+def judge_launch(evidence: Evidence, ending: Ending) -> Verdict:
+    try:
+        response = _read(evidence.place, protocol.RESPONSE_FILE, Response)
+        progress = _read(evidence.place, protocol.PROGRESS_FILE, Progress)
+        if has_cause_in_log(response):
+            response = with_causes_from(read_tail(evidence.place.folder / LOG), response)
+        return _Judge(evidence, response).verdict(progress, ending)
+    except UnreadableOutputs as error:
+        return Verdict(Status.ERROR, str(error), "run")
+
+
+class _Judge:
+    def __init__(self, evidence: Evidence, response: Response) -> None:
+        self._evidence = evidence
+        self._response = response
+        self._job, self._spec, self._facts = evidence.job, model_of(evidence.job), evidence.prepared.facts
+        self._outputs = Outputs(self._spec, evidence.prepared, evidence.place.out)
+        self._values = ValueJudge(self._outputs, response, evidence.second_reference, fast_math=self._job.fast_math)
+
+    def verdict(self, progress: Progress, ending: Ending) -> Verdict:
+        response, groups = self._response, self._facts.groups
+        outcomes = {
+            group.name: outcome
+            for number, (group, result) in enumerate(zip(groups, response.groups, strict=False))
+            if (outcome := self._group_outcome(number, group, result))
+        }
+        is_whole = response.finished and ending.succeeded and not response.failure
+        if response.failure and not ending.died:
+            overall = self._given_up(response.failure, outcomes, progress)
+        else:
+            overall = self._combined(outcomes) if is_whole else self._cut_short(progress, ending)
+        outputs = tuple(output for outcome in outcomes.values() for output in outcome.outputs)
+        conversions = [outcome.conversion for outcome in outcomes.values() if outcome.conversion]
+        precision = describe_precision(self._spec, self._facts, response, conversions)
+        design = next((outcome.design for outcome in outcomes.values() if outcome.design), None)
+        timed = response.groups[len(groups) - 1 : len(groups)]
+        verdict = Verdict(
+            overall.status,
+            overall.reason,
+            overall.phase,
+            metrics=timing_metrics(response, groups) | accuracy_metrics(outputs),
+            tests=tuple(self._case(group.name, outcomes, overall) for group in groups if group.name),
+            outputs=outputs,
+            samples_ms=usable_samples(timed[0]) if timed else (),
+            notes=(
+                *self._facts.notes,
+                *precision.notes,
+                *self._reference_notes(overall, design),
+                *self._notes(outputs),
+                *response.notes,
+            ),
+            warnings=tuple(
+                f"{result.name}: {text}" if result.name else text
+                for result in response.groups
+                for text in result.warnings
+            ),
+            software=response.software,
+            workload={"model_sha256": self._evidence.model_sha256, "shapes": self._shapes_text()},
+            details=self._details(design) | precision.details,
+        )
+        if is_whole and (task := self._evidence.task):
+            names = [protocol.batch_file(batch) for batch in range(min(response.batches_written, len(task.batches)))]
+            verdict = task.judge(verdict, self._evidence.place.out, names)
+        if self._spec.save_golden:
+            verdict = self._with_golden(verdict, self._spec.save_golden)
+        if verdict.status is Status.PASS:
+            self._remove_outputs()
+        return verdict
+
+    def _group_outcome(self, number: int, group: InputGroup, result: GroupResult) -> Outcome | None:
+        """None where the worker did not get through it."""
+        if result.failure:
+            return self._failed(result.failure, group)
+        in_release = self._spec.reference_provider
+        if result.outputs_written < group.samples or (in_release and not self._response.references_written):
+            return None
+        if group.problem and not in_release:
+            remedy = "Give outputs to compare with: --golden, a test data folder or --reference-model"
+            return Outcome(Status.INCONCLUSIVE, f"there is no reference, since {group.problem.rstrip('.')}. {remedy}")
+        return self._values.judge(number, group)
+
+    def _failed(self, failure: Failure, group: InputGroup | None) -> Outcome:
+        status, message = Status(failure.kind), failure.message.rstrip(".")
+        if status is Status.FAIL and group and group.rejected:
+            remedy = "Give valid inputs with --inputs, --input-dim or --range; in a suite, with `inputs`"
+            return Outcome(Status.ERROR, f"the reference refuses these inputs too: {message}. {remedy}", "inputs")
+        if status is Status.UNSUPPORTED and failure.phase in ("start", "profile"):  # a setting, or the provider's rule
+            return Outcome(status, message, failure.phase)
+        if status is Status.UNSUPPORTED:
+            message = with_culprit(message, self._facts)
+        if status is not Status.ERROR and failure.phase in _DOING:
+            message = f"{_DOING[failure.phase]} failed: {message}"
+        if failure.phase == "start" and engine_name(self._job) != "ort" and "--engine ort" not in message:
+            message += ". Choose a release that has it, or use --engine ort"
+        return Outcome(status, message, failure.phase)
+
+    def _combined(self, outcomes: dict[str, Outcome]) -> Outcome:
+        if len(outcomes) < len(self._facts.groups):
+            return Outcome(Status.ERROR, "the worker finished without running every input", "run")
+        worst = max(outcomes.values(), key=lambda outcome: _ORDER.index(outcome.status))
+        names = [name for name, outcome in outcomes.items() if name and outcome.status is worst.status]
+        if worst.status is Status.PASS or not names:
+            return worst
+        others = f" (and at {', '.join(names[1:])})" if names[1:] else ""
+        return Outcome(worst.status, f"at {names[0]}{others}: {worst.reason}", worst.phase)
+
+    def _given_up(self, failure: Failure, outcomes: dict[str, Outcome], progress: Progress) -> Outcome:
+        groups = self._facts.groups
+        outcome = self._failed(failure, next((each for each in groups if each.name == progress.group), None))
+        if progress.group and failure.phase != "start":
+            is_for_all = failure.phase in ("parse", "compile") and not outcomes
+            where = f"for {groups[0].name} to {groups[-1].size}" if is_for_all else f"at {progress.group}"
+            outcome = Outcome(outcome.status, f"{where}: {outcome.reason}", outcome.phase)
+        if wrong := [each for each in outcomes.values() if each.status is Status.FAIL]:
+            return Outcome(Status.FAIL, f"{wrong[0].reason}. Then {outcome.reason}", outcome.phase)
+        return outcome
+
+    def _cut_short(self, progress: Progress, ending: Ending) -> Outcome:
+        phase = f"the {progress.phase} phase at {progress.group}" if progress.group else progress.phase
+        if ending.timed_out or ending.out_of_memory:
+            return Outcome(Status.OOM if ending.out_of_memory else Status.TIMEOUT, "", phase)
+        log = read_tail(self._evidence.place.folder / LOG)
+        told = "".join(telling_lines(log, 1)).rstrip(".")
+        if ending.died:
+            return Outcome(Status.CRASH, told, phase)
+        reason = f"the worker {ending} in {phase if progress.group else f'the {phase} phase'}"
+        reason += f": {told}" if told else ""
+        reason += f". {cause.remedy}" if (cause := known_cause(log)) else ""
+        return Outcome(Status.ERROR if progress.phase == "start" else Status.CRASH, reason, phase)
+
+    def _case(self, name: str, outcomes: dict[str, Outcome], overall: Outcome) -> CaseResult:
+        if outcome := outcomes.get(name):
+            return CaseResult(name, outcome.status, outcome.reason)
+        if name in (result.name for result in self._response.groups) or not outcomes:
+            return CaseResult(name, overall.status, overall.reason)
+        return CaseResult(name, Status.SKIPPED, "the job ended before this size")
+
+    def _reference_notes(self, overall: Outcome, design: Design | None) -> list[str]:
+        if design:
+            return [design.note]
+        if overall.status is Status.PASS and self._values.has_own_reference:
+            return first_reference_notes(self._facts, self._response)
+        return []
+
+    def _notes(self, outputs: tuple[OutputResult, ...]) -> list[str]:
+        runtime, software = self._evidence.place.runtime, self._response.software
+        is_own = runtime.executor == "local" and runtime.python[:1] == (sys.executable,)
+        has_version = f"onnxruntime {software.get('onnxruntime')}" == reference_version()
+        is_same = is_own or (has_version and software.get("provider") == protocol.CPU_PROVIDER)
+        by_onnxruntime = self._reference().startswith(reference_version()) and not self._spec.reference_provider
+        notes = [SAME_BUILD] if outputs and software.get("engine") == "ort" and is_same and by_onnxruntime else []
+        if outputs and "reference" in software:
+            notes.append(f"the reference ran inside the release: {software['reference']}")
+        return notes
+
+    def _reference(self) -> str:
+        model = ", running another model" if self._spec.reference_model else ""
+        on_host = f"{reference_version()} on the CPU, optimisations off{model}"
+        return self._response.software.get("reference") or self._facts.reference or on_host
+
+    def _shapes_text(self) -> str:
+        shapes = self._facts.groups[-1].shapes
+        return " ".join(f"{name}={shape_text(shape)}" for name, shape in shapes.items())
+
+    def _details(self, design: Design | None) -> dict[str, Any]:
+        facts, response = self._facts, self._response
+        shapes = facts.groups[-1].shapes
+        details = {
+            "seed": self._spec.seed,
+            "samples": facts.groups[-1].samples,
+            "inputs": {
+                port.name: {"type": port.type, "shape": shapes.get(port.name), "values": facts.recipes.get(port.name)}
+                for port in facts.inputs
+            },
+            "dims": facts.dims,
+            "reference": f"{self._reference()}, {design.reference}" if design else self._reference(),
+            "fast_math": self._job.fast_math or bool(response.fast_math),
+            "options": response.options,
+            "warmup_runs": response.groups[-1].warmup_runs if response.groups else 0,
+        }
+        by_size = {result.name: usable_samples(result) for result in response.groups if result.name}
+        optional = {"weights": facts.weights, "operator_ms": response.operator_ms, "samples_ms": by_size}
+        return details | {name: value for name, value in optional.items() if value}
+
+    def _with_golden(self, verdict: Verdict, folder: str) -> Verdict:
+        if verdict.status not in (Status.PASS, Status.INCONCLUSIVE):
+            return replace(verdict, notes=(*verdict.notes, "no golden files were saved, since the job went wrong"))
+        try:
+            note = save_golden(self._job, folder, self._facts, self._outputs.with_inputs())
+        except OSError as error:
+            reason = f"cannot save the golden files in {folder}: {error.strerror}"
+            return replace(verdict, status=Status.ERROR, reason=reason)
+        return replace(verdict, notes=(*verdict.notes, note))
+
+    def _remove_outputs(self) -> None:
+        """Those of a job that passed are the reference over again, and would fill the disk night by night."""
+        for path in self._evidence.place.out.glob("*.values"):
+            with suppress(OSError):
+                path.unlink()
+
+
+def _read(place: Place, name: str, kind: type[_Message]) -> _Message:
+    try:
+        content = read_untrusted(place.out, name, limit_bytes=protocol.MAX_RESPONSE_BYTES)
+        return kind() if content is None else msgspec.json.decode(content, type=kind)
+    except (UnsafeFile, msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise UnreadableOutputs(f"the worker's {name} cannot be read: {error}") from error

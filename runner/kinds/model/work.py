@@ -1,0 +1,158 @@
+"""A job that runs, checks and times a model file. The host makes its inputs and judges; the worker only runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec.structs import replace
+
+from runner.accuracy.graph.model_files import loadable
+from runner.accuracy.model_info import Habit, Order
+from runner.accuracy.reference.cached import Prepared, prepare_habit, prepare_reference
+from runner.assets.sources import download_only, obtain
+from runner.errors import SetupError
+from runner.kinds.model.golden import golden_folder
+from runner.kinds.model.request import WorkerFiles, conversion_of, engine_name, model_of, worker_command, write_request
+from runner.kinds.model.verdict import Evidence, judge_launch
+from runner.kinds.work import Command, Place
+from runner.records import Verdict
+from runner.specs.job import Job
+from runner.specs.model import ModelSpec
+from runner.specs.release import Runtime
+from runner.specs.sources import Source
+from runner.support import progress
+from runner.support.cache import content_key, file_sha256
+from runner.support.environments import python_with
+from runner.support.files import UnsafeFile, read_tail, read_untrusted
+from runner.support.processes import Ending
+from runner.worker.protocol import PROGRESS_FILE, Progress
+
+if TYPE_CHECKING:
+    from runner.kinds.model.task_work import Task
+
+SHORTEST_REFERENCE_DEADLINE_S = 20.0
+TENSORFLOW = ("tensorflow-cpu>=2.15; platform_machine == 'x86_64'", "tensorflow>=2.15; platform_machine != 'x86_64'")
+_TENSORFLOW_INSTALL_S = 3600.0
+_MAX_PROGRESS_BYTES = 64 * 1024
+
+
+@dataclass(frozen=True)
+class ModelWork:
+    job: Job
+    prepared: Prepared
+    model: Path
+    """With its weights beside it as plain files."""
+    model_sha256: str
+    calibration_table: Path | None
+    task: Task | None
+
+    def begin(self, place: Place) -> _Trial:
+        batches = (self.task.folder, self.task.batches, self.task.outputs) if self.task else (None, (), ())
+        files = WorkerFiles(self.model, self.prepared, self.calibration_table, *batches)
+        return _Trial(self, place, write_request(self.job, place, files))
+
+    def second_reference(self, habit: Habit) -> Prepared:
+        """It is made only once outputs have missed the first. Raises `SetupError`."""
+        order = Order(_spec_as_run(self.job), str(self.model))
+        return prepare_habit(order, self.prepared, habit, timeout_s=_reference_timeout_s(self.job))
+
+
+@dataclass(frozen=True)
+class _Trial:
+    work: ModelWork
+    place: Place
+    command: Command
+
+    def read(self, lines: bytes) -> None:
+        """The worker answers in files."""
+
+    def is_timing(self) -> bool:
+        try:
+            content = read_untrusted(self.place.out, PROGRESS_FILE, limit_bytes=_MAX_PROGRESS_BYTES)
+            return content is not None and msgspec.json.decode(content, type=Progress).phase == "timing"
+        except (UnsafeFile, msgspec.DecodeError, ValueError, RecursionError):  # `judge` reports one that stays so
+            return False
+
+    def judge(self, ending: Ending) -> Verdict:
+        work = self.work
+        evidence = Evidence(work.job, self.place, work.prepared, work.model_sha256, work.task, work.second_reference)
+        return judge_launch(evidence, ending)
+
+
+def prepare(job: Job, runtime: Runtime) -> ModelWork:
+    spec = model_of(job)
+    model, prepared = model_file(spec.source), prepared_inputs(job)
+    weights, checksum = prepared.facts.weights, file_sha256(model)
+    if spec.engine.verbose and engine_name(job) != "ort":  # the reference is then the job's only onnxruntime
+        progress.say(read_tail(prepared.log))
+    table = spec.engine.calibration_table
+    runnable, task = loadable(model, weights), None
+    if spec.task:
+        from runner.kinds.model import task_work
+
+        task = task_work.prepare(job, runtime, model)
+    identity = f"{checksum}+{content_key(weights)}" if weights else checksum
+    return ModelWork(job, prepared, runnable, identity, obtain(table) if table else None, task)
+
+
+def prepared_inputs(job: Job) -> Prepared:
+    """The job's inputs and reference, from the cache where they are there. Raises `SetupError`."""
+    spec = model_of(job)
+    if spec.format == "tf" and (spec.reference_model or spec.reference_provider):
+        raise SetupError("a TensorFlow graph is checked against TensorFlow, so it takes no other reference")
+    if spec.reference_provider and (spec.reference_model or spec.golden):
+        raise SetupError("a provider cannot be the reference together with another model or golden files", "Keep one.")
+    stored = golden_folder(job, spec.golden) if spec.golden else spec.test_data
+    order = Order(
+        _spec_as_run(job),
+        str(model_file(spec.source)),
+        reference_model=str(model_file(spec.reference_model)) if spec.reference_model else None,
+        stored=str(stored) if stored else None,
+        tensorflow_python=str(_tensorflow()) if spec.format == "tf" else None,
+    )
+    return prepare_reference(order, timeout_s=_reference_timeout_s(job))
+
+
+def fetch(job: Job) -> None:
+    spec = model_of(job)
+    for source in (spec.source, spec.reference_model, spec.engine.calibration_table):
+        if source:
+            download_only(source)
+    if spec.format == "tf":
+        _tensorflow()
+    if spec.task:
+        from runner.kinds.model import task_work
+
+        task_work.fetch(job)
+
+
+def preview(job: Job, place: Place) -> Command:
+    return worker_command(place)
+
+
+def model_file(source: Source) -> Path:
+    path = obtain(source)
+    if not path.is_dir():
+        return path
+    if len(models := sorted(path.glob("*.onnx"))) != 1:
+        raise SetupError(f"the folder {path} holds {len(models)} .onnx files, not one", "Name the model's file.")
+    return models[0]
+
+
+def _spec_as_run(job: Job) -> ModelSpec:
+    spec = model_of(job)
+    return replace(spec, engine=replace(spec.engine, precision=conversion_of(job)))
+
+
+def _reference_timeout_s(job: Job) -> float:
+    stated = model_of(job).reference_timeout_s
+    if stated is not None:
+        return stated
+    return job.timeout_s and max(job.timeout_s, SHORTEST_REFERENCE_DEADLINE_S)
+
+
+def _tensorflow() -> Path:
+    return python_with(TENSORFLOW, timeout_s=_TENSORFLOW_INSTALL_S)

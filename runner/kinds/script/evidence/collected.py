@@ -1,0 +1,110 @@
+"""All that one launch of a script reported, in bounded memory."""
+
+from __future__ import annotations
+
+import fnmatch
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+from runner.kinds.script.evidence.lines import kept_text
+from runner.kinds.script.evidence.metric_names import direction_of, unit_of
+from runner.records import CaseResult, Metric, Status
+from runner.specs.base import Better
+from runner.specs.script import MetricSpec
+
+MOST_TESTS = 100_000
+MOST_METRICS = 1_000
+LONGEST_NAME = 300
+LONGEST_MESSAGE = 2_000
+
+_ROOM_FOR_LATE_FAILURES = 1_000
+_ALL_MESSAGES_CHARS = 8 << 20
+_SHORT_MESSAGE = 100
+_MOST_REMARKS = 10
+_SEVERITY = {Status.SKIPPED: 0, Status.PASS: 1, Status.XFAIL: 1, Status.XPASS: 1, Status.INCONCLUSIVE: 2}
+
+
+class Evidence:
+    """The readers of output and of result files all write here."""
+
+    def __init__(self, metric_specs: Mapping[str, MetricSpec] | None = None, excluded: Sequence[str] = ()) -> None:
+        self.metrics: dict[str, Metric] = {}
+        self.tests: dict[str, CaseResult] = {}
+        self.software: dict[str, str] = {}
+        self.failures: list[str] = []
+        """What went wrong outside any test."""
+        self.setup_error = ""
+        """What the script says it lacked."""
+        self.unreadable: list[str] = []
+        """Reports that could have held a failure."""
+        self.notes: list[str] = []
+        self.expects_tests = False
+        """A test program ran, so its having no tests is not a pass."""
+        self.unlisted_passes = 0
+        self.excluded_failures = 0
+        self._specs = metric_specs or {}
+        self._excluded = re.compile("|".join(map(_pattern_of, excluded))) if excluded else None
+        self._message_chars = 0
+
+    def excludes(self, name: str) -> bool:
+        return self._excluded is not None and self._excluded.match(name) is not None
+
+    def add_test(self, name: str, status: Status, message: str = "", seconds: float | None = None) -> None:
+        """Of several results under one name, such as a repeat or a line and its XML, the worst stands."""
+        self.expects_tests = True
+        if self.excludes(name.strip()) and status not in (Status.CRASH, Status.TIMEOUT, Status.OOM):
+            self.excluded_failures += status.is_red
+            status, message = Status.SKIPPED, "excluded by the entry"
+        name = kept_text(name, LONGEST_NAME)
+        if earlier := self.tests.get(name):
+            explains = status is earlier.status and message and not earlier.message
+            if _severity(status) <= _severity(earlier.status) and not explains:
+                return
+        elif len(self.tests) >= MOST_TESTS + (_ROOM_FOR_LATE_FAILURES if _severity(status) > 1 else 0):
+            self.note(f"only the first {MOST_TESTS:,} tests are listed, and the failures after them")
+            self.unlisted_passes += status is Status.PASS
+            if status.is_red:
+                self.fail("more tests failed than can be listed")
+            return
+        if message:
+            has_room = self._message_chars < _ALL_MESSAGES_CHARS
+            message = kept_text(message, LONGEST_MESSAGE if has_room else _SHORT_MESSAGE)
+            self._message_chars += len(message)
+        is_duration = seconds is not None and 0 <= seconds < math.inf
+        self.tests[name] = CaseResult(name, status, message, seconds if is_duration else None)
+
+    def add_metric(self, name: str, value: float, unit: str | None = None, better: Better | None = None) -> None:
+        """The suite decides a metric's unit and direction, then the script, then the name. The last value stands."""
+        name = kept_text(name, LONGEST_NAME)
+        spec = self._specs.get(name, MetricSpec())
+        if not math.isfinite(value):
+            self.fail(f"the script reported {value} for {name}")
+        elif len(self.metrics) >= MOST_METRICS and name not in self.metrics and name not in self._specs:
+            self.note(f"only the first {MOST_METRICS:,} metrics are kept")
+        else:
+            unit = kept_text(unit or unit_of(name), _SHORT_MESSAGE) if spec.unit is None else spec.unit
+            self.metrics[name] = Metric(value, unit, spec.better or better or direction_of(name, unit))
+
+    def fail(self, reason: str) -> None:
+        _remark(self.failures, reason)
+
+    def cannot_read(self, reason: str) -> None:
+        _remark(self.unreadable, reason)
+
+    def note(self, fact: str) -> None:
+        _remark(self.notes, fact)
+
+
+def _remark(remarks: list[str], text: str) -> None:
+    if len(remarks) < _MOST_REMARKS and text not in remarks and (text := kept_text(text, 500)) not in remarks:
+        remarks.append(text)
+
+
+def _severity(status: Status) -> int:
+    return _SEVERITY.get(status, 3)
+
+
+def _pattern_of(glob: str) -> str:
+    """Only `*` and `?` are wild, as in GoogleTest: brackets are part of many tests' names."""
+    return fnmatch.translate(glob.replace("[", "[[]"))

@@ -1,0 +1,133 @@
+"""GoogleTest's console output. Unlike its XML, which is written at the very end, it survives a crash."""
+
+from __future__ import annotations
+
+import re
+
+from runner.kinds.script.evidence.collected import LONGEST_MESSAGE, Evidence
+from runner.kinds.script.evidence.lines import find_marker, marked_spans, without_colours
+from runner.records import Status
+from runner.support.units import count_text
+
+_MARKERS = (b"[ RUN      ]", b"[       OK ]", b"[  FAILED  ]", b"[  SKIPPED ]", b"[  PASSED  ]", b"[==========]")
+_LINE = re.compile(rb"\[( RUN      |       OK |  FAILED  |  SKIPPED |  PASSED  |==========)\] (.*)")
+_RESULT = re.compile(r"([^\s,]+)(?:, where .*?)?(?: \((\d{1,15}) ms\))?")
+_STATUSES = {"OK": Status.PASS, "FAILED": Status.FAIL, "SKIPPED": Status.SKIPPED}
+_COUNT = re.compile(r"(Running )?(\d{1,15}) tests?\b")
+_MOST_RUNNING = 1000
+_CONTEXT_BYTES = 600
+
+
+class _Transcript:
+    """The little that is kept of what one test prints: its first failure, what led up to it, and its end."""
+
+    def __init__(self) -> None:
+        self._tail = b""
+        self._before = b""
+        self._failure: bytes | None = None
+
+    def add(self, output: bytes) -> None:
+        if self._failure is not None:
+            self._failure += output[: max(0, LONGEST_MESSAGE - len(self._failure))]
+        elif (offset := find_marker(output, b": Failure")) >= 0:
+            start = max(output.rfind(b"\n", 0, offset) + 1, offset - _CONTEXT_BYTES)
+            self._failure = output[start : start + LONGEST_MESSAGE]
+            self._before = self._tail + output[max(0, start - LONGEST_MESSAGE) : start]
+        self._tail = (self._tail + output[-LONGEST_MESSAGE:])[-LONGEST_MESSAGE:]
+
+    @property
+    def ending(self) -> str:
+        return _last_lines(self._tail, LONGEST_MESSAGE - 200)
+
+    @property
+    def failure(self) -> str:
+        if self._failure is None:
+            return self.ending
+        text = self._failure[: LONGEST_MESSAGE - _CONTEXT_BYTES - 50].decode(errors="replace").strip()
+        before = _last_lines(self._before, _CONTEXT_BYTES)
+        return f"{text}\n\nPrinted before that:\n{before}" if before else text
+
+    @property
+    def skip_reason(self) -> str:
+        return self.ending.rpartition(": Skipped")[2].strip()
+
+
+class GtestReader:
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._running: dict[str, _Transcript] = {}
+        """More than one where programs run side by side, or where a script went on after one had crashed."""
+        self._current = _Transcript()
+        self._open_programs = 0
+        self._announced = 0
+        self._started = 0
+        self._listed_passes = 0
+
+    def feed(self, lines: bytes) -> None:
+        position = 0
+        for start, end in marked_spans(lines, _MARKERS):
+            if start >= position and (line := _LINE.search(lines, start, end)):
+                if line.start() > position:
+                    self._current.add(lines[position : line.start()])
+                self._read(line[1].decode().strip(), without_colours(line[2]).decode(errors="replace").strip())
+                position = end + 1
+        self._current.add(lines[position:])
+
+    def finish(self, fate: Status, how: str) -> str | None:
+        """Give the test that was running the job's own fate, and return its name."""
+        last = next(reversed(self._running), None)
+        for name, transcript in self._running.items():
+            status, event = (fate, how) if name == last else (Status.CRASH, "ended")
+            message = f"the program {event} during this test\n{transcript.ending}"
+            self._evidence.add_test(name, status, message)
+        if self._open_programs and last is None:
+            self._evidence.fail(f"the GoogleTest program {how} outside any test, before its summary")
+        if self._open_programs and (left := self._announced - self._started) > 0:
+            self._evidence.note(f"{count_text(left, 'test')} did not get to run")
+        return last
+
+    def _read(self, tag: str, text: str) -> None:
+        if count := _COUNT.match(text):
+            self._read_count(tag, int(count[2]), is_start=bool(count[1]))
+        elif tag == "RUN":
+            self._start(text)
+        elif tag in _STATUSES and (result := _RESULT.fullmatch(text)):
+            self._end(result[1], _STATUSES[tag], int(result[2]) / 1000 if result[2] else None)
+        elif tag == "FAILED":  # "Suite: SetUpTestSuite or TearDownTestSuite"
+            self._evidence.add_test(text, Status.FAIL)
+
+    def _read_count(self, tag: str, count: int, *, is_start: bool) -> None:
+        self._evidence.expects_tests = True
+        if is_start:
+            self._open_programs += 1
+            self._announced += count
+            self._current = _Transcript()
+        elif tag == "PASSED":  # under --gtest_brief, this is all that shows of them
+            self._evidence.unlisted_passes += max(0, count - self._listed_passes)
+            self._listed_passes = max(0, self._listed_passes - count)
+        elif tag == "FAILED" and count == 0:
+            self._evidence.fail("the GoogleTest program failed outside any test, in a set-up or tear-down")
+        elif tag.startswith("="):
+            self._open_programs = max(0, self._open_programs - 1)
+
+    def _start(self, name: str) -> None:
+        if name in self._running or len(self._running) >= _MOST_RUNNING:
+            lost = name if name in self._running else next(iter(self._running))
+            message = f"the program ended during this test\n{self._running.pop(lost).ending}"
+            self._evidence.add_test(lost, Status.CRASH, message)
+        self._started += 1
+        self._current = self._running[name] = _Transcript()
+
+    def _end(self, name: str, status: Status, seconds: float | None) -> None:
+        transcript = self._running.pop(name, self._current)
+        self._listed_passes += status is Status.PASS
+        message = "" if status is Status.PASS else transcript.failure if status.is_red else transcript.skip_reason
+        self._evidence.add_test(name, status, message, seconds)
+        self._current = _Transcript()
+
+
+def _last_lines(output: bytes, most_bytes: int) -> str:
+    if len(output) > most_bytes:
+        output = output[-most_bytes:]
+        output = output.partition(b"\n")[2] or output
+    return output.decode(errors="replace").strip()

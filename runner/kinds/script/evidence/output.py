@@ -1,0 +1,44 @@
+"""Read a script's output as it streams."""
+
+from __future__ import annotations
+
+from runner.kinds.script.evidence.collected import Evidence
+from runner.kinds.script.evidence.gtest import GtestReader
+from runner.kinds.script.evidence.migraphx_driver import DriverReader
+from runner.kinds.script.evidence.parity import ParityReader
+from runner.kinds.script.evidence.performance import read_performance_lines
+from runner.records import Status
+from runner.support.processes import Ending
+
+_TAIL_BYTES = 64 * 1024
+
+
+class OutputReader:
+    """Each format is found by searching for plain bytes, so a line that cannot matter never reaches Python code."""
+
+    def __init__(self, evidence: Evidence | None = None) -> None:
+        self.evidence = evidence or Evidence()
+        self._gtest = GtestReader(self.evidence)
+        self._driver = DriverReader(self.evidence)
+        self._parity = ParityReader(self.evidence)
+        self._tail = bytearray()
+
+    def feed(self, lines: bytes) -> None:
+        """Take the next whole lines."""
+        read_performance_lines(lines, self.evidence)
+        self._gtest.feed(lines)
+        self._driver.feed(lines)
+        self._parity.feed(lines)
+        self._tail += lines[-_TAIL_BYTES:]
+        del self._tail[:-_TAIL_BYTES]
+
+    @property
+    def tail(self) -> str:
+        return self._tail.decode(errors="replace")
+
+    def finish(self, ending: Ending) -> str:
+        """Settle what was still going on, and name it: `test Suite.Case`."""
+        fate = Status.TIMEOUT if ending.timed_out else Status.OOM if ending.out_of_memory else Status.CRASH
+        test = self._gtest.finish(fate, "ended" if ending.succeeded else str(ending))
+        command = self._driver.finish()
+        return f"test {test}" if test else command or ""

@@ -1,0 +1,82 @@
+"""Find and read the reports that a script left in its folder. None of them is trusted."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from runner.kinds.script.evidence.collected import Evidence
+from runner.kinds.script.evidence.junit import JunitReader, NotJunit
+from runner.kinds.script.evidence.result_json import read_result_json
+from runner.support.files import UnsafeFile, open_untrusted, read_untrusted
+from runner.support.units import size_text
+
+RESULT_JSON_BYTES = 16 << 20
+ALL_JUNIT_BYTES = 512 << 20
+MOST_ENTRIES = 200_000
+DEEPEST_FOLDER = 8
+
+_NAMED_LIKE_A_REPORT = re.compile(r"junit|test|result|report", re.IGNORECASE)
+_OTHERS_FOLDERS = ("site-packages", "node_modules")
+_ANY_SIZE = 1 << 62
+
+
+def read_result_files(folder: Path, evidence: Evidence) -> None:
+    try:
+        if (content := read_untrusted(folder, "result.json", limit_bytes=RESULT_JSON_BYTES)) is not None:
+            read_result_json(content, evidence)
+    except UnsafeFile as error:
+        evidence.cannot_read(str(error))
+    except ValueError as error:
+        evidence.cannot_read(f"result.json cannot be used: {error}")
+    reader, room_bytes = JunitReader(evidence), ALL_JUNIT_BYTES
+    for name in _xml_files(folder, evidence):
+        room_bytes -= _read_xml(folder, name, reader, evidence, room_bytes)
+
+
+def _read_xml(folder: Path, name: str, reader: JunitReader, evidence: Evidence, room_bytes: int) -> int:
+    """Return the bytes read. A fault counts only in a file that is meant as a report, by its name or its start."""
+    is_report, size = bool(_NAMED_LIKE_A_REPORT.search(Path(name).name)), 0
+    try:
+        with open_untrusted(folder, name, limit_bytes=_ANY_SIZE) as file:
+            is_report |= b"<testsuite" in file.read(64 * 1024).replace(b"\0", b"")
+            if is_report:
+                if (size := file.seek(0, os.SEEK_END)) > room_bytes:
+                    raise ValueError(f"the limit for all reports together is {size_text(ALL_JUNIT_BYTES)}")
+                file.seek(0)
+                reader.read(file)
+    except NotJunit:
+        return 0
+    except (UnsafeFile, OSError, ValueError) as error:
+        if is_report:
+            evidence.cannot_read(str(error) if isinstance(error, UnsafeFile) else f"{name} cannot be used: {error}")
+    return size if size <= room_bytes else 0
+
+
+def _xml_files(folder: Path, evidence: Evidence) -> Iterator[str]:
+    """The nearest first. Hidden folders and installed packages are passed over: their reports are not this job's."""
+    waiting, seen = deque([""]), 0
+    while waiting:
+        prefix = waiting.popleft()
+        files, folders = [], []
+        try:
+            with os.scandir(folder / prefix) as entries:
+                for entry in entries:
+                    if (seen := seen + 1) > MOST_ENTRIES:
+                        evidence.cannot_read(
+                            f"the folder holds over {MOST_ENTRIES:,} files, too many to find reports in"
+                        )
+                        return
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.name)
+                    elif entry.name.lower().endswith(".xml"):
+                        files.append(entry.name)
+        except OSError as error:
+            evidence.note(f"the folder {prefix or '.'} was not searched for reports: {error.strerror}")
+        yield from (prefix + name for name in sorted(files))
+        if prefix.count("/") < DEEPEST_FOLDER:
+            own = (name for name in sorted(folders) if not name.startswith(".") and name not in _OTHERS_FOLDERS)
+            waiting.extend(f"{prefix}{name}/" for name in own)

@@ -1,0 +1,190 @@
+"""A script job: which command runs it, what it can see, and what its output and files show."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from runner.analysis.causes import telling_detail
+from runner.errors import SetupError
+from runner.kinds.script.evidence.collected import Evidence
+from runner.kinds.script.evidence.output import OutputReader
+from runner.kinds.script.evidence.result_files import read_result_files
+from runner.kinds.script.evidence.verdict import as_its_program_ended, judge_script
+from runner.kinds.work import Command, Place
+from runner.records import Verdict
+from runner.specs.job import Job
+from runner.specs.release import Runtime
+from runner.specs.script import ScriptSpec
+from runner.support.cache import cached_folder, content_key, file_sha256
+from runner.support.processes import Ending
+
+# Only the image knows whether it has bash, and asking it first would cost a second container.
+_BASH_ELSE_SH = ("/bin/sh", "-c", 'command -v bash >/dev/null 2>&1 && exec bash "$@"; exec /bin/sh "$@"', "sh")
+# Linux refuses to start a program when one of its variables is longer than 128 KiB.
+_LONGEST_FILTER = 120_000
+_NOT_FOUND = 127
+
+
+def prepare(job: Job, runtime: Runtime) -> ScriptWork:
+    spec = _spec_of(job)
+    script = Path(spec.path)
+    try:
+        checksum = file_sha256(script) if script.is_file() else None
+    except OSError as error:
+        raise SetupError(f"the script {script} cannot be read: {error.strerror}") from error
+    if checksum is None:
+        raise SetupError(f"the script {script} is not a file", "Its path is relative to the suite file.")
+    if script.suffix not in (".sh", ".py") and not os.access(script, os.X_OK):
+        raise SetupError(f"the script {script} is not executable", "Run chmod +x on it, or end its name in .sh or .py.")
+    search_path = _search_path(job, runtime) if runtime.executor == "local" else None
+    return ScriptWork(job, checksum, _obtain_files(spec), _exclusions(spec), search_path)
+
+
+def fetch(job: Job) -> None:
+    for source in _spec_of(job).files.values():
+        from runner.assets.sources import download_only
+
+        download_only(source)
+
+
+def preview(job: Job, place: Place) -> Command:
+    return _command(_spec_of(job), place, {})
+
+
+@dataclass(frozen=True)
+class ScriptWork:
+    job: Job
+    checksum: str
+    files: dict[str, Path]
+    excluded: tuple[str, ...]
+    search_path: str | None
+
+    def begin(self, place: Place) -> ScriptTrial:
+        env = {name: _show_with_neighbours(path, place, f"/dlm/files/{name}") for name, path in self.files.items()}
+        if self.search_path:
+            env["PATH"] = self.search_path
+        if self.excluded:
+            env["DLM_EXCLUDE_TESTS"] = "\n".join(self.excluded)
+            env["GTEST_FILTER"] = _gtest_filter(self.job.env.get("GTEST_FILTER", "*"), self.excluded)
+        return ScriptTrial(self, place.out, _command(_spec_of(self.job), place, env))
+
+
+class ScriptTrial:
+    def __init__(self, work: ScriptWork, out: Path, command: Command) -> None:
+        self.command = command
+        self._work = work
+        self._out = out
+        self._output = OutputReader(Evidence(work.job.metrics, work.excluded))
+
+    def read(self, lines: bytes) -> None:
+        self._output.feed(lines)
+
+    def judge(self, ending: Ending) -> Verdict:
+        spec, evidence = _spec_of(self._work.job), self._output.evidence
+        phase = self._output.finish(as_its_program_ended(ending))
+        read_result_files(self._out, evidence)
+        if ending.exit_code == _NOT_FOUND and f"exec: {self.command.argv[0]}: not found" in self._output.tail:
+            evidence.setup_error = f"the release cannot start {self.command.argv[0]}: it or its interpreter is missing"
+        detail = "" if ending.succeeded else _telling_detail(self._output.tail, phase)
+        verdict = judge_script(evidence, ending, phase=phase, detail=detail, exit_code_only=spec.exit_code_only)
+        workload = {"script_sha256": self._work.checksum, "args": shlex.join(spec.args)}
+        return replace(verdict, workload={key: value for key, value in workload.items() if value})
+
+
+def _spec_of(job: Job) -> ScriptSpec:
+    assert isinstance(job.work, ScriptSpec)
+    return job.work
+
+
+def _command(spec: ScriptSpec, place: Place, env: dict[str, str]) -> Command:
+    out = place.show(place.out, at="/dlm/out", writable=True)
+    suite = place.show(Path(spec.suite_folder), at="/dlm/suite")
+    script, real_suite = Path(spec.path), Path(spec.suite_folder).resolve()
+    if place.runtime.executor == "local":
+        shown = str(script)
+    elif script.resolve().is_relative_to(real_suite):
+        shown = f"{suite}/{script.resolve().relative_to(real_suite)}"
+    else:
+        shown = _show_with_neighbours(script.resolve(), place, "/dlm/script")
+    argv = (*_interpreter(script, place.runtime), shown, *spec.args)
+    # A buffer that a crash or a timeout throws away holds the very lines that explain it.
+    return Command(argv, out, {"DLM_OUT": out, "DLM_SUITE": suite, "PYTHONUNBUFFERED": "1", **env})
+
+
+def _interpreter(script: Path, runtime: Runtime) -> tuple[str, ...]:
+    if script.suffix == ".py":
+        return runtime.python
+    if script.suffix == ".sh":
+        return (shutil.which("bash") or "/bin/sh",) if runtime.executor == "local" else _BASH_ELSE_SH
+    return ()
+
+
+def _show_with_neighbours(path: Path, place: Place, at: str) -> str:
+    """A script needs its helpers, and a model its external weights. A link's neighbours are not those."""
+    if path.is_dir():
+        return place.show(path, at=at)
+    if path.is_symlink() or path.parent == path.parent.parent:
+        return place.show(path, at=f"{at}/{path.name}")
+    return f"{place.show(path.parent, at=at)}/{path.name}"
+
+
+def _search_path(job: Job, runtime: Runtime) -> str:
+    """A PATH on which `python3` is the release's."""
+    inherited = job.env.get("PATH") or runtime.env.get("PATH") or os.environ.get("PATH", os.defpath)
+    if not os.path.isabs(runtime.python[0]):
+        return inherited
+    folder = Path(runtime.python[0]).parent
+    if len(runtime.python) > 1 or not (folder.parent / "pyvenv.cfg").is_file():
+        folder = cached_folder("launchers", content_key(runtime.python), lambda made: _write_launchers(made, runtime))
+    return f"{folder}{os.pathsep}{inherited}"
+
+
+def _write_launchers(folder: Path, runtime: Runtime) -> None:
+    for name in ("python", "python3"):
+        (folder / name).write_text(f'#!/bin/sh\nexec {shlex.join(runtime.python)} "$@"\n')
+        (folder / name).chmod(0o755)
+
+
+def _obtain_files(spec: ScriptSpec) -> dict[str, Path]:
+    if not spec.files:
+        return {}
+    from runner.assets.sources import obtain
+
+    return {name: obtain(source) for name, source in spec.files.items()}
+
+
+def _exclusions(spec: ScriptSpec) -> tuple[str, ...]:
+    """An item `@FILE` stands for that file's patterns: one a line, with `#` comments."""
+    patterns: list[str] = []
+    for item in spec.exclude_tests:
+        if not item.startswith("@"):
+            patterns.append(item)
+            continue
+        path = Path(spec.suite_folder, item[1:])
+        try:
+            lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+        except OSError as error:
+            raise SetupError(f"the exclusion list {path} cannot be read: {error.strerror}") from error
+        patterns += filter(None, (f" {line}".partition(" #")[0].strip() for line in lines))
+    if sum(len(os.fsencode(pattern)) + 1 for pattern in patterns) > _LONGEST_FILTER or "\0" in "".join(patterns):
+        raise SetupError(f"the exclusion list is not text of at most {_LONGEST_FILTER:,} bytes", "Use * in patterns.")
+    return tuple(patterns)
+
+
+def _gtest_filter(chosen: str, excluded: tuple[str, ...]) -> str:
+    """Keep excluded tests from running at all, since they may crash or hang."""
+    patterns = ":".join(pattern for pattern in excluded if ":" not in pattern)
+    return f"{chosen}{':' if '-' in chosen else '-'}{patterns}"
+
+
+def _telling_detail(tail: str, phase: str) -> str:
+    """The line that says most about the failure. In a test, only what that test printed counts."""
+    if phase.startswith("test "):
+        tail = tail.rpartition("[ RUN      ]")[2].partition("\n")[2]
+    return telling_detail(tail)
