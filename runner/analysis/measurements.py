@@ -10,11 +10,11 @@ import msgspec
 from runner.analysis.changes import Change
 from runner.analysis.environments import why_not_comparable
 from runner.analysis.estimates import Noise
+from runner.analysis.metric_changes import Judgement, Trial
 from runner.analysis.metrics import Readings, headlines, is_score, leader_of, min_change, readings_of
 from runner.analysis.noise import pooled
 from runner.analysis.spreads import Spreads
 from runner.analysis.summaries import JobKey, MetricKey
-from runner.analysis.verdicts import Judgement, Trial
 from runner.records import Row, Status
 from runner.specs.base import Frozen
 

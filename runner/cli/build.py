@@ -9,12 +9,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from runner.analysis.causes import telling_lines
 from runner.cli import values
 from runner.cli.selection import add_selection_options, selected_jobs
 from runner.errors import ExitStatus, SetupError, UsageError
 from runner.records import SCHEMA, Schedule, Status
 from runner.releases.runtime import check_executor, describe_release, prepare_release
+from runner.results.log_causes import telling_lines
 from runner.specs.base import ExecutorName, Frozen
 from runner.specs.release import Release
 from runner.support import progress

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from runner.cli import values
 from runner.errors import ExitStatus, MachineError
-from runner.executors.owned import owned_containers, remove_containers
+from runner.executors.labels import owned_containers, remove_containers
 from runner.results.store import abandoned_folders
 from runner.support import progress
 from runner.support.cache import cache_unused, idle_entries

@@ -59,7 +59,7 @@ def find_current_run(results: Path, name: str) -> Path:
     """As `find_run`, with a detached run brought up to date first."""
     folder = find_run(results, name)
     if is_detached(folder):
-        from runner.pipeline.slurm.monitor import catch_up
+        from runner.clusters.slurm.monitor import catch_up
 
         catch_up(folder)
     return folder

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from runner.cli.doctor_checks import Check, machine_checks, release_checks
 from runner.cli.selection import add_release_options, chosen_releases
+from runner.doctor.checks import Check, machine_checks, release_checks
 from runner.errors import ExitStatus, UsageError
 from runner.machine.gpus import discover_gpus
 from runner.machine.host import describe_host
@@ -37,7 +37,7 @@ def main(options: argparse.Namespace) -> int:
     gpus = discover_gpus()
     suite, suite_check = _suite(options)
     if options.hardware:
-        from runner.cli.doctor_hardware import hardware_checks
+        from runner.doctor.hardware import hardware_checks
 
         with progress.live_display():
             tested = hardware_checks(options, suite)

@@ -93,9 +93,9 @@ def _release(name: str, plan: Plan) -> Release:
 
 def _explain(run: Run, cases: Sequence[Case], options: argparse.Namespace) -> tuple[list[Explanation], bool]:
     """Also whether this machine could run any of them."""
+    from runner.explain.experiments import Lab
     from runner.explain.investigation import Investigation, carry_out
-    from runner.explain.lab import Lab
-    from runner.pipeline.bench import Bench
+    from runner.scheduling.launcher import Bench
 
     _recover_secrets(run.plan, options)
     folder = (options.reproducers or Path(run.folder, "explain")).absolute()

@@ -17,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(options: argparse.Namespace) -> int:
     from runner.cli.cluster import find_current_run
     from runner.cli.compare import comparisons_of
-    from runner.cli.gate import gate_status
     from runner.results.store import read_run
+    from runner.runs.gate import gate_status
 
     check_output(options)
     run = read_run(find_current_run(options.results, options.run))

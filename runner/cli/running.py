@@ -14,16 +14,16 @@ import msgspec
 
 from runner import __version__
 from runner.cli import values
-from runner.cli.gate import gate_status
 from runner.cli.output import add_output_options, check_output, print_run
 from runner.errors import DlmError, ExitStatus, Interrupted, UsageError
 from runner.machine.host import describe_host
-from runner.pipeline.bench import Bench, check_usage
-from runner.pipeline.gpu_pool import needs_gpus
-from runner.pipeline.scheduler import Scheduler
 from runner.records import Plan, Run, Schedule
 from runner.results.rows import planned_rounds
 from runner.results.store import RunFolder, find_run, new_run_id, read_plan, read_run, timestamp
+from runner.runs.gate import gate_status
+from runner.scheduling.gpu_pool import needs_gpus
+from runner.scheduling.launcher import Bench, check_usage
+from runner.scheduling.scheduler import Scheduler
 from runner.specs.job import ClusterSpec, Job
 from runner.support import progress, secrets, stopping
 from runner.support.units import count_text
@@ -132,8 +132,8 @@ def _on_this_machine(plan: Plan, bench: Bench) -> Callable[[RunFolder], None]:
 def _on_cluster(
     cluster: ClusterSpec, plan: Plan, bench: Bench, options: argparse.Namespace
 ) -> Callable[[RunFolder], None]:
-    from runner.pipeline.slurm.commands import read_limits
-    from runner.pipeline.slurm.submitter import run_on_slurm
+    from runner.clusters.slurm.commands import read_limits
+    from runner.clusters.slurm.submitter import run_on_slurm
 
     check_usage(plan.jobs)
     limits = read_limits(cluster)
@@ -173,7 +173,7 @@ def finish(run: Run | None, options: argparse.Namespace) -> int:
 
 
 def print_rehearsal(plan: Plan, options: argparse.Namespace) -> None:
-    from runner.pipeline.dry_run import rehearsal_lines, rehearse
+    from runner.scheduling.dry_run import rehearsal_lines, rehearse
 
     rehearsals = rehearse(plan.jobs, plan.schedule, Path(options.results))
     if options.format == "json":

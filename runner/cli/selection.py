@@ -28,7 +28,7 @@ from runner.suite.jobs import Target, placed
 from runner.suite.loading import load_suite
 from runner.suite.planning import Overrides, overridden, plan_jobs
 from runner.suite.selecting import EVERYTHING, select
-from runner.suite.shapes import elements_of, variable_name
+from runner.suite.value_types import elements_of, variable_name
 from runner.support import progress, secrets
 
 # Where there is no GPU any vendor will do: the run then refuses to start, and a dry run still works.

@@ -18,7 +18,7 @@ from docker.errors import APIError, DockerException
 from requests import ConnectionError as ConnectionLost
 
 from runner.errors import MachineError, SetupError
-from runner.executors import owned
+from runner.executors import labels as owned
 from runner.executors.container_options import ContainerOptions
 from runner.executors.engine import EngineTraits
 from runner.executors.launch import Launch, Limit, with_shell_signal

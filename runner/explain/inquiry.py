@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from runner.explain.lab import Experiment, Lab
+from runner.explain.experiments import Experiment, Lab
 from runner.explain.symptoms import Symptom
 from runner.records import Finding, Row
 from runner.specs.base import Variant

@@ -9,8 +9,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runner.errors import MachineError
+from runner.explain.experiments import Experiment, Lab, OutOfTime
 from runner.explain.inquiry import Case, Explanation, Inquiry, Notes, Outcome
-from runner.explain.lab import Experiment, Lab, OutOfTime
 from runner.explain.logs import read_log
 from runner.explain.releases import find_first_bad
 from runner.explain.settings import find_cure

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from runner.analysis.causes import known_cause, telling_lines
 from runner.explain.inquiry import Notes
 from runner.records import Status, Verdict
+from runner.results.log_causes import known_cause, telling_lines
 
 _END_BYTES = 1 << 20
 _WITHOUT_A_VERDICT = (Status.CRASH, Status.TIMEOUT, Status.OOM, Status.ERROR)

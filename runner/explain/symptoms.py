@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from runner.analysis.changes import Change
 from runner.analysis.comparison import compare_rows
-from runner.explain.lab import Experiment, Lab
+from runner.explain.experiments import Experiment, Lab
 from runner.records import Status, Verdict
 from runner.results.rows import row_of
 from runner.specs.job import Job

@@ -51,7 +51,7 @@ def failed_test_groups(row: Row) -> list[FailedTests]:
     failed = [test for test in row.tests if test.status.is_red]
     if not failed or isinstance(row.job.work, ModelSpec):
         return []
-    from runner.analysis.causes import group_failures
+    from runner.results.log_causes import group_failures
 
     log_text = read_tail(Path(row.log), _LOG_BYTES_FOR_GROUPING) if row.log else ""
     return [
@@ -65,7 +65,7 @@ def log_excerpt(row: Row) -> str:
     text = read_tail(Path(row.log)) if row.log else ""
     if not text.strip():
         return ""
-    from runner.analysis.causes import telling_lines
+    from runner.results.log_causes import telling_lines
 
     end = [line.rstrip() for line in text.splitlines() if line.strip()][-_EXCERPT_LINES:]
     earlier = [line for line in telling_lines(text) if not any(line.strip() in last for last in end)]

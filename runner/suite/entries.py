@@ -20,8 +20,8 @@ from runner.suite import settings
 from runner.suite.contents import UNPLACED, Entry
 from runner.suite.document import Node
 from runner.suite.keys import COMMON_KEYS, MAD_KEY, SCRIPT_KEYS
-from runner.suite.shapes import Key, Values
 from runner.suite.source_keys import SourceResolver
+from runner.suite.value_types import Key, Values
 
 MOST_VARIANTS = 100_000
 

@@ -11,7 +11,8 @@ from runner.kinds.model.keys import MODEL_KEYS
 from runner.records import Status
 from runner.specs.job import ClusterSpec, Mount, ReleaseSkip
 from runner.suite.document import Node
-from runner.suite.shapes import (
+from runner.suite.source_keys import REQUIREMENTS, SOURCE, SOURCE_SCHEMA
+from runner.suite.value_types import (
     ARGUMENTS,
     DURATION,
     ENV,
@@ -41,7 +42,6 @@ from runner.suite.shapes import (
     variable_name,
     whole_number,
 )
-from runner.suite.source_keys import REQUIREMENTS, SOURCE, SOURCE_SCHEMA
 
 LONGEST_NAME = 200
 

@@ -18,8 +18,8 @@ from runner.suite.document import Node, Origin, parse_document, read_text
 from runner.suite.entries import Surroundings, make_entry, with_defaults
 from runner.suite.keys import SUITE, checked_name
 from runner.suite.selecting import select
-from runner.suite.shapes import Values
 from runner.suite.source_keys import SourceResolver
+from runner.suite.value_types import Values
 from runner.support import progress, secrets
 from runner.support.bundled import bundled
 

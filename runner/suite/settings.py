@@ -17,7 +17,7 @@ from runner.specs.mad import MadSpec
 from runner.specs.model import ModelSpec, SizeRange
 from runner.suite.document import Node
 from runner.suite.keys import COMMON_KEYS
-from runner.suite.shapes import SWITCH, SWITCH_WORDS, TEXT, TYPED, is_number, shown
+from runner.suite.value_types import SWITCH, SWITCH_WORDS, TEXT, TYPED, is_number, shown
 
 FAST_MATH = "fast_math"
 BATCH = "batch"

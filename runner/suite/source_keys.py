@@ -11,7 +11,7 @@ import msgspec
 from runner.errors import suggest
 from runner.specs.sources import HubSource, PathSource, PreparedSource, Source, UrlSource
 from runner.suite.document import Node
-from runner.suite.shapes import (
+from runner.suite.value_types import (
     ARGUMENTS,
     DURATION,
     PATH,

@@ -18,7 +18,7 @@ from runner.support import stopping
 from runner.support.secrets import masked
 from runner.support.telemetry import OPT_OUT, telemetry_env
 
-_WARDEN = Path(__file__).with_name("warden.py")
+_WARDEN = Path(__file__).with_name("supervisor.py")
 _KEPT_OUTPUT_BYTES = 4 << 20
 # The warden's own deadline serves when dlm is suspended, so it comes just after dlm's.
 _WARDEN_LAG_S = 0.5

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.analysis.causes import group_failures, known_cause, telling_detail, telling_lines
 from runner.records import CaseResult, Status
+from runner.results.log_causes import group_failures, known_cause, telling_detail, telling_lines
 
 
 @pytest.mark.parametrize(

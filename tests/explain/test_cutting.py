@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import TensorProto, helper
 
+from runner.explain.experiments import OutOfTime
 from runner.explain.inquiry import Notes
-from runner.explain.lab import OutOfTime
 from runner.explain.symptoms import Sighting
 from runner.kinds.model.explain.cutting import Network
 from runner.kinds.model.explain.nodes import Reduction

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from runner.doctor import gpu_listing as listing
 from runner.errors import MachineError
-from runner.machine import listing
 from runner.machine.gpus import check_access, device_nodes, discover_gpus, visibility_env
 from runner.machine.host import describe_host
 from runner.machine.leases import gpu_key

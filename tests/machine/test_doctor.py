@@ -5,7 +5,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from runner.cli.doctor_hardware import _release_of_the_host
+from runner.doctor.hardware import _release_of_the_host
 from runner.errors import UsageError
 from runner.machine.gpus import discover_gpus
 from runner.machine.leases import try_lease

@@ -4,7 +4,7 @@ import pytest
 
 from runner.machine.drivers import amdgpu_driver
 from runner.machine.gpus import discover_gpus
-from runner.pipeline.gpu_pool import GpuPool
+from runner.scheduling.gpu_pool import GpuPool
 from runner.specs.job import Job
 from runner.specs.release import Release
 from runner.specs.script import ScriptSpec

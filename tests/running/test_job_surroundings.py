@@ -13,8 +13,8 @@ from runner.kinds.model.work import _Trial
 from runner.kinds.work import Place
 from runner.machine.device_files import gives_gpus
 from runner.machine.gpus import device_nodes, discover_gpus
-from runner.pipeline.caveats import engine_caveats
 from runner.records import Gpu
+from runner.scheduling.caveats import engine_caveats
 from runner.specs.release import Runtime
 from tests.rigs.models import save_model, weights
 from tests.rigs.needs import need_root

@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
+from runner.clusters.slurm.grant import granted_gpus, read_grant
 from runner.errors import MachineError
 from runner.machine.gpus import discover_gpus
-from runner.pipeline.slurm.grant import granted_gpus, read_grant
 from runner.support.units import parse_indexes
 from tests.rigs.gpus import GpuHost, make_node, nvidia_host
 from tests.rigs.needs import need_program, need_root

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from runner.clusters.slurm.arrays import arrays_of, sbatch_options
+from runner.clusters.slurm.commands import ClusterLimits, parse_limits
+from runner.clusters.slurm.grant import gpu_files, granted_gpus
+from runner.clusters.slurm.submission import Array
 from runner.errors import MachineError
-from runner.pipeline.slurm.arrays import arrays_of, sbatch_options
-from runner.pipeline.slurm.commands import ClusterLimits, parse_limits
-from runner.pipeline.slurm.grant import gpu_files, granted_gpus
-from runner.pipeline.slurm.submission import Array
 from runner.records import Gpu, Schedule
 from runner.specs.job import ClusterSpec, Job
 from runner.specs.release import Release

@@ -31,7 +31,7 @@ def test_help_and_a_run_of_scripts_import_nothing_heavy(dlm):
         "runner.cli",
         "runner.cli.main",
     }
-    assert "runner.pipeline.scheduler" in for_run
+    assert "runner.scheduling.scheduler" in for_run
     assert for_run & heavy == set()
 
 

@@ -13,7 +13,7 @@ from runner.kinds.mad.json_files import parse_json
 from runner.kinds.mad.keys import LOG_SCAN_KEYS
 from runner.specs.base import Vendor
 from runner.suite.document import Node, Origin
-from runner.suite.shapes import (
+from runner.suite.value_types import (
     ENV,
     INDEXES,
     SIZE,

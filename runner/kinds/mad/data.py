@@ -15,7 +15,7 @@ from runner.kinds.mad.run_options import host_mount
 from runner.specs.job import Mount
 from runner.specs.mad import MadData, MadStep
 from runner.suite.document import Node, Origin
-from runner.suite.shapes import SWITCH, TEXT, TYPED, Key, Values, items_of, record
+from runner.suite.value_types import SWITCH, TEXT, TYPED, Key, Values, items_of, record
 
 _PROVIDERS = ("custom", "local")
 """In the order in which they are tried."""

@@ -7,7 +7,7 @@ import posixpath
 
 from runner.specs.mad import WORKSPACE, MadSpec
 from runner.suite.document import Node
-from runner.suite.shapes import PATH, SWITCH, TEXT, TYPED, WORDS, Key, Shape, Values, items_of, list_of, record
+from runner.suite.value_types import PATH, SWITCH, TEXT, TYPED, WORDS, Key, Shape, Values, items_of, list_of, record
 
 MODEL_FIELDS = "mad"
 _ANYTHING: Shape[Node] = Shape(lambda node: node, {})

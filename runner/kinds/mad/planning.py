@@ -24,7 +24,7 @@ from runner.specs.mad import SECRET_MARK, MadBuild, MadSpec
 from runner.suite.contents import Entry
 from runner.suite.document import Node, Origin
 from runner.suite.settings import DOCKERFILE
-from runner.suite.shapes import TYPED, items_of, mapping_of
+from runner.suite.value_types import TYPED, items_of, mapping_of
 from runner.support import secrets
 from runner.support.cache import content_key
 

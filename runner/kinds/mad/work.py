@@ -9,7 +9,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from runner.analysis.causes import telling_detail
 from runner.errors import SetupError
 from runner.kinds.mad.output import LARGEST_RESULTS_BYTES, MadOutput, read_results
 from runner.kinds.mad.workspace import PROJECT_MOUNT, Workspace
@@ -18,6 +17,7 @@ from runner.kinds.script.evidence.verdict import judge_script
 from runner.kinds.work import Command, Place
 from runner.machine.gpus import discover_gpus
 from runner.records import Status, Verdict
+from runner.results.log_causes import telling_detail
 from runner.specs.job import Job
 from runner.specs.mad import WORKSPACE, MadSpec
 from runner.specs.release import Runtime

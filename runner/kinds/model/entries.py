@@ -11,8 +11,8 @@ from runner.specs.model import EngineSpec, ModelSpec, TimingSpec, Tolerance
 from runner.specs.sources import Source
 from runner.specs.task import TaskSpec, fault_of
 from runner.suite.settings import BATCH
-from runner.suite.shapes import Values
 from runner.suite.source_keys import SourceResolver
+from runner.suite.value_types import Values
 
 BUILT_IN_DATA = ("imagenet", "squad", "sst2", "stsb")
 

@@ -9,7 +9,8 @@ from runner.errors import suggest
 from runner.specs.model import EngineName, InputSpec, Optimization, Precision, SizeRange, Tolerance
 from runner.specs.task import Interpolation, Pooling, Preprocess, TaskKind
 from runner.suite.document import Node
-from runner.suite.shapes import (
+from runner.suite.source_keys import SOURCE
+from runner.suite.value_types import (
     ARGUMENTS,
     DURATION,
     NUMBER,
@@ -34,7 +35,6 @@ from runner.suite.shapes import (
     shown,
     whole_number,
 )
-from runner.suite.source_keys import SOURCE
 
 DIMENSION = whole_number(1)
 _FRACTION = between(SHARE, 0, 1, remedy="Write a share from 0 to 1, or a percentage such as 5%.")

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from runner.accuracy.model_info import InputGroup, shape_text
 from runner.accuracy.reference.cached import Prepared, reference_version
 from runner.accuracy.unsupported import with_culprit
-from runner.analysis.causes import known_cause, telling_lines
 from runner.kinds.model.golden import save_golden
 from runner.kinds.model.habits import Design, SecondReference, first_reference_notes
 from runner.kinds.model.log_causes import has_cause_in_log, with_causes_from
@@ -24,6 +23,7 @@ from runner.kinds.model.request import engine_name, model_of
 from runner.kinds.model.values import Outcome, ValueJudge
 from runner.kinds.work import Place
 from runner.records import CaseResult, OutputResult, Status, Verdict
+from runner.results.log_causes import known_cause, telling_lines
 from runner.results.store import LOG
 from runner.specs.job import Job
 from runner.support.files import UnsafeFile, read_tail, read_untrusted

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from runner.analysis.causes import telling_detail
 from runner.errors import SetupError
 from runner.kinds.script.evidence.collected import Evidence
 from runner.kinds.script.evidence.output import OutputReader
@@ -18,6 +17,7 @@ from runner.kinds.script.evidence.result_files import read_result_files
 from runner.kinds.script.evidence.verdict import as_its_program_ended, judge_script
 from runner.kinds.work import Command, Place
 from runner.records import Verdict
+from runner.results.log_causes import telling_detail
 from runner.specs.job import Job
 from runner.specs.release import Runtime
 from runner.specs.script import ScriptSpec

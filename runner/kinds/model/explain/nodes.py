@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runner.errors import SetupError
+from runner.explain.experiments import OutOfTime
 from runner.explain.inquiry import Inquiry, Notes
-from runner.explain.lab import OutOfTime
 from runner.explain.symptoms import Failure, Sighting, has_wrong_output
 from runner.kinds.model.explain.cutting import CannotCut, Cut, Network, node_label
 from runner.kinds.model.explain.subgraphs import Specimen, Workshop

@@ -13,8 +13,8 @@ import msgspec
 from msgspec.structs import replace
 
 from runner.assets.sources import obtain
+from runner.explain.experiments import Experiment, OutOfTime
 from runner.explain.inquiry import Explanation, Inquiry, Notes
-from runner.explain.lab import Experiment, OutOfTime
 from runner.explain.logs import log_ends
 from runner.explain.rendering import bug_report
 from runner.explain.settings import with_settings

@@ -15,7 +15,7 @@ from runner.accuracy.graph.protos import TYPE_CODES, pb
 from runner.accuracy.inputs.stored import write_test_data
 from runner.accuracy.reference.cached import Prepared
 from runner.errors import SetupError
-from runner.explain.lab import Lab
+from runner.explain.experiments import Lab
 from runner.explain.symptoms import Failure, Sighting
 from runner.kinds.model.explain.cutting import CannotCut, Cut, Network
 from runner.kinds.model.request import model_of

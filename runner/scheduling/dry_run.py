@@ -11,12 +11,12 @@ from runner.errors import MachineError, SetupError
 from runner.executors.container_options import ContainerOptions
 from runner.kinds.registry import kind_of
 from runner.kinds.work import Place
-from runner.pipeline.batches import Batch, batches_of, split_by_gpus
-from runner.pipeline.caveats import job_caveats, left_out_warnings
-from runner.pipeline.gpu_pool import GpuPool, needs_gpus
-from runner.pipeline.launching import launch_of
 from runner.records import Gpu, Schedule
 from runner.releases.runtime import describe_release, planned_image
+from runner.scheduling.batches import Batch, batches_of, split_by_gpus
+from runner.scheduling.caveats import job_caveats, left_out_warnings
+from runner.scheduling.gpu_pool import GpuPool, needs_gpus
+from runner.scheduling.launching import launch_of
 from runner.specs.base import Frozen, Variant
 from runner.specs.job import Job
 from runner.specs.release import Runtime

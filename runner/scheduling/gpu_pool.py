@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from fnmatch import fnmatchcase
 
+from runner.clusters.slurm.grant import Grant, read_grant
 from runner.errors import MachineError, SetupError
-from runner.executors.owned import OwnedContainer
+from runner.executors.labels import OwnedContainer
 from runner.machine.gpus import VENDOR_NAMES, discover_gpus
 from runner.machine.leases import Lease, gpu_key, try_lease
-from runner.pipeline.gpu_choice import GpuChoice, choose_gpus, may_take_integrated, rocm_env
-from runner.pipeline.slurm.grant import Grant, read_grant
 from runner.records import Gpu
+from runner.scheduling.gpu_choice import GpuChoice, choose_gpus, may_take_integrated, rocm_env
 from runner.specs.base import Vendor
 from runner.specs.job import Job
 from runner.support import progress, stopping

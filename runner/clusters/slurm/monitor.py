@@ -7,14 +7,14 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+from runner.clusters.slurm import commands
+from runner.clusters.slurm.commands import TaskState
+from runner.clusters.slurm.submission import FIRST_MISSING_PATH_STATUS, Submission, TaskFiles, give_up
 from runner.errors import DlmError, SetupError
-from runner.pipeline.bench import Bench, Refusal
-from runner.pipeline.slurm import commands
-from runner.pipeline.slurm.commands import TaskState
-from runner.pipeline.slurm.submission import FIRST_MISSING_PATH_STATUS, Submission, TaskFiles, give_up
 from runner.records import Status, Verdict
 from runner.results.rows import row_of
 from runner.results.store import RunFolder
+from runner.scheduling.launcher import Bench, Refusal
 from runner.support import progress, stopping
 from runner.support.cache import cache_root
 from runner.support.files import read_tail

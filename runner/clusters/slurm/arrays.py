@@ -7,12 +7,12 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from runner.pipeline.batches import Batch, batches_of
-from runner.pipeline.gpu_pool import needs_gpus
-from runner.pipeline.slurm.commands import ClusterLimits
-from runner.pipeline.slurm.submission import Array
+from runner.clusters.slurm.commands import ClusterLimits
+from runner.clusters.slurm.submission import Array
 from runner.records import Schedule
 from runner.results.rows import planned_rounds
+from runner.scheduling.batches import Batch, batches_of
+from runner.scheduling.gpu_pool import needs_gpus
 from runner.specs.job import ClusterSpec, Job
 from runner.specs.model import ModelSpec
 from runner.specs.script import ScriptSpec

@@ -9,9 +9,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from runner.analysis.causes import known_cause, telling_lines
 from runner.errors import SetupError, suggest
 from runner.records import CaseResult, Status, Verdict
+from runner.results.log_causes import known_cause, telling_lines
 from runner.specs.job import Job
 from runner.support import secrets
 from runner.support.files import read_tail

@@ -11,21 +11,21 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from runner.cli.doctor_checks import Check
 from runner.cli.selection import chosen_releases
+from runner.clusters.slurm.grant import granted_gpus
+from runner.doctor.checks import Check
+from runner.doctor.gpu_listing import listing_script, mismatch
 from runner.errors import MachineError, UsageError
 from runner.machine.architectures import effective_arch
 from runner.machine.drivers import version_numbers
 from runner.machine.gpus import VENDOR_NAMES, discover_gpus
-from runner.machine.listing import listing_script, mismatch
 from runner.machine.sensors import Reading, Sampler, open_sensors
-from runner.pipeline.bench import Bench
-from runner.pipeline.caveats import driver_caveats
-from runner.pipeline.gpu_choice import choose_gpus, may_take_integrated, rocm_env, suitable_releases
-from runner.pipeline.slurm.grant import granted_gpus
 from runner.records import Attempt, Gpu, Schedule, Status
 from runner.releases.packages import host_rocm
 from runner.releases.table import builtin_releases
+from runner.scheduling.caveats import driver_caveats
+from runner.scheduling.gpu_choice import choose_gpus, may_take_integrated, rocm_env, suitable_releases
+from runner.scheduling.launcher import Bench
 from runner.specs.job import Job
 from runner.specs.model import ModelSpec, TimingSpec
 from runner.specs.script import ScriptSpec

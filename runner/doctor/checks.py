@@ -14,6 +14,7 @@ from typing import Any, Literal
 from docker.errors import DockerException
 
 from runner import __version__
+from runner.clusters.slurm.grant import read_grant
 from runner.errors import DlmError, MachineError, SetupError
 from runner.executors.engine import EngineTraits
 from runner.machine import nvml
@@ -23,15 +24,14 @@ from runner.machine.host import describe_host
 from runner.machine.leases import lease_folder, try_lease
 from runner.machine.sensors import open_sensors
 from runner.machine.sysfs import host_root, read_text
-from runner.pipeline.caveats import Caveat, driver_caveats, engine_caveats
-from runner.pipeline.gpu_choice import choose_gpus, gpus_text, may_take_integrated, rocm_env, suitable_releases
-from runner.pipeline.slurm.grant import read_grant
 from runner.records import Gpu
 from runner.releases.network import host_network
 from runner.releases.packages import python_packages
 from runner.releases.recipes import recipe_of
 from runner.releases.runtime import check_executor, describe_release, prepare_release
 from runner.releases.table import find_release
+from runner.scheduling.caveats import Caveat, driver_caveats, engine_caveats
+from runner.scheduling.gpu_choice import choose_gpus, gpus_text, may_take_integrated, rocm_env, suitable_releases
 from runner.specs.base import ExecutorName, Frozen
 from runner.specs.release import Release
 from runner.suite.contents import Suite

@@ -10,5 +10,5 @@ for path in "$@"; do
     status=$((status + 1))
 done
 
-exec "$python" -m runner.pipeline.slurm.task "$folder" "$array" "$SLURM_ARRAY_TASK_ID" \
+exec "$python" -m runner.clusters.slurm.task "$folder" "$array" "$SLURM_ARRAY_TASK_ID" \
     >>"$folder/$array-$SLURM_ARRAY_TASK_ID.log" 2>&1

@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from runner.errors import Interrupted
 from runner.machine.cores import share_cores
-from runner.pipeline.batches import Batch, batches_of, launch_order, split_by_gpus
-from runner.pipeline.bench import Bench, Ready, Refusal, Seat
-from runner.pipeline.gpu_pool import needs_gpus
 from runner.records import Attempt, Status
 from runner.results.known_failures import with_known_failures
 from runner.results.rows import needs_launch, next_round, planned_rounds
 from runner.results.store import RunFolder, read_run
+from runner.scheduling.batches import Batch, batches_of, launch_order, split_by_gpus
+from runner.scheduling.gpu_pool import needs_gpus
+from runner.scheduling.launcher import Bench, Ready, Refusal, Seat
 from runner.specs.job import Job
 from runner.support import progress, stopping
 from runner.support.units import count_text, duration_text

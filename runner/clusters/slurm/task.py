@@ -11,13 +11,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from runner.clusters.slurm.submission import Submission, TaskFiles, give_up
 from runner.errors import DlmError, Interrupted, MachineError, SetupError
 from runner.kinds.registry import kind_of
-from runner.pipeline.bench import Bench, EngineUnavailable, refusal_for
-from runner.pipeline.gpu_pool import needs_gpus
-from runner.pipeline.scheduler import Scheduler
-from runner.pipeline.slurm.submission import Submission, TaskFiles, give_up
 from runner.results.store import RunFolder
+from runner.scheduling.gpu_pool import needs_gpus
+from runner.scheduling.launcher import Bench, EngineUnavailable, refusal_for
+from runner.scheduling.scheduler import Scheduler
 from runner.specs.job import Job
 from runner.specs.release import Runtime
 from runner.support import stopping

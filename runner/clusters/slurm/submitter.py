@@ -9,16 +9,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from runner.clusters.slurm import commands
+from runner.clusters.slurm.arrays import arrays_of, sbatch_options
+from runner.clusters.slurm.monitor import Monitor
+from runner.clusters.slurm.submission import SharedPath, Submission, give_up
 from runner.errors import Interrupted, SetupError
 from runner.kinds.registry import kind_of
-from runner.pipeline.bench import Bench, Refusal, refusal_for
-from runner.pipeline.slurm import commands
-from runner.pipeline.slurm.arrays import arrays_of, sbatch_options
-from runner.pipeline.slurm.monitor import Monitor
-from runner.pipeline.slurm.submission import SharedPath, Submission, give_up
 from runner.records import Status, Verdict
 from runner.results.rows import next_round
 from runner.results.store import RunFolder
+from runner.scheduling.launcher import Bench, Refusal, refusal_for
 from runner.specs.job import ClusterSpec, Job
 from runner.support import progress, secrets, stopping
 from runner.support.cache import cache_root

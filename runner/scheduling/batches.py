@@ -6,8 +6,8 @@ import random
 from collections.abc import Sequence
 from typing import TypeVar
 
-from runner.pipeline.gpu_pool import GpuPool
 from runner.records import Schedule
+from runner.scheduling.gpu_pool import GpuPool
 from runner.specs.job import Job
 
 _T = TypeVar("_T")

@@ -15,22 +15,22 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from runner.errors import DlmError, Interrupted, MachineError, SetupError, UsageError
+from runner.executors.labels import OwnedContainer
 from runner.executors.launch import Launch, Limit
 from runner.executors.local import run_locally, unapplied_options
 from runner.executors.logs import Log, log_limit_bytes
-from runner.executors.owned import OwnedContainer
 from runner.kinds.registry import kind_of
 from runner.kinds.work import KnowsItsTiming, Place, Trial, Work
 from runner.machine.gpus import check_access
 from runner.machine.host import describe_host
 from runner.machine.sensors import Sampler
-from runner.pipeline import verdicts
-from runner.pipeline.caveats import Caveat, job_caveats, left_out_warnings
-from runner.pipeline.gpu_pool import GpuPool, needs_gpus
-from runner.pipeline.launching import launch_of
 from runner.records import Attempt, Gpu, Schedule, Status, Verdict
 from runner.releases.runtime import check_executor, prepare_release
 from runner.results.store import LOG, timestamp
+from runner.scheduling import verdicts
+from runner.scheduling.caveats import Caveat, job_caveats, left_out_warnings
+from runner.scheduling.gpu_pool import GpuPool, needs_gpus
+from runner.scheduling.launching import launch_of
 from runner.specs.job import Job
 from runner.specs.release import Runtime
 from runner.support import progress, secrets, stopping

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from runner.pipeline.bench import Bench
 from runner.records import Attempt, Status, Verdict
 from runner.results.known_failures import with_known_failures
+from runner.scheduling.launcher import Bench
 from runner.specs.job import Job
 from runner.support import progress
 from runner.support.cache import content_key

@@ -12,10 +12,10 @@ from runner.executors.engine import FIRST_PODMAN_WITH_CDI_REQUESTS, EngineTraits
 from runner.machine.device_files import needs_a_further_group
 from runner.machine.drivers import amdgpu_driver, version_text
 from runner.machine.gpus import device_nodes
-from runner.pipeline.gpu_choice import gpus_text
-from runner.pipeline.gpu_pool import GpuPool, needs_gpus
-from runner.pipeline.launching import gpu_access_of
 from runner.records import Gpu
+from runner.scheduling.gpu_choice import gpus_text
+from runner.scheduling.gpu_pool import GpuPool, needs_gpus
+from runner.scheduling.launching import gpu_access_of
 from runner.specs.job import Job
 from runner.specs.release import Release
 

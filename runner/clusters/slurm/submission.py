@@ -9,10 +9,10 @@ from typing import Literal
 import msgspec
 
 from runner.errors import UsageError
-from runner.pipeline.bench import Bench, Refusal
 from runner.records import Schedule
 from runner.results.rows import next_round
 from runner.results.store import SUBMISSION, RunFolder
+from runner.scheduling.launcher import Bench, Refusal
 from runner.specs.base import Frozen
 from runner.specs.job import Job
 from runner.support.files import write_atomically

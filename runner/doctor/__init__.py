@@ -1,0 +1,1 @@
+"""What this machine can run, and how to fix what it cannot."""

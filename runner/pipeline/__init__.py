@@ -1,1 +1,0 @@
-"""Plan, schedule and carry out jobs."""

@@ -1,0 +1,1 @@
+"""Prepare jobs, give them GPUs and cores, and launch them."""
