@@ -15,8 +15,8 @@ from tabulate import tabulate
 from runner.analysis.change_points import find_steps
 from runner.analysis.metrics import DEFAULT_MIN_CHANGE
 
-MOST_FALSE_ALARMS = 0.01
-FEWEST_HITS = 0.95
+MAX_FALSE_ALARMS = 0.01
+MIN_HITS = 0.95
 HIT_WITHIN = 5
 
 
@@ -71,7 +71,7 @@ def main() -> int:
     rows = []
     for case in CASES:
         false_alarms, hits = measure(case, count)
-        met = "met" if false_alarms <= MOST_FALSE_ALARMS and hits >= FEWEST_HITS else "MISSED"
+        met = "met" if false_alarms <= MAX_FALSE_ALARMS and hits >= MIN_HITS else "MISSED"
         rows.append((case.title, f"{false_alarms:.2%}", f"{hits:.1%}", met if case.has_target else ""))
     print(tabulate(rows, headers=("series, each with 3% outliers", "false alarms", "hits", "target")))
     print(f"\n{count:,} series a figure. A hit lies within {HIT_WITHIN} nights of the step.")

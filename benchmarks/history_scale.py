@@ -23,7 +23,7 @@ from tests.rigs.tracking import MI250, job_row, model_metrics, noisy, run_of, st
 
 NIGHTS = 365
 JOBS = 200
-MOST_SECONDS = 2.0
+MAX_SECONDS = 2.0
 QUESTIONS = (("--format", "table"), ("--format", "json"), ("--format", "html"), ("--model", "model-7"))
 
 
@@ -83,7 +83,7 @@ def main() -> int:
             wall, cpu, memory = measure(year, *question)
             growth = cpu / measure(tenth, *question)[1]
             # On a busy machine the clock also counts other programs.
-            met = min(wall, cpu) < MOST_SECONDS and growth <= 10
+            met = min(wall, cpu) < MAX_SECONDS and growth <= 10
             rows.append((" ".join(question), wall, cpu, memory, growth, "met" if met else "MISSED"))
     headers = (f"{NIGHTS} runs of {JOBS} jobs", "wall s", "CPU s", "MiB", f"CPU, against {NIGHTS // 10} runs", "target")
     print(tabulate(rows, headers=headers, floatfmt=("", ".2f", ".2f", ".0f", ".1f")))

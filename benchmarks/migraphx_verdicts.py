@@ -16,8 +16,8 @@ import onnxruntime
 from tabulate import tabulate
 
 from benchmarks.verdicts import EXACT_KERNELS, status_of
-from runner.accuracy.model_info import Habit, Order
-from runner.accuracy.reference.cached import Prepared
+from runner.accuracy.model_info import Habit, ReferenceRequest
+from runner.accuracy.reference.cached import CachedReference
 from runner.accuracy.reference.with_habit import fill_habit
 from runner.assets.sources import obtain
 from runner.records import Status
@@ -51,8 +51,8 @@ def on_migraphx(model, inputs, scratch):
 def try_seed(path, seed, fault_count, scratch):
     first = prepare_here(path, scratch / "first", seed=seed)
     (scratch / "second").mkdir()
-    fill_habit(Order(spec_of(path), str(path)), HABIT, first.folder, scratch / "second")
-    second = Prepared(scratch / "second", first.facts)
+    fill_habit(ReferenceRequest(spec_of(path), str(path)), HABIT, first.folder, scratch / "second")
+    second = CachedReference(scratch / "second", first.facts)
     model, inputs, random = onnx.load(path), samples_of(first, "inputs"), np.random.default_rng(seed)
 
     def fails(outputs):

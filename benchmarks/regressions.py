@@ -19,8 +19,8 @@ from runner.analysis.summaries import summarize
 from runner.records import Run
 from tests.rigs.tracking import job_row, model_metrics, run_of
 
-MOST_FALSE_ALARMS = 0.05
-FEWEST_FOUND = 0.95
+MAX_FALSE_ALARMS = 0.05
+MIN_FOUND = 0.95
 _LINE = "{:<80}{:<12}{:>7}{:>10}  {}"
 
 Noise = Callable[[random.Random, int], float]
@@ -158,17 +158,17 @@ def main() -> int:
     parser.add_argument("--reports", type=int, default=200, help="for a case of 100 models (default: %(default)s)")
     parser.add_argument("--only", default="", metavar="TEXT", help="the cases whose title holds this")
     options = parser.parse_args()
-    print(f"Targets: at most {MOST_FALSE_ALARMS:.0%} false alarms, and at least {FEWEST_FOUND:.0%} found.\n")
+    print(f"Targets: at most {MAX_FALSE_ALARMS:.0%} false alarms, and at least {MIN_FOUND:.0%} found.\n")
     print(_LINE.format("models, design and noise", "slowdown", "reports", "reported", "target"))
     missed = False
     for case in (case for case in EQUAL + SLOWER if options.only in case.title):
         found = list(regressed_models(case, math.ceil(options.reports / case.cost)))
         if case.slowdown == 1:
             share = sum(map(bool, found)) / len(found)
-            truth, met = "none", share <= MOST_FALSE_ALARMS
+            truth, met = "none", share <= MAX_FALSE_ALARMS
         else:
             share = sum("m0" in models for models in found) / len(found)
-            truth, met = f"{case.slowdown - 1:.0%} in one", share >= FEWEST_FOUND
+            truth, met = f"{case.slowdown - 1:.0%} in one", share >= MIN_FOUND
         target = ("met" if met else "MISSED") if case.has_target else ""
         missed |= target == "MISSED"
         print(_LINE.format(case.title, truth, len(found), f"{share:.1%}", target), flush=True)

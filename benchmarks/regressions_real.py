@@ -20,7 +20,7 @@ from statistics import median, stdev
 from msgspec.structs import replace
 from tabulate import tabulate
 
-from benchmarks.regressions import MOST_FALSE_ALARMS
+from benchmarks.regressions import MAX_FALSE_ALARMS
 from runner.analysis.comparison import compare_releases
 from runner.records import Row, Run
 from runner.results.store import read_run
@@ -81,7 +81,7 @@ def main() -> int:
     rows = []
     for title, found in cases.items():
         alarms = sum(map(raises_alarm, found))
-        met = alarms <= MOST_FALSE_ALARMS * len(found)
+        met = alarms <= MAX_FALSE_ALARMS * len(found)
         rows.append((title, len(found), alarms, f"{alarms / len(found):.1%}", "met" if met else "MISSED"))
     print(tabulate(rows, headers=("reports", "count", "with a false regression", "share", "target")))
     latencies = ([one.verdict.metrics["latency_p50"].value for one in row.launches] for run in runs for row in run.rows)

@@ -32,7 +32,7 @@ class Habit(Frozen, frozen=True):
     """Whether it applies to the graph as onnxruntime hands that to a provider, with quantizers moved and added."""
 
 
-class Order(Frozen, frozen=True):
+class ReferenceRequest(Frozen, frozen=True):
     """All that decides a job's inputs and reference."""
 
     spec: ModelSpec
@@ -55,7 +55,7 @@ class Port(Frozen, frozen=True):
     """Sizes, names, and None for an axis that has neither. None for a tensor of unknown rank."""
 
 
-class OutputTraits(Frozen, frozen=True):
+class OutputProperties(Frozen, frozen=True):
     """What the graph says about one output, as far as that bears on judging it."""
 
     type: str = ""
@@ -110,10 +110,10 @@ class InputGroup(Frozen, frozen=True):
         return self.name.partition("=")[2]
 
 
-class Facts(Frozen, frozen=True):
+class ModelInfo(Frozen, frozen=True):
     inputs: tuple[Port, ...]
     all_outputs: tuple[str, ...]
-    outputs: dict[str, OutputTraits]
+    outputs: dict[str, OutputProperties]
     """Those that are compared."""
     output_ranks: dict[str, int] = {}
     groups: tuple[InputGroup, ...] = ()
@@ -124,7 +124,7 @@ class Facts(Frozen, frozen=True):
     reference: str = ""
     is_constant: bool = False
     """Whether no input that was tried changed any output."""
-    own_outputs: dict[str, OutputTraits] = {}
+    own_outputs: dict[str, OutputProperties] = {}
     weights: dict[str, str] = {}
     """The checksum of each file of external weights, by its name in the model."""
     reference_weights: dict[str, str] = {}

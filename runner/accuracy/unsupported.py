@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import re
 
-from runner.accuracy.model_info import Facts, Operator
+from runner.accuracy.model_info import ModelInfo, Operator
 
 _UNRANKED = re.compile(r"not ranked|unranked", re.IGNORECASE)
 _NAMES_A_NODE = re.compile(r"node with name '[^']|[Nn]ode ?\([^):]|(Name|node):'[^']")
 # Operators that are also words of a message, as in "Shape mismatch" and "Not a valid model".
 _WORDS = frozenset({"Shape", "Size", "Not", "If", "Range", "Constant", "Identity", "Where", "Optional", "And", "Or"})
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 
 
-def with_culprit(message: str, facts: Facts) -> str:
+def with_culprit(message: str, facts: ModelInfo) -> str:
     """An engine's message, with what the graph adds to it."""
     named = [operator for operator in facts.operators if _is_named(operator.type, message)]
     foreign = [operator for operator in facts.operators if operator.domain not in ("", "ai.onnx.ml")]
@@ -34,7 +34,7 @@ def _is_named(operator: str, message: str) -> bool:
     return bool(operator and re.search(rf"\b{re.escape(operator)}\b", message))
 
 
-def _unranked(facts: Facts, foreign: list[Operator]) -> str:
+def _unranked(facts: ModelInfo, foreign: list[Operator]) -> str:
     if shapeless := [port for port in facts.inputs if port.dims is None]:
         return f"the input '{shapeless[0].name}' has no rank"
     if unranked := [operator for operator in foreign if not operator.has_rank]:
@@ -43,8 +43,8 @@ def _unranked(facts: Facts, foreign: list[Operator]) -> str:
 
 
 def _listed(operators: list[Operator]) -> str:
-    more = f", and {len(operators) - _MOST_NAMED} more operators" if len(operators) > _MOST_NAMED else ""
-    return ", ".join(map(_described, operators[:_MOST_NAMED])) + more
+    more = f", and {len(operators) - _MAX_NAMED} more operators" if len(operators) > _MAX_NAMED else ""
+    return ", ".join(map(_described, operators[:_MAX_NAMED])) + more
 
 
 def _described(operator: Operator) -> str:

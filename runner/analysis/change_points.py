@@ -17,28 +17,28 @@ from numpy.typing import NDArray
 
 from runner.analysis.distributions import t_bound
 
-FEWEST_RUNS_A_SIDE = 3
-FEWEST_RUNS_BETWEEN = 5
+MIN_RUNS_A_SIDE = 3
+MIN_RUNS_BETWEEN = 5
 """Between two steps. Somewhere in a long series, three outliers will come together."""
 _FALSE_ALARM_CHANCE = 0.002
 # Neighbouring places share nearly all their data, so a long series is no more than about this many separate tests.
-_MOST_SEPARATE_TESTS = 100
+_MAX_SEPARATE_TESTS = 100
 _PROPOSING_Z = 3.0
 _CLIP_SIGMAS = 2.5
 _WINDOW = 10
-_LEAST_NOISE_OVER_MIN_CHANGE = 0.1
-_MOST_AUTOCORRELATION = 0.9
+_MIN_NOISE_OVER_MIN_CHANGE = 0.1
+_MAX_AUTOCORRELATION = 0.9
 
 Values = NDArray[np.float64]
 
 
 def find_steps(values: Values, min_change: float) -> list[int]:
     """The place of the first value after each step of at least `min_change`, a share of the level before it."""
-    if len(values) < 2 * FEWEST_RUNS_A_SIDE or (lowest := values.min()) == values.max():
+    if len(values) < 2 * MIN_RUNS_A_SIDE or (lowest := values.min()) == values.max():
         return []
     # Zero and below have no logarithm. Differences then count, as a share of the largest value.
     scaled = np.log(values) if lowest > 0 else values / np.abs(values).max()
-    least_noise = max(min_change * _LEAST_NOISE_OVER_MIN_CHANGE, 1e-9) if lowest > 0 else 1e-9
+    least_noise = max(min_change * _MIN_NOISE_OVER_MIN_CHANGE, 1e-9) if lowest > 0 else 1e-9
     sigma = max(_rough_noise(scaled), least_noise)
     smallest = min_change / 2 if lowest > 0 else 0.0
     # Most series hold no step, which clipping around one median shows at a fraction of the cost.
@@ -75,7 +75,7 @@ def _smallest_or_briefest(values: Values, steps: list[int], min_change: float) -
         own = values[edges[stretch] : edges[stretch + 1]]
         middle = heights[stretch] / 2 + heights[neighbour] / 2
         agreeing = np.count_nonzero(own > middle if heights[stretch] > middle else own < middle)
-        return bool(agreeing >= (FEWEST_RUNS_A_SIDE if stretch in (0, len(steps)) else FEWEST_RUNS_BETWEEN))
+        return bool(agreeing >= (MIN_RUNS_A_SIDE if stretch in (0, len(steps)) else MIN_RUNS_BETWEEN))
 
     for step in sorted(range(len(steps)), key=sizes.__getitem__):
         if sizes[step] < min_change - 1e-9 or not (holds(step, step + 1) and holds(step + 1, step)):
@@ -95,7 +95,7 @@ def _rough_noise(values: Values) -> float:
     if upper_quartile:
         return upper_quartile / 1.627  # that quartile of the moves of a standard normal series
     plateaus = np.diff(np.flatnonzero(moves), prepend=-1, append=len(moves))
-    brief_moves = np.count_nonzero(np.minimum(plateaus[:-1], plateaus[1:]) < FEWEST_RUNS_A_SIDE)
+    brief_moves = np.count_nonzero(np.minimum(plateaus[:-1], plateaus[1:]) < MIN_RUNS_A_SIDE)
     if brief_moves <= len(moves) / 10:
         return 0.0
     return math.sqrt(float(moves @ moves) / (2 * len(moves)))  # a coarse timer, which mostly repeats itself
@@ -103,7 +103,7 @@ def _rough_noise(values: Values) -> float:
 
 def _without_outliers(values: Values, sigma: float) -> Values:
     """Each value kept near the median of those around it, which follows a step and passes over a brief excursion."""
-    side, edge = FEWEST_RUNS_BETWEEN - 1, 2 * FEWEST_RUNS_A_SIDE - 1
+    side, edge = MIN_RUNS_BETWEEN - 1, 2 * MIN_RUNS_A_SIDE - 1
     padded = np.concatenate(([_median(values[:edge])] * side, values, [_median(values[-edge:])] * side))
     medians = np.sort(sliding_window_view(padded, 2 * side + 1))[:, side]
     reach = _CLIP_SIGMAS * sigma
@@ -117,7 +117,7 @@ def _proposed(values: Values, sigma: float, smallest: float) -> list[int]:
     steps, stretches = [], [(0, len(values))]
     while stretches:
         start, end = stretches.pop()
-        if end - start >= 2 * FEWEST_RUNS_A_SIDE and (place := _best_split(sums[start : end + 1], sigma, smallest)):
+        if end - start >= 2 * MIN_RUNS_A_SIDE and (place := _best_split(sums[start : end + 1], sigma, smallest)):
             steps.append(start + place)
             stretches += [(start, start + place), (start + place, end)]
     return sorted(steps)
@@ -126,14 +126,14 @@ def _proposed(values: Values, sigma: float, smallest: float) -> list[int]:
 def _best_split(sums: Values, sigma: float, smallest: float) -> int | None:
     count = len(sums) - 1
     shares, weights = _split_weights(count)
-    inner = sums[FEWEST_RUNS_A_SIDE : count - FEWEST_RUNS_A_SIDE + 1]
+    inner = sums[MIN_RUNS_A_SIDE : count - MIN_RUNS_A_SIDE + 1]
     scores = np.abs(inner - sums[0] - shares * (sums[-1] - sums[0])) * weights
     best = int(scores.argmax())
     if scores[best] >= _PROPOSING_Z * sigma and scores[best] * weights[best] >= smallest:
-        return best + FEWEST_RUNS_A_SIDE
+        return best + MIN_RUNS_A_SIDE
     # A step that was soon undone hardly moves the two halves, but shows between neighbouring windows.
     # In a short stretch, wide windows would both hold part of it.
-    for window in (_WINDOW,) if count > 4 * _WINDOW else (_WINDOW, FEWEST_RUNS_BETWEEN):
+    for window in (_WINDOW,) if count > 4 * _WINDOW else (_WINDOW, MIN_RUNS_BETWEEN):
         if count > 2 * window:
             moves = np.abs(sums[2 * window :] + sums[: -2 * window] - 2 * sums[window:-window]) / window
             best = int(moves.argmax())
@@ -144,7 +144,7 @@ def _best_split(sums: Values, sigma: float, smallest: float) -> int | None:
 
 @lru_cache(maxsize=256)
 def _split_weights(count: int) -> tuple[Values, Values]:
-    left = np.arange(FEWEST_RUNS_A_SIDE, count - FEWEST_RUNS_A_SIDE + 1, dtype=np.float64)
+    left = np.arange(MIN_RUNS_A_SIDE, count - MIN_RUNS_A_SIDE + 1, dtype=np.float64)
     return left / count, np.sqrt(count / (left * (count - left)))
 
 
@@ -159,11 +159,11 @@ def _weakest(values: Values, steps: list[int], least_noise: float) -> int | None
     likeness = float(residuals[1:] @ residuals[:-1]) / squares if squares > least_noise**2 * df else 0.0
     # Each fitted level takes away some of the likeness of neighbours, which is put back here.
     likeness += (1 + 3 * likeness) * len(counts) / len(values)
-    likeness = min(max(likeness, 0.0), _MOST_AUTOCORRELATION)
+    likeness = min(max(likeness, 0.0), _MAX_AUTOCORRELATION)
     variance = max(squares / df * (1 + likeness) / (1 - likeness), least_noise**2)
     scores = np.abs(means[1:] - means[:-1]) / np.sqrt(variance * (1 / counts[1:] + 1 / counts[:-1]))
     # A short stretch between two steps could have been picked in many more ways than one that reaches an end.
-    tests = min(len(values), _MOST_SEPARATE_TESTS) * (1 if len(steps) == 1 else 10)
+    tests = min(len(values), _MAX_SEPARATE_TESTS) * (1 if len(steps) == 1 else 10)
     weakest = int(scores.argmin())
     return weakest if scores[weakest] < t_bound(_FALSE_ALARM_CHANCE / tests, df) else None
 
@@ -174,7 +174,7 @@ def _relocated(values: Values, steps: list[int], sigma: float) -> list[int]:
     for number, (before, after) in enumerate(pairwise(levels(values, steps)), start=1):
         stretch = values[edges[number - 1] : edges[number + 1]]
         misfit_before, misfit_after = (np.minimum(((stretch - level) / sigma) ** 2, 9) for level in (before, after))
-        costs = np.cumsum(misfit_before - misfit_after)[FEWEST_RUNS_A_SIDE - 1 : len(stretch) - FEWEST_RUNS_A_SIDE]
+        costs = np.cumsum(misfit_before - misfit_after)[MIN_RUNS_A_SIDE - 1 : len(stretch) - MIN_RUNS_A_SIDE]
         belief = np.cumsum(np.exp((costs.min() - costs) / 2))
-        edges[number] = edges[number - 1] + FEWEST_RUNS_A_SIDE + int(np.searchsorted(belief, belief[-1] / 2))
+        edges[number] = edges[number - 1] + MIN_RUNS_A_SIDE + int(np.searchsorted(belief, belief[-1] / 2))
     return edges[1:-1]

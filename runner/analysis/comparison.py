@@ -7,7 +7,7 @@ from itertools import chain
 
 from runner.analysis.changes import VERDICT_ORDER, Change, Comparison, Side
 from runner.analysis.environments import differences, environment_of, merged_differences
-from runner.analysis.measurements import LOOKS, Match, Outcome, judge_matches
+from runner.analysis.measurements import LOOKS, Match, MetricChanges, judge_matches
 from runner.analysis.metrics import readings_of
 from runner.analysis.spreads import Spreads
 from runner.analysis.statuses import status_changes
@@ -129,7 +129,7 @@ def _compare(lineups: Sequence[_Lineup], spreads: Spreads, share: float) -> list
     return [_comparison(lineup, [next(outcomes) for _ in lineup.matched]) for lineup in lineups]
 
 
-def _comparison(lineup: _Lineup, outcomes: Sequence[Outcome]) -> Comparison:
+def _comparison(lineup: _Lineup, outcomes: Sequence[MetricChanges]) -> Comparison:
     changes = [change for pair in lineup.rows for change in status_changes(*pair)]
     changes += [change for outcome in outcomes for change in outcome.changes]
     environments = [

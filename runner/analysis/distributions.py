@@ -8,7 +8,7 @@ from itertools import accumulate
 from statistics import NormalDist
 
 # Past this many values the rank statistics are close to normal, and counting their outcomes gets slow.
-_MOST_COUNTED = 100
+_MAX_COUNTED = 100
 _TINY = 1e-300
 
 
@@ -60,7 +60,7 @@ def _incomplete_beta(a: float, b: float, x: float) -> float:
 def signed_rank_chances(pairs: int) -> tuple[float, ...]:
     """At each place, the chance that Wilcoxon's signed-rank statistic is at most that."""
     largest = pairs * (pairs + 1) // 2
-    if pairs > _MOST_COUNTED:
+    if pairs > _MAX_COUNTED:
         return _normal_chances(largest, largest * (2 * pairs + 1) / 12)
     ways = [1] + [0] * largest
     for rank in range(1, pairs + 1):
@@ -73,7 +73,7 @@ def signed_rank_chances(pairs: int) -> tuple[float, ...]:
 def rank_sum_chances(first: int, second: int) -> tuple[float, ...]:
     """At each place, the chance that Mann and Whitney's U is at most that."""
     largest = first * second
-    if first + second > _MOST_COUNTED:
+    if first + second > _MAX_COUNTED:
         return _normal_chances(largest, largest * (first + second + 1) / 12)
     # The counts are the coefficients of a Gaussian binomial, built one factor at a time.
     ways = [1] + [0] * largest

@@ -10,7 +10,7 @@ from statistics import fmean, median
 from runner.analysis.distributions import rank_sum_chances, signed_rank_chances, t_bound, t_tail
 from runner.specs.base import Frozen
 
-FEWEST_LAUNCHES = 3
+MIN_LAUNCHES = 3
 _TRIMMED_SHARE = 0.2
 # Four tests split a comparison's chance of a false alarm. Student's t with pooled noise is the keenest, and can pass
 # levels that ten ranks never reach. Plain t serves a job far quieter than the rest; the others survive outliers.
@@ -32,8 +32,8 @@ class Estimate(Frozen, frozen=True):
     """Of so large a shift in that direction, were there none. It may be overstated where the bounds hold zero."""
 
 
-class Sample(Frozen, frozen=True):
-    """At least `FEWEST_LAUNCHES` values a side."""
+class TwoSamples(Frozen, frozen=True):
+    """At least `MIN_LAUNCHES` values a side."""
 
     before: Sequence[float]
     after: Sequence[float]
@@ -50,11 +50,11 @@ class Sample(Frozen, frozen=True):
         return [after - before for before, after in zip(self.before, self.after, strict=True)]
 
 
-def noise_of(sample: Sample) -> Noise:
+def noise_of(sample: TwoSamples) -> Noise:
     return _mean_shift(sample, trimmed=False)[1]
 
 
-def estimate_by_ranks(sample: Sample, pooled: Noise, tail: float) -> Estimate:
+def estimate_by_ranks(sample: TwoSamples, pooled: Noise, tail: float) -> Estimate:
     """Hodges and Lehmann's estimate, with the bounds of Wilcoxon's or Mann and Whitney's test at `tail` each."""
     if sample.paired:
         pairs = sample.differences
@@ -103,13 +103,13 @@ def rounds_to_resolve(size: float, variance: float, tail: float) -> int:
     def suffice(rounds: int) -> bool:
         return (t_bound(tail, min(rounds - 1, 200)) + 1.28) ** 2 * variance <= size * size * rounds
 
-    rounds = max(FEWEST_LAUNCHES, math.ceil((t_bound(tail, 200) + 1.28) ** 2 * variance / (size * size)))
+    rounds = max(MIN_LAUNCHES, math.ceil((t_bound(tail, 200) + 1.28) ** 2 * variance / (size * size)))
     while not suffice(rounds):
         rounds += 1 + rounds // 20
     return rounds
 
 
-def _mean_shift(sample: Sample, *, trimmed: bool) -> tuple[float, Noise]:
+def _mean_shift(sample: TwoSamples, *, trimmed: bool) -> tuple[float, Noise]:
     """The parts of Student's or Welch's t, or with `trimmed` of Yuen's."""
     if sample.paired:
         shift, variance, df = _mean(sample.differences, trimmed)

@@ -10,7 +10,7 @@ import msgspec
 from runner.analysis.changes import Change
 from runner.analysis.environments import why_not_comparable
 from runner.analysis.estimates import Noise
-from runner.analysis.metric_changes import Judgement, Trial
+from runner.analysis.metric_changes import Judgement, MetricSamples
 from runner.analysis.metrics import Readings, headlines, is_score, leader_of, min_change, readings_of
 from runner.analysis.noise import pooled
 from runner.analysis.spreads import Spreads
@@ -35,7 +35,7 @@ class Match(Frozen, frozen=True):
     history_keys: tuple[JobKey, ...] = ()
 
 
-class Outcome(Frozen, frozen=True):
+class MetricChanges(Frozen, frozen=True):
     changes: list[Change]
     undecided: bool
     """Whether more rounds are called for."""
@@ -57,7 +57,7 @@ class _Contest:
         self.tested = {name for name, trial in self.trials.items() if trial.is_tested}
         self.pooled: dict[str, Noise] = {}
 
-    def outcome(self, level: float) -> Outcome:
+    def outcome(self, level: float) -> MetricChanges:
         levels = self._levels(level / self._match.looks)
         judged = {name: self._judge(name, levels.get(name, 0.0)) for name in self.trials}
         for name, own in judged.items():
@@ -75,7 +75,7 @@ class _Contest:
                 judged[name] = Judgement("inconclusive", f"not comparable: {self._why_not(name)}")
             elif name not in self._match.candidate.metrics and self._candidate_passed:
                 judged[name] = Judgement("inconclusive", "the candidate does not report it")
-        return Outcome([self._change(name, found) for name, found in judged.items()], undecided)
+        return MetricChanges([self._change(name, found) for name, found in judged.items()], undecided)
 
     @property
     def _candidate_passed(self) -> bool:
@@ -89,13 +89,13 @@ class _Contest:
             return f"another direction ({old.better} was better, then {new.better})"
         return self._obstacles[is_score(name)]
 
-    def _trial(self, name: str, spreads: Spreads) -> Trial:
+    def _trial(self, name: str, spreads: Spreads) -> MetricSamples:
         old, new = self._old[name], self._new[name]
         rounds = [number for number in old.by_round if number in new.by_round] if self._match.paired else []
         before, after = ([side.by_round[number] for number in rounds or side.by_round] for side in (old, new))
         keys = ((key, MetricKey(name, old.unit, old.better)) for key in self._match.history_keys)
         known = (spreads[key] for key in keys if key in spreads)
-        return Trial(
+        return MetricSamples(
             before,
             after,
             paired=bool(rounds),
@@ -152,7 +152,7 @@ class _Contest:
         )
 
 
-def judge_matches(matches: Sequence[Match], spreads: Spreads, share: float = 1.0) -> list[Outcome]:
+def judge_matches(matches: Sequence[Match], spreads: Spreads, share: float = 1.0) -> list[MetricChanges]:
     """One outcome for each match. Between them they take `share` of a report's chance of a false alarm."""
     contests = [_Contest(match, spreads) for match in matches]
     by_metric: dict[str, dict[_Contest, Noise]] = {}

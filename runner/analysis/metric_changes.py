@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from runner.analysis.changes import ChangeVerdict
 from runner.analysis.estimates import (
-    FEWEST_LAUNCHES,
+    MIN_LAUNCHES,
     Estimate,
     Noise,
-    Sample,
+    TwoSamples,
     estimate_by_ranks,
     estimate_by_spread,
     noise_of,
@@ -26,12 +26,12 @@ from runner.analysis.spreads import Spread
 from runner.specs.base import Better, Frozen
 
 ADVISED_ROUNDS = 5
-FEWEST_RUNS = 3
-FEWEST_RUNS_TO_WIDEN = 5
+MIN_RUNS = 3
+MIN_RUNS_TO_WIDEN = 5
 """In a shorter history, an experiment or two would pass for noise and overrule what the launches show."""
-_MOST_ADVISED_ROUNDS = 1000
-_LEAST_NOISE_OVER_MIN_CHANGE = 0.1
-_LEAST_NOISE = 1e-12
+_MAX_ADVISED_ROUNDS = 1000
+_MIN_NOISE_OVER_MIN_CHANGE = 0.1
+_MIN_NOISE = 1e-12
 # Decimal values that differ by exactly the smallest change must count as that, whichever way they were rounded.
 _ROUNDING = 1e-9
 _LARGEST_LOG = 700.0
@@ -47,7 +47,7 @@ class Judgement(Frozen, frozen=True):
     """Whether it would be a change if it stood alone, but may be chance in a report of this size."""
 
 
-class Trial:
+class MetricSamples:
     """The values of one metric on both sides, on a scale where a shift is a relative change."""
 
     def __init__(
@@ -63,16 +63,16 @@ class Trial:
     ) -> None:
         self.before, self.after, self.paired = before, after, paired
         self._better, self._min_change = better, min_change
-        enough = min(len(before), len(after)) >= FEWEST_LAUNCHES
+        enough = min(len(before), len(after)) >= MIN_LAUNCHES
         # Pairs cancel whatever differs between runs, so the history would only blunt them.
-        fewest_runs = (math.inf if paired else FEWEST_RUNS_TO_WIDEN) if enough else FEWEST_RUNS
+        fewest_runs = (math.inf if paired else MIN_RUNS_TO_WIDEN) if enough else MIN_RUNS
         past = spread.values if spread and len(spread.values) >= fewest_runs else ()
         everything = (*before, *after, *past)
         self._logarithmic = min(everything) > 0
         self._largest = max(map(abs, everything)) or 1.0
         self._origin = median(value / self._largest for value in before)
-        self._least_noise = max(min_change * _LEAST_NOISE_OVER_MIN_CHANGE, _LEAST_NOISE)
-        self._sample = Sample(self._scaled(before), self._scaled(after), paired, self._least_noise)
+        self._least_noise = max(min_change * _MIN_NOISE_OVER_MIN_CHANGE, _MIN_NOISE)
+        self._sample = TwoSamples(self._scaled(before), self._scaled(after), paired, self._least_noise)
         self._history = between_runs(self._scaled(past)) if past else None
         self._hidden_variance = spread.hidden_variance if spread else 0.0
         self._exact = is_score and len(set(before)) == len(set(after)) == 1 and _mostly_repeats(past)
@@ -104,7 +104,7 @@ class Trial:
         own = self._decide(estimate, level, noise.variance, tail)
         if not self._history:
             return own
-        between = Noise(max(self._history.variance, _LEAST_NOISE**2), max(self._history.df, noise.df))
+        between = Noise(max(self._history.variance, _MIN_NOISE**2), max(self._history.df, noise.df))
         widened = self._decide(widest(estimate, estimate_by_spread(estimate.shift, between, tail)), level)
         if widened.verdict != "inconclusive":
             return widened
@@ -130,8 +130,8 @@ class Trial:
         if not (variance and size > _ROUNDING):
             return Judgement("inconclusive", reason, ratio, interval, suspect=suspect)
         rounds = max(rounds_to_resolve(size, variance, strictness), math.ceil(self._sample.rounds * 1.5))
-        if rounds > _MOST_ADVISED_ROUNDS:
-            advice = f"it would take over {_MOST_ADVISED_ROUNDS:,} rounds, so use a quieter machine or raise min_change"
+        if rounds > _MAX_ADVISED_ROUNDS:
+            advice = f"it would take over {_MAX_ADVISED_ROUNDS:,} rounds, so use a quieter machine or raise min_change"
         else:
             # Separate runs stay as uncertain as their history, however many rounds they have.
             advice = f"about {rounds} {'paired ' if self._history else ''}rounds would settle it"

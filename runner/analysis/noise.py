@@ -9,11 +9,11 @@ from statistics import fmean, median_low, variance
 
 from runner.analysis.estimates import Noise
 
-_FEWEST_POOLED = 10
+_MIN_POOLED = 10
 # Few rounds cannot tell a noisier job from the rest, so they may borrow less.
-_MOST_BORROWED_OVER_OWN = 6.0
+_MAX_BORROWED_OVER_OWN = 6.0
 _OUTSIDER_Z = 2.33
-_MOST_STEPS = 3
+_MAX_STEPS = 3
 _STEP_OVER_MEDIAN = 8.0
 
 
@@ -23,12 +23,12 @@ def pooled(noises: Sequence[Noise]) -> list[Noise]:
     This is the moderated variance of Smyth, "Linear models and empirical Bayes methods for assessing differential
     expression in microarray experiments" (2004). A job that is plainly noisier than the rest keeps its own.
     """
-    if len(noises) < _FEWEST_POOLED:
+    if len(noises) < _MIN_POOLED:
         return list(noises)
     logs = [math.log(noise.variance) - _log_bias(noise.df) for noise in noises]
     # A standard error is added, so that jobs which agree only by luck borrow little.
     scatter = variance(logs) * (1 + math.sqrt(2 / len(logs))) - fmean(_log_variance(noise.df) for noise in noises)
-    most_df = fmean(noise.df for noise in noises) * min(_MOST_BORROWED_OVER_OWN, len(noises) / 3)
+    most_df = fmean(noise.df for noise in noises) * min(_MAX_BORROWED_OVER_OWN, len(noises) / 3)
     prior_df = min(2 / scatter, most_df) if scatter > 0 else most_df
     if prior_df < 1:
         return list(noises)
@@ -51,7 +51,7 @@ def between_runs(values: Sequence[float]) -> Noise:
     """
     moves = sorted(abs(later - earlier) for earlier, later in pairwise(values))
     usual = [move for move in moves if move <= _STEP_OVER_MEDIAN * median_low(moves)]
-    if len(moves) - len(usual) <= _MOST_STEPS and len(usual) > 1:
+    if len(moves) - len(usual) <= _MAX_STEPS and len(usual) > 1:
         moves = usual
     # Neighbouring differences share a run, which costs a third of their degrees of freedom.
     return Noise(fmean(move * move for move in moves), 2 * len(moves) ** 2 / (3 * len(moves) - 1))

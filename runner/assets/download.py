@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 DEFAULT_STALL_TIMEOUT_S = 30.0
 """The longest wait for an answer, or for the next block."""
-MOST_TRIES = 4
+MAX_TRIES = 4
 """Tries in a row that get no further than an earlier one."""
 _FIRST_PAUSE_S = 0.5
 _BLOCK_BYTES = 1 << 16
@@ -33,7 +33,7 @@ _LFS_POINTER = b"version https://git-lfs."
 
 
 @dataclass(frozen=True)
-class Request:
+class DownloadRequest:
     url: str
     name: str
     """What messages call the file."""
@@ -60,7 +60,7 @@ class _NetworkFault(Exception):
     """Keeps what went wrong in the exchange apart from a full disk: both can be an `OSError`."""
 
 
-def download(request: Request, target: Path) -> Receipt:
+def download(request: DownloadRequest, target: Path) -> Receipt:
     """Raises `SetupError`, and `OSError` where the file cannot be written."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with progress.activity(f"downloading {request.name}") as activity, target.open("wb") as file:
@@ -76,7 +76,7 @@ def shown(url: str) -> str:
 
 
 class _Transfer:
-    def __init__(self, request: Request, file: BinaryIO, activity: progress.Activity) -> None:
+    def __init__(self, request: DownloadRequest, file: BinaryIO, activity: progress.Activity) -> None:
         self.receipt = Receipt()
         self._request = request
         self._file = file
@@ -93,7 +93,7 @@ class _Transfer:
             except _Broken as broken:
                 tries = 1 if self._file.tell() > furthest else tries + 1
                 furthest = max(furthest, self._file.tell())
-                if tries == MOST_TRIES:
+                if tries == MAX_TRIES:
                     cause = f"cannot download {self._request.name}: {broken} ({tries} tries)"
                     raise SetupError(cause, "Check the address, the network and any proxy, then run again.") from None
                 self._activity.update(f"{broken}; trying again")
@@ -244,7 +244,7 @@ def _receipt_of(response: Response) -> Receipt:
     return Receipt()
 
 
-def verify(request: Request, path: Path, expected: str | None) -> None:
+def verify(request: DownloadRequest, path: Path, expected: str | None) -> None:
     if expected and file_sha256(path) == expected.lower():
         return
     with path.open("rb") as file:

@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 from urllib.parse import quote
 
-from runner.assets.download import Request, download, shown, verify
+from runner.assets.download import DownloadRequest, download, shown, verify
 from runner.errors import SetupError
 from runner.support import secrets
 
@@ -21,7 +21,7 @@ def fetch_hub_file(repository: str, revision: str, file: str, folder: Path, sha2
     access = "that your token may read it" if token else "set HF_TOKEN if it is private or gated"
     denied = f"Check the repository's name, and {access}."
     missing = f"Check that {repository} on {shown(endpoint)} has that file at revision {revision}."
-    request = Request(
+    request = DownloadRequest(
         url=f"{endpoint}/{quote(repository)}/resolve/{quote(revision, safe='')}/{quote(file)}",
         name=f"{repository}/{file}",
         sha256=sha256,

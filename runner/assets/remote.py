@@ -7,7 +7,7 @@ import re
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote, unquote, urljoin
 
-from runner.assets.download import Request, download, shown
+from runner.assets.download import DownloadRequest, download, shown
 from runner.assets.external_weights import weight_files
 from runner.assets.hub import fetch_hub_file
 from runner.errors import SetupError
@@ -61,13 +61,13 @@ def _fetch_from_url(source: UrlSource, folder: Path) -> None:
     if not re.match(r"https?://", source.url, re.IGNORECASE):
         raise SetupError(f"cannot download {name}", "Give an http:// or https:// address, or a path.")
     address = secrets.with_password(source.url)
-    download(Request(address, name, source.sha256), file)
+    download(DownloadRequest(address, name, source.sha256), file)
     for location in weight_files(file):
         weights = _inside(location, named_by=name)
         if not (folder / weights).exists():
             url = urljoin(address, quote(weights))
             remedies = {404: f"{name} keeps its weights in that file, which must be served beside it."}
-            download(Request(url, shown(url), remedies=remedies), folder / weights)
+            download(DownloadRequest(url, shown(url), remedies=remedies), folder / weights)
             progress.warn(f"no checksum covers {weights}, which holds the weights of {name}")
 
 

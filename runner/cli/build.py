@@ -24,7 +24,7 @@ from runner.support.secrets import masked
 from runner.support.units import duration_text
 
 
-class Outcome(Frozen, frozen=True):
+class BuildResult(Frozen, frozen=True):
     release: str
     executor: ExecutorName
     status: Status
@@ -83,8 +83,8 @@ def _registry(typed: str | None, in_suite: str | None, executors: list[ExecutorN
     return registry
 
 
-def _make(release: Release, executor: ExecutorName, registry: str | None, options: argparse.Namespace) -> Outcome:
-    outcome = Outcome(release.name, executor, Status.PENDING)
+def _make(release: Release, executor: ExecutorName, registry: str | None, options: argparse.Namespace) -> BuildResult:
+    outcome = BuildResult(release.name, executor, Status.PENDING)
     if options.dry_run:
         return replace(outcome, description=describe_release(release, executor))
     if options.no_cache:
@@ -124,7 +124,7 @@ def _keep_log(release: Release, log: str) -> str | None:
     return str(path)
 
 
-def _as_text(outcome: Outcome) -> str:
+def _as_text(outcome: BuildResult) -> str:
     if outcome.status is Status.PENDING:
         return f"{outcome.release}: {outcome.description}"
     if outcome.status is Status.ERROR:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from runner.analysis.changes import Comparison
     from runner.analysis.spreads import Spreads
 
-MOST_RUNS_FOR_SPREADS = 150
+MAX_RUNS_FOR_SPREADS = 150
 """How many of a results folder's runs are searched for each job's recent values."""
 
 _USAGE = "Give two runs, as in `dlm compare RUN latest`, or two releases, as in `dlm compare --run RUN A B`."
@@ -105,9 +105,9 @@ def _compare_named_releases(run: Run, names: list[str]) -> list[Comparison]:
 
 def _compare_releases(run: Run, pairs: list[tuple[str, str]]) -> list[Comparison]:
     from runner.analysis.comparison import compare_releases
-    from runner.analysis.estimates import FEWEST_LAUNCHES
+    from runner.analysis.estimates import MIN_LAUNCHES
 
-    too_few = any(row.metrics and len(row.launches) < FEWEST_LAUNCHES for row in run.rows)
+    too_few = any(row.metrics and len(row.launches) < MIN_LAUNCHES for row in run.rows)
     return compare_releases(run, _spreads(run) if too_few else {}, pairs)
 
 
@@ -122,7 +122,7 @@ def _spreads(candidate: Run, *others: Run) -> Spreads:
     for results in dict.fromkeys(Path(run.folder).resolve().parent for run in (candidate, *others)):
         folders = run_folders(results)
         end = folders.index(own) if own in folders else len(folders)
-        start = max(0, end - MOST_RUNS_FOR_SPREADS)
-        nearest = [folder for folder in folders[start:] if folder != own][:MOST_RUNS_FOR_SPREADS]
+        start = max(0, end - MAX_RUNS_FOR_SPREADS)
+        nearest = [folder for folder in folders[start:] if folder != own][:MAX_RUNS_FOR_SPREADS]
         summaries += Index(results, summarize, RunSummary, SUMMARY_FORMAT).digests(nearest)
     return spreads_before(candidate.plan, summaries)

@@ -93,15 +93,15 @@ def _release(name: str, plan: Plan) -> Release:
 
 def _explain(run: Run, cases: Sequence[Case], options: argparse.Namespace) -> tuple[list[Explanation], bool]:
     """Also whether this machine could run any of them."""
-    from runner.explain.experiments import Lab
+    from runner.explain.experiments import ExperimentRunner
     from runner.explain.investigation import Investigation, carry_out
-    from runner.scheduling.launcher import Bench
+    from runner.scheduling.launcher import Launcher
 
     _recover_secrets(run.plan, options)
     folder = (options.reproducers or Path(run.folder, "explain")).absolute()
     schedule = Schedule(gpu_indexes=options.gpus or (None if run.plan.cluster else run.plan.schedule.gpu_indexes))
-    with _scratch_in(folder) as scratch, Bench(schedule) as bench, progress.live_display():
-        lab = Lab(bench, scratch, options.budget)
+    with _scratch_in(folder) as scratch, Launcher(schedule) as launcher, progress.live_display():
+        lab = ExperimentRunner(launcher, scratch, options.budget)
         investigations = [Investigation(lab, case, run.plan.toggles, folder) for case in cases]
         try:
             carry_out(investigations, lab)

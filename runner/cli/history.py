@@ -23,7 +23,7 @@ from runner.support import progress
 from runner.support.units import count_text, size_text
 
 _FILTERS = ("model", "release", "metric", "machine")
-_MOST_PROBLEMS_SHOWN = 20
+_MAX_PROBLEMS_SHOWN = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -109,9 +109,9 @@ def _run_folders(results: Path) -> list[Path]:
 
 
 def _report(problems: Sequence[str]) -> None:
-    for problem in problems[:_MOST_PROBLEMS_SHOWN]:
+    for problem in problems[:_MAX_PROBLEMS_SHOWN]:
         progress.warn(f"passed over: {problem}")
-    if more := len(problems[_MOST_PROBLEMS_SHOWN:]):
+    if more := len(problems[_MAX_PROBLEMS_SHOWN:]):
         progress.warn(f"passed over: {count_text(more, 'more file')}")
 
 

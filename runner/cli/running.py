@@ -22,7 +22,7 @@ from runner.results.rows import planned_rounds
 from runner.results.store import RunFolder, find_run, new_run_id, read_plan, read_run, timestamp
 from runner.runs.gate import gate_status
 from runner.scheduling.gpu_pool import needs_gpus
-from runner.scheduling.launcher import Bench, check_usage
+from runner.scheduling.launcher import Launcher, check_usage
 from runner.scheduling.scheduler import Scheduler
 from runner.specs.job import ClusterSpec, Job
 from runner.support import progress, secrets, stopping
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from runner.analysis.changes import Comparison
     from runner.suite.contents import Suite
 
-MOST_ROUNDS = 1000
+MAX_ROUNDS = 1000
 
 
 def add_running_options(parser: argparse.ArgumentParser) -> None:
@@ -105,8 +105,12 @@ def see_through(plan: Plan, options: argparse.Namespace, own: Callable[[], Abstr
 
     Whatever cuts the run short, the rows that have finished are kept and returned.
     """
-    with Bench(plan.schedule, run_id=plan.run, live_output=options.live_output, keep_alive=options.keep_alive) as bench:
-        carry_out = _on_cluster(plan.cluster, plan, bench, options) if plan.cluster else _on_this_machine(plan, bench)
+    with Launcher(
+        plan.schedule, run_id=plan.run, live_output=options.live_output, keep_alive=options.keep_alive
+    ) as launcher:
+        carry_out = (
+            _on_cluster(plan.cluster, plan, launcher, options) if plan.cluster else _on_this_machine(plan, launcher)
+        )
         with own() as folder:
             try:
                 progress.say(f"run {plan.run}: {count_text(len(plan.jobs), 'job')}")
@@ -122,34 +126,34 @@ def see_through(plan: Plan, options: argparse.Namespace, own: Callable[[], Abstr
         return read_run(folder.path)
 
 
-def _on_this_machine(plan: Plan, bench: Bench) -> Callable[[RunFolder], None]:
-    bench.check(plan.jobs)
-    if bench.keep_alive:
-        _check_keep_alive(bench, plan.jobs)
-    return lambda folder: Scheduler(folder, bench, plan.jobs).run()
+def _on_this_machine(plan: Plan, launcher: Launcher) -> Callable[[RunFolder], None]:
+    launcher.check(plan.jobs)
+    if launcher.keep_alive:
+        _check_keep_alive(launcher, plan.jobs)
+    return lambda folder: Scheduler(folder, launcher, plan.jobs).run()
 
 
 def _on_cluster(
-    cluster: ClusterSpec, plan: Plan, bench: Bench, options: argparse.Namespace
+    cluster: ClusterSpec, plan: Plan, launcher: Launcher, options: argparse.Namespace
 ) -> Callable[[RunFolder], None]:
     from runner.clusters.slurm.commands import read_limits
     from runner.clusters.slurm.submitter import run_on_slurm
 
     check_usage(plan.jobs)
     limits = read_limits(cluster)
-    return lambda folder: run_on_slurm(folder, bench, cluster, limits, detach=options.detach)
+    return lambda folder: run_on_slurm(folder, launcher, cluster, limits, detach=options.detach)
 
 
-def _check_keep_alive(bench: Bench, jobs: Sequence[Job]) -> None:
-    kept = [job for job in jobs if job.executor == "docker" and not bench.pool.reason_to_skip(job)]
+def _check_keep_alive(launcher: Launcher, jobs: Sequence[Job]) -> None:
+    kept = [job for job in jobs if job.executor == "docker" and not launcher.pool.reason_to_skip(job)]
     if not kept:
         raise UsageError("--keep-alive keeps containers, and these jobs run in none", "Add --executor docker.")
-    kept = [job for job in kept if needs_gpus(job) and not bench.pool.shortage(job)]
-    schedule = bench.schedule
-    wanted = sum(map(bench.pool.count_for, kept))
+    kept = [job for job in kept if needs_gpus(job) and not launcher.pool.shortage(job)]
+    schedule = launcher.schedule
+    wanted = sum(map(launcher.pool.count_for, kept))
     repeats = schedule.retries or schedule.rounds == "auto" or planned_rounds(schedule) > 1
     # Any job may take a GPU that a choosier one needs, so all must fit on those of the choosiest.
-    if wanted and (repeats or wanted > min(len(bench.pool.usable_by(job)) for job in kept)):
+    if wanted and (repeats or wanted > min(len(launcher.pool.usable_by(job)) for job in kept)):
         cause = "a kept container holds its GPU, so with --keep-alive the later launches would wait for ever"
         raise UsageError(cause, "Select no more jobs than there are GPUs, with one round and no retries.")
 
@@ -173,18 +177,18 @@ def finish(run: Run | None, options: argparse.Namespace) -> int:
 
 
 def print_rehearsal(plan: Plan, options: argparse.Namespace) -> None:
-    from runner.scheduling.dry_run import rehearsal_lines, rehearse
+    from runner.scheduling.dry_run import dry_run_lines, plan_launches
 
-    rehearsals = rehearse(plan.jobs, plan.schedule, Path(options.results))
+    rehearsals = plan_launches(plan.jobs, plan.schedule, Path(options.results))
     if options.format == "json":
         print(msgspec.json.format(msgspec.json.encode({"schema": plan.schema, "jobs": rehearsals})).decode())
     else:
-        print(*rehearsal_lines(plan.jobs, rehearsals), sep="\n")
+        print(*dry_run_lines(plan.jobs, rehearsals), sep="\n")
 
 
 def _rounds(text: str) -> int | Literal["auto"]:
     if text == "auto":
         return "auto"
-    if not (text.isdecimal() and len(text) < 9 and 1 <= int(text) <= MOST_ROUNDS):
-        raise argparse.ArgumentTypeError(f"'{text}' is neither a number from 1 to {MOST_ROUNDS} nor `auto`")
+    if not (text.isdecimal() and len(text) < 9 and 1 <= int(text) <= MAX_ROUNDS):
+        raise argparse.ArgumentTypeError(f"'{text}' is neither a number from 1 to {MAX_ROUNDS} nor `auto`")
     return int(text)

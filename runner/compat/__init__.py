@@ -13,7 +13,7 @@ from types import CodeType, ModuleType
 
 TYPE_CHECKING = False  # importing `typing` for this would slow down `dlm --help`
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
 
 def install() -> None:
@@ -83,15 +83,34 @@ class _ExistingModuleLoader(SourceFileLoader):
         super().exec_module(module)
         vars(module)["__getattr__"] = lambda name: self._table.look_up(module.__name__, name)
         for old, new in self._table.names.get(module.__name__, {}).items():
-            class_name, _, member = old.partition(".")
-            if member:
-                setattr(getattr(module, class_name), member, _old_member(new))
+            path, _, keyword = old.removesuffix(")").partition("(")
+            class_name, _, name = path.rpartition(".")
+            owner = getattr(module, class_name) if class_name else module
+            if keyword:
+                setattr(owner, name, _with_old_keyword(getattr(owner, name), keyword, new))
+            elif class_name:
+                setattr(owner, name, _old_member(owner, new))
 
 
-def _old_member(target: str) -> property:
+def _with_old_keyword(function: Callable[..., object], old: str, new: str) -> Callable[..., object]:
+    import functools
+
+    @functools.wraps(function)
+    def call(*arguments: object, **keywords: object) -> object:
+        if old in keywords:
+            keywords[new] = keywords.pop(old)
+        return function(*arguments, **keywords)
+
+    vars(call)["old_keywords"] = {**vars(call).get("old_keywords", {}), new: old}
+    return call
+
+
+def _old_member(owner: object, target: str) -> object:
     """A member under its old name. The target is its new name, or a function that takes the object."""
     if ":" in target:
         return property(lambda self: _resolve(target)(self))  # type: ignore[operator]
+    if callable(getattr(owner, target, None)):
+        return getattr(owner, target)
     return property(lambda self: getattr(self, target), lambda self, value: setattr(self, target, value))
 
 
@@ -124,7 +143,7 @@ def _old_module(name: str, table: _Table) -> ModuleType:
 
         def __dir__(self) -> list[str]:
             moved = dir(importlib.import_module(new_name)) if new_name else []
-            return sorted({one for one in (*moved, *table.names.get(name, ())) if not one.startswith("_")})
+            return sorted({one for one in (*moved, *table.names.get(name, ())) if one.isidentifier() and one[0] != "_"})
 
         def __setattr__(self, attribute: str, value: object) -> None:
             if new_name and not attribute.startswith("__"):

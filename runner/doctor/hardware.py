@@ -19,13 +19,13 @@ from runner.errors import MachineError, UsageError
 from runner.machine.architectures import effective_arch
 from runner.machine.drivers import version_numbers
 from runner.machine.gpus import VENDOR_NAMES, discover_gpus
-from runner.machine.sensors import Reading, Sampler, open_sensors
+from runner.machine.sensors import Sampler, SensorReading, open_sensors
 from runner.records import Attempt, Gpu, Schedule, Status
 from runner.releases.packages import host_rocm
 from runner.releases.table import builtin_releases
 from runner.scheduling.caveats import driver_caveats
 from runner.scheduling.gpu_choice import choose_gpus, may_take_integrated, rocm_env, suitable_releases
-from runner.scheduling.launcher import Bench
+from runner.scheduling.launcher import Launcher
 from runner.specs.job import Job
 from runner.specs.model import ModelSpec, TimingSpec
 from runner.specs.script import ScriptSpec
@@ -95,7 +95,7 @@ def _sensors(gpus: Sequence[Gpu]) -> Iterator[Check]:
     with ExitStack() as stack:
         readings = {gpu.pci: read() for gpu, read in open_sensors(gpus, stack).items()}
     for pci in dict.fromkeys(gpu.pci for gpu in gpus):
-        now = readings.get(pci, Reading())
+        now = readings.get(pci, SensorReading())
         values = {
             "use": now.use_percent,
             "memory": now.memory_bytes,
@@ -123,10 +123,10 @@ class _Tester:
         self._launches = 0
 
     def checks(self) -> Iterator[Check]:
-        with Bench(Schedule()) as bench:
+        with Launcher(Schedule()) as launcher:
             job = self._listing_job(1)
-            bench.check([job])
-            made = bench.run_once(job, self._next_folder())
+            launcher.check([job])
+            made = launcher.run_once(job, self._next_folder())
         if made.verdict.phase == "release":
             yield self._failed("release", f"{self._release.name}: {made.verdict.reason}")
             return
@@ -202,8 +202,8 @@ class _Tester:
 
     def _launch(self, job: Job, gpus: Sequence[Gpu]) -> Attempt:
         schedule = Schedule(gpu_indexes=tuple(gpu.index for gpu in gpus) or None)
-        with Bench(schedule) as bench, progress.activity(f"running {job.title}"):
-            return bench.run_once(job, self._next_folder())
+        with Launcher(schedule) as launcher, progress.activity(f"running {job.title}"):
+            return launcher.run_once(job, self._next_folder())
 
     def _next_folder(self) -> Path:
         self._launches += 1

@@ -18,14 +18,14 @@ from docker.errors import APIError, DockerException
 from requests import ConnectionError as ConnectionLost
 
 from runner.errors import MachineError, SetupError
-from runner.executors import labels as owned
+from runner.executors import labels
 from runner.executors.container_options import ContainerOptions
 from runner.executors.engine import EngineTraits
 from runner.executors.launch import Launch, Limit, with_shell_signal
 from runner.specs.job import ContainerSpec
 from runner.support import progress, stopping
 from runner.support.docker_client import connect
-from runner.support.processes import Ending, follow, last_will
+from runner.support.processes import Ending, follow, run_on_death
 
 # The container ends its job within half a second of being asked. This is for one that has been kept from that.
 _KILL_AFTER_S = 1.2
@@ -67,7 +67,7 @@ class Containers:
     def __init__(self, run_id: str, *, keep_alive: bool = False) -> None:
         self._run_id = run_id
         self._keep_alive = keep_alive
-        self._owner = owned.new_owner_mark()
+        self._owner = labels.new_owner_mark()
         self._stack = ExitStack()
 
     def __enter__(self) -> Containers:
@@ -76,7 +76,7 @@ class Containers:
             # requests would otherwise search the environment for proxies on each call to the local socket.
             self._client.api.trust_env = not self._client.api.base_url.startswith("http+docker://")
             self.traits = EngineTraits.from_client(self._client)
-            stack.enter_context(last_will([sys.executable, "-m", owned.__name__, self._owner]))
+            stack.enter_context(run_on_death([sys.executable, "-m", labels.__name__, self._owner]))
             stack.callback(self._remove_own)
             self._stack = stack.pop_all()
         return self
@@ -85,10 +85,10 @@ class Containers:
         with stopping.deferred():
             self._stack.close()
 
-    def gpu_holders(self) -> dict[str, owned.OwnedContainer]:
+    def gpu_holders(self) -> dict[str, labels.OwnedContainer]:
         """The live container of any dlm on each GPU that has one."""
         with _engine_errors("listing containers"):
-            found = _patiently(lambda: owned.owned_containers(self._client))
+            found = _patiently(lambda: labels.owned_containers(self._client))
         return {key: container for container in found if container.is_live for key in container.gpu_keys}
 
     def run(
@@ -118,20 +118,26 @@ class Containers:
     ) -> Ending:
         launch, api, stream = options.launch, self._client.api, _Stream(on_output)
         name = f"dlm-{re.sub(r'[^A-Za-z0-9_.-]', '-', launch.job_id)[:80]}-{os.urandom(3).hex()}"
-        labels = {owned.OWNER_LABEL: self._owner, owned.GPUS_LABEL: "\n".join(launch.gpu_keys)}
-        labels |= {"dlm.run": self._run_id, "dlm.job": launch.job_id} | (
-            {owned.KEPT_LABEL: str(os.getuid())} if keep else {}
-        )
+        container_labels = {
+            labels.OWNER_LABEL: self._owner,
+            labels.GPUS_LABEL: "\n".join(launch.gpu_keys),
+            "dlm.run": self._run_id,
+            "dlm.job": launch.job_id,
+        }
+        if keep:
+            container_labels[labels.KEPT_LABEL] = str(os.getuid())
 
         def discard_unless_ended() -> None:
             if not stream.report:
                 with suppress(DockerException, OSError):  # `_remove_own` tries again
-                    owned.remove_containers(self._client, {name})
+                    labels.remove_containers(self._client, {name})
 
         with ExitStack() as stack:
             stack.callback(discard_unless_ended)
             with _engine_errors("starting the container"):
-                _patiently(partial(api.create_container_from_config, options.for_api(labels, keep=keep), name))
+                _patiently(
+                    partial(api.create_container_from_config, options.for_api(container_labels, keep=keep), name)
+                )
                 for limit in self._dropped_limits(name, launch):
                     on_dropped(limit)
                 lease = stack.enter_context(self._attached(name))
@@ -213,8 +219,8 @@ class Containers:
 
     def _remove_own(self) -> None:
         try:
-            left = owned.owned_containers(self._client, self._owner)
-            owned.remove_containers(self._client, {one.id for one in left if not one.is_kept})
+            left = labels.owned_containers(self._client, self._owner)
+            labels.remove_containers(self._client, {one.id for one in left if not one.is_kept})
         except (DockerException, OSError):
             progress.warn("the engine did not confirm that the run's containers are gone; `dlm clean` removes any")
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from runner.records import Attempt, Status, Verdict
 from runner.results.known_failures import with_known_failures
-from runner.scheduling.launcher import Bench
+from runner.scheduling.launcher import Launcher
 from runner.specs.job import Job
 from runner.support import progress
 from runner.support.cache import content_key
@@ -38,11 +38,11 @@ class Experiment:
         return f"{self.verdict.status}: {self.verdict.reason}" if self.verdict.reason else str(self.verdict.status)
 
 
-class Lab:
+class ExperimentRunner:
     """Results are remembered, so a search that ran out of its turn can start over and lose nothing."""
 
-    def __init__(self, bench: Bench, scratch: Path, budget_s: float) -> None:
-        self.bench = bench
+    def __init__(self, launcher: Launcher, scratch: Path, budget_s: float) -> None:
+        self.launcher = launcher
         self.scratch = scratch
         self.launches = 0
         self._budget = self._turn = Deadline(budget_s)
@@ -63,7 +63,7 @@ class Lab:
         if self._turn.passed or not remaining_s:
             raise OutOfTime
         if remaining_s < math.inf:
-            self.bench.schedule = replace(self.bench.schedule, build_timeout_s=remaining_s)
+            self.launcher.schedule = replace(self.launcher.schedule, build_timeout_s=remaining_s)
         return replace(job, timeout_s=remaining_s) if remaining_s < (job.timeout_s or math.inf) else job
 
     def run(self, job: Job, title: str, repeat: Hashable = 0) -> Experiment:
@@ -78,7 +78,7 @@ class Lab:
         self.launches += 1
         folder = self.scratch / f"launch-{self.launches}"
         with progress.activity(title, announce=False):
-            attempt = self.bench.run_once(limited, folder)
+            attempt = self.launcher.run_once(limited, folder)
         remove_tree(folder / "out")
         attempt = replace(attempt, verdict=with_known_failures(job, attempt))
         if not self.remaining_s and attempt.verdict.status in (Status.TIMEOUT, Status.ERROR):

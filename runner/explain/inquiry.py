@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from runner.explain.experiments import Experiment, Lab
+from runner.explain.experiments import Experiment, ExperimentRunner
 from runner.explain.symptoms import Symptom
 from runner.records import Finding, Row
 from runner.specs.base import Variant
@@ -13,7 +13,7 @@ from runner.specs.job import Job, Toggles
 from runner.specs.release import Release
 
 if TYPE_CHECKING:
-    from runner.kinds.model.explain.subgraphs import Specimen
+    from runner.kinds.model.explain.subgraphs import FailingSubgraph
 
 Outcome = Literal["explained", "no-cause", "flaky", "not-reproduced", "unconfirmed"]
 
@@ -43,7 +43,7 @@ class Notes:
     tried: list[str] = field(default_factory=list)
     cure: Variant = field(default_factory=dict)
     last_good: Release | None = None
-    specimen: Specimen | None = None
+    specimen: FailingSubgraph | None = None
 
     def found(
         self, kind: Literal["toggle", "release", "node", "operator", "log"], subject: str, summary: str, *evidence: str
@@ -55,10 +55,10 @@ class Notes:
 
 
 @dataclass(frozen=True)
-class Inquiry:
+class ConfirmedCase:
     """A case whose symptom has been confirmed."""
 
-    lab: Lab
+    lab: ExperimentRunner
     case: Case
     job: Job
     """The case's, without what costs time and has no bearing on the symptom."""

@@ -9,12 +9,19 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runner.errors import MachineError
-from runner.explain.experiments import Experiment, Lab, OutOfTime
-from runner.explain.inquiry import Case, Explanation, Inquiry, Notes, Outcome
+from runner.explain.experiments import Experiment, ExperimentRunner, OutOfTime
+from runner.explain.inquiry import Case, ConfirmedCase, Explanation, Notes, Outcome
 from runner.explain.logs import read_log
 from runner.explain.releases import find_first_bad
 from runner.explain.settings import find_cure
-from runner.explain.symptoms import Failure, Slowdown, change_text, has_wrong_output, is_set_up_error, regression
+from runner.explain.symptoms import (
+    FailureSymptom,
+    SlowdownSymptom,
+    change_text,
+    has_wrong_output,
+    is_set_up_error,
+    regression,
+)
 from runner.kinds.model.explain.operators import compare_operators
 from runner.kinds.model.explain.reproducer import write_reproducer
 from runner.records import Status, Verdict
@@ -26,16 +33,16 @@ CONFIRMATIONS = 3
 QUICK_S = 60.0
 """A job that takes longer is confirmed by one launch fewer."""
 # An experiment that hangs where the job did not must not use up the budget.
-_PATIENCE_MULTIPLE, _LEAST_PATIENCE_S = 10, 300.0
+_PATIENCE_MULTIPLE, _MIN_PATIENCE_S = 10, 300.0
 # Cases share the time, but each gets enough to find something.
-_MOST_SHARES = 4
+_MAX_SHARES = 4
 _TIMINGS = ("latency", "throughput")
 
-Search = Callable[[Inquiry, Notes], None]
+Search = Callable[[ConfirmedCase, Notes], None]
 
 
 class Investigation:
-    def __init__(self, lab: Lab, case: Case, toggles: Toggles, reproducers: Path) -> None:
+    def __init__(self, lab: ExperimentRunner, case: Case, toggles: Toggles, reproducers: Path) -> None:
         self.case = case
         self.obstacle: MachineError | None = None
         """Why this machine could not run the job."""
@@ -44,7 +51,7 @@ class Investigation:
         self._folder = reproducers / case.job.id
         self._job = _lightened(case)
         self._conclusion: Explanation | None = None
-        self._inquiry: Inquiry | None = None
+        self._inquiry: ConfirmedCase | None = None
         self._ending: Outcome | None = None
         self._summary = "The time ran out before it was run again."
         self._log = Notes(case.job)
@@ -100,8 +107,8 @@ class Investigation:
             self._conclusion = write_reproducer(self._folder, self._inquiry, notes, self.explanation)
             self._notes, self._searches = {}, {}
 
-    def _confirm(self) -> Inquiry | None:
-        self._lab.bench.check([self._job])
+    def _confirm(self) -> ConfirmedCase | None:
+        self._lab.launcher.check([self._job])
         launches = [self._lab.run(self._job, "as it is")]
         if self.case.baselines and not launches[0].verdict.status.is_red:
             return self._confirm_slowdown(launches[0])
@@ -127,14 +134,16 @@ class Investigation:
         self._summary = f"{len(launches)} of {len(launches)} launches go wrong{way}. {first.outcome}"
         if not is_set_up_error(first.verdict):
             self._searches = {"settings": find_cure, "releases": find_first_bad}
-        inquiry = Inquiry(self._lab, self.case, self._job, Failure(self._lab, first.verdict), first, self._toggles)
+        inquiry = ConfirmedCase(
+            self._lab, self.case, self._job, FailureSymptom(self._lab, first.verdict), first, self._toggles
+        )
         if _can_be_cut(self._job, first.verdict):
             from runner.kinds.model.explain.nodes import NodeSearch
 
             self._searches["nodes"] = NodeSearch(inquiry)
         return inquiry
 
-    def _confirm_slowdown(self, launch: Experiment) -> Inquiry | None:
+    def _confirm_slowdown(self, launch: Experiment) -> ConfirmedCase | None:
         for baseline in (_lightened(self.case, job) for job in self.case.baselines):
             name = baseline.release.name
             if baseline == self._job:
@@ -148,12 +157,12 @@ class Investigation:
             self._searches = {"settings": find_cure, "releases": find_first_bad}
             if isinstance(self._job.work, ModelSpec) and change.metric.startswith(_TIMINGS):
                 self._searches["operators"] = compare_operators
-            return Inquiry(
-                self._lab, self.case, self._job, Slowdown(self._lab, baseline, change), launch, self._toggles
+            return ConfirmedCase(
+                self._lab, self.case, self._job, SlowdownSymptom(self._lab, baseline, change), launch, self._toggles
             )
         return self._end("unconfirmed", self._summary)
 
-    def _end(self, outcome: Outcome, summary: str) -> Inquiry | None:
+    def _end(self, outcome: Outcome, summary: str) -> ConfirmedCase | None:
         self._ending, self._summary = outcome, summary
         return None
 
@@ -162,11 +171,11 @@ class Investigation:
         read_log(verdict, log, self._log)
 
 
-def carry_out(investigations: Sequence[Investigation], lab: Lab) -> None:
+def carry_out(investigations: Sequence[Investigation], lab: ExperimentRunner) -> None:
     """Each has its turn. Time that is left goes to those that need more."""
     for position, investigation in enumerate(investigations):
         if lab.remaining_s:
-            investigation.advance(1 / min(len(investigations) - position, _MOST_SHARES))
+            investigation.advance(1 / min(len(investigations) - position, _MAX_SHARES))
         if investigation.is_finished:
             investigation.conclude()
     for investigation in investigations:
@@ -181,7 +190,7 @@ def _lightened(case: Case, job: Job | None = None) -> Job:
     # Tests that are known to fail stay out of the picture. Any other known failure is a failure like the rest.
     job = replace(job, xfail=tuple(known for known in job.xfail if known.tests and case.row.status is not Status.XFAIL))
     if stored and stored.verdict.status not in (Status.TIMEOUT, Status.ERROR):
-        patience_s = max(_LEAST_PATIENCE_S, _PATIENCE_MULTIPLE * stored.seconds)
+        patience_s = max(_MIN_PATIENCE_S, _PATIENCE_MULTIPLE * stored.seconds)
         job = replace(job, timeout_s=min(job.timeout_s or patience_s, patience_s))
     if not isinstance(job.work, ModelSpec):
         return job

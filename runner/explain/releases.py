@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from runner.analysis.environments import differences, environment_of
-from runner.explain.inquiry import Inquiry, Notes
-from runner.explain.symptoms import Sighting
+from runner.explain.inquiry import ConfirmedCase, Notes
+from runner.explain.symptoms import Observation
 from runner.records import Plan
 from runner.results.rows import row_of
 from runner.suite.jobs import on_release
 
-MOST_DIFFERENCES = 200
+MAX_DIFFERENCES = 200
 
 _OF_THE_RELEASE = ("package ", "software ", "env ", "image")
 
 
-def find_first_bad(inquiry: Inquiry, notes: Notes) -> None:
+def find_first_bad(inquiry: ConfirmedCase, notes: Notes) -> None:
     """It takes the releases to go from good to bad once before the job's own, and back at most once after it."""
     line = _Line(inquiry, notes)
     own = len(inquiry.case.earlier)
@@ -32,10 +32,10 @@ def find_first_bad(inquiry: Inquiry, notes: Notes) -> None:
 
 
 class _Line:
-    def __init__(self, inquiry: Inquiry, notes: Notes) -> None:
+    def __init__(self, inquiry: ConfirmedCase, notes: Notes) -> None:
         self._inquiry = inquiry
         self._notes = notes
-        self._seen: dict[int, Sighting] = {}
+        self._seen: dict[int, Observation] = {}
         case, job = inquiry.case, inquiry.job
         earlier, later = ([on_release(job, release) for release in side] for side in (case.earlier, case.later))
         self.jobs = [*earlier, job, *later]
@@ -66,7 +66,7 @@ class _Line:
         if between := ", ".join(job.release.name for job in self.jobs[good + 1 : bad]):
             summary += f" It may have begun in {between}, which could not be tested."
         changed = self._differences(good, bad)
-        self._notes.found("release", new, summary, evidence, *changed[:MOST_DIFFERENCES])
+        self._notes.found("release", new, summary, evidence, *changed[:MAX_DIFFERENCES])
         self._notes.last_good = before.release
 
     def _differences(self, good: int, bad: int) -> list[str]:
@@ -80,7 +80,7 @@ class _Line:
         }
         return [f"{name}: {old or 'absent'} -> {new or 'absent'}" for name, old, new in sorted(lines)]
 
-    def _look(self, position: int) -> Sighting:
+    def _look(self, position: int) -> Observation:
         if position not in self._seen:
             title = f"on {self.jobs[position].release.name}"
             self._seen[position] = sighting = self._inquiry.symptom.look(self.jobs[position], title)

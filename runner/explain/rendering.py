@@ -14,7 +14,7 @@ from runner.reports.text import one_line, path_text, plain, wrapped
 from runner.support.units import count_text
 
 _WIDEST = 100
-_MOST_EVIDENCE_SHOWN = 8
+_MAX_EVIDENCE_SHOWN = 8
 _LONGEST_TEXT = 2000
 _NO_CAUSE = "No cause was found."
 
@@ -74,9 +74,9 @@ def _text(explanation: Explanation) -> Iterator[str]:
     yield from _entry("", explanation.summary, indent=2)
     for finding in explanation.findings:
         yield from _entry(finding.kind, finding.summary)
-        for line in finding.evidence[:_MOST_EVIDENCE_SHOWN]:
+        for line in finding.evidence[:_MAX_EVIDENCE_SHOWN]:
             yield from _entry("", f"- {line}")
-        if (more := len(finding.evidence) - _MOST_EVIDENCE_SHOWN) > 0:
+        if (more := len(finding.evidence) - _MAX_EVIDENCE_SHOWN) > 0:
             yield from _entry("", f"- and {more} more in the reproducer's README.md")
     if explanation.outcome == "no-cause":
         yield f"  {_NO_CAUSE}"

@@ -9,7 +9,7 @@ from itertools import combinations, islice
 from msgspec.structs import replace
 
 from runner.errors import UsageError
-from runner.explain.inquiry import Inquiry, Notes
+from runner.explain.inquiry import ConfirmedCase, Notes
 from runner.kinds.model.request import engine_name
 from runner.specs.base import Setting, Variant, variant_text
 from runner.specs.job import Job, Toggles
@@ -17,13 +17,13 @@ from runner.specs.model import ModelSpec
 from runner.suite.jobs import with_setting
 from runner.worker.protocol import CPU_PROVIDER
 
-MOST_PAIRS = 30
+MAX_PAIRS = 30
 
 _LEVELS = ("all", "extended", "basic", "off")
 _Change = tuple[str, Setting]
 
 
-def find_cure(inquiry: Inquiry, notes: Notes) -> None:
+def find_cure(inquiry: ConfirmedCase, notes: Notes) -> None:
     """Narrow switches come first. Turning optimisation off, or leaving the GPU, cures much and says little."""
     search, job = _Search(inquiry, notes), inquiry.job
     switches, levels, devices = (
@@ -47,7 +47,7 @@ def with_settings(job: Job, settings: Variant, toggles: Toggles) -> Job:
 
 
 class _Search:
-    def __init__(self, inquiry: Inquiry, notes: Notes) -> None:
+    def __init__(self, inquiry: ConfirmedCase, notes: Notes) -> None:
         self._inquiry = inquiry
         self._notes = notes
 
@@ -85,7 +85,7 @@ class _Search:
                     together = fewer
             return self.report(together)
         pairs = (dict(pair) for pair in combinations(changes, 2) if pair[0][0] != pair[1][0])
-        return any(map(self.report, islice(pairs, MOST_PAIRS)))
+        return any(map(self.report, islice(pairs, MAX_PAIRS)))
 
     def _job(self, settings: Variant) -> Job:
         return with_settings(self._inquiry.job, settings, self._inquiry.toggles)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from runner.analysis.changes import Change
 from runner.analysis.comparison import compare_rows
-from runner.explain.experiments import Experiment, Lab
+from runner.explain.experiments import Experiment, ExperimentRunner
 from runner.records import Status, Verdict
 from runner.results.rows import row_of
 from runner.specs.job import Job
@@ -29,7 +29,7 @@ _ROUNDS_TO_CONFIRM = (5, 10, 20)
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Observation:
     state: Literal["present", "absent", "unclear"]
     """Unclear where the job went wrong in another way, or could not be judged."""
     text: str
@@ -41,28 +41,28 @@ class Sighting:
 class Symptom(Protocol):
     """Each method may raise `OutOfTime`."""
 
-    def look(self, job: Job, title: str) -> Sighting: ...
+    def look(self, job: Job, title: str) -> Observation: ...
 
     def separates(self, good: Job, bad: Job, title: str) -> str | None:
         """Evidence, from further launches, that chance did not make the difference between two jobs."""
 
 
-class Failure:
-    def __init__(self, lab: Lab, verdict: Verdict) -> None:
+class FailureSymptom:
+    def __init__(self, lab: ExperimentRunner, verdict: Verdict) -> None:
         self._lab = lab
         self.verdict = verdict
         self._failed_tests = {test.name for test in verdict.tests if test.status.is_red}
 
-    def look(self, job: Job, title: str, repeat: int = 0) -> Sighting:
+    def look(self, job: Job, title: str, repeat: int = 0) -> Observation:
         experiment = self._lab.run(job, title, repeat)
         verdict = experiment.verdict
         if verdict.status.is_green and verdict.status is not Status.SKIPPED:
-            return Sighting("absent", experiment.outcome, experiment, "Passes")
+            return Observation("absent", experiment.outcome, experiment, "Passes")
         # A test program may have other failures on every release.
         statuses = {test.name: test.status for test in verdict.tests if not isinstance(job.work, ModelSpec)}
         if self._failed_tests and all(statuses.get(name) is Status.PASS for name in self._failed_tests):
-            return Sighting("absent", experiment.outcome, experiment, "Though others fail, the failed tests pass")
-        return Sighting("present" if self._is_alike(verdict) else "unclear", experiment.outcome, experiment)
+            return Observation("absent", experiment.outcome, experiment, "Though others fail, the failed tests pass")
+        return Observation("present" if self._is_alike(verdict) else "unclear", experiment.outcome, experiment)
 
     def separates(self, good: Job, bad: Job, title: str) -> str | None:
         # Repeats below 3 confirmed the failure before any change was tried.
@@ -80,24 +80,24 @@ class Failure:
         return has_wrong_output(verdict) == has_wrong_output(original)
 
 
-class Slowdown:
+class SlowdownSymptom:
     """A metric that is worse than on a baseline. Jobs are launched in pairs, since a machine's speed drifts."""
 
-    def __init__(self, lab: Lab, baseline: Job, change: Change) -> None:
+    def __init__(self, lab: ExperimentRunner, baseline: Job, change: Change) -> None:
         self._lab = lab
         self.baseline = baseline
         self.change = change
 
-    def look(self, job: Job, title: str) -> Sighting:
+    def look(self, job: Job, title: str) -> Observation:
         """Whether the job lies nearer to the regressed value than to the baseline's."""
         if job == self.baseline:
-            return Sighting("absent", "it is the baseline", self._lab.run(job, title))
+            return Observation("absent", "it is the baseline", self._lab.run(job, title))
         name, pairs = self.change.metric, []
         for number in range(_ROUNDS_TO_PLACE):
             old, new = _pair(self._lab, self.baseline, job, number, title)
             before, after = (each.verdict.metrics.get(name) for each in (old, new))
             if new.verdict.status.is_red or not (before and after):
-                return Sighting("unclear", new.outcome, new)
+                return Observation("unclear", new.outcome, new)
             pairs.append((before.value, after.value))
         if (whole_ratio := self.change.ratio or 0) > 0 and min(map(min, pairs)) > 0:
             ratio = statistics.median(after / before for before, after in pairs)
@@ -108,14 +108,14 @@ class Slowdown:
             whole_move = (self.change.candidate or 0) - (self.change.baseline or 0)
             is_worse = move * whole_move > whole_move**2 / 2
             text = f"{name} is {move:+.4g} from the baseline's"
-        return Sighting("present" if is_worse else "absent", text, new, f"{name} recovers")
+        return Observation("present" if is_worse else "absent", text, new, f"{name} recovers")
 
     def separates(self, good: Job, bad: Job, title: str) -> str | None:
         change = regression(self._lab, good, bad, self.change.metric, title)
         return change_text(change) if change else None
 
 
-def regression(lab: Lab, good: Job, bad: Job, metric: str | None, title: str) -> Change | None:
+def regression(lab: ExperimentRunner, good: Job, bad: Job, metric: str | None, title: str) -> Change | None:
     """A metric, or else a main one, that paired rounds show to be worse. Rounds are added while that is undecided."""
     for rounds in _ROUNDS_TO_CONFIRM:
         pairs = [_pair(lab, good, bad, number, title) for number in range(rounds)]
@@ -151,7 +151,7 @@ def _gist(verdict: Verdict) -> list[str]:
     return re.findall(r"[A-Za-z]+", _PARTICULARS.sub("", _AT_A_SIZE.sub("", verdict.reason)))[:_WORDS_THAT_TELL]
 
 
-def _pair(lab: Lab, first: Job, second: Job, number: int, title: str) -> tuple[Experiment, Experiment]:
+def _pair(lab: ExperimentRunner, first: Job, second: Job, number: int, title: str) -> tuple[Experiment, Experiment]:
     key, jobs = content_key(first, second), (first, second)
     launched = {
         side: lab.run(jobs[side], f"{title}, pair {number + 1}, {'AB'[side]}", (key, number, side))

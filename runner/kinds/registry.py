@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Protocol, cast
 
-from runner.kinds.work import Command, Place, Work
+from runner.kinds.work import Command, LaunchContext, Work
 from runner.specs.job import Job
 from runner.specs.mad import MadSpec
 from runner.specs.model import ModelSpec
@@ -22,7 +22,7 @@ class Kind(Protocol):
     def prepare(self, job: Job, runtime: Runtime) -> Work:
         """Make all that the job needs. Raises `SetupError`."""
 
-    def preview(self, job: Job, place: Place) -> Command:
+    def preview(self, job: Job, context: LaunchContext) -> Command:
         """The command for a dry run, with nothing prepared."""
 
 

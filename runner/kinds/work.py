@@ -25,7 +25,7 @@ class Command:
 
 
 @dataclass
-class Place:
+class LaunchContext:
     """Where one launch happens."""
 
     folder: Path
@@ -42,7 +42,7 @@ class Place:
         """The job's own folder: empty at first, and untrusted afterwards."""
         return self.folder / "out"
 
-    def show(self, path: Path, *, at: str, writable: bool = False) -> str:
+    def mount(self, path: Path, *, at: str, writable: bool = False) -> str:
         """Let the job see a file or folder, and return its path for the job: `at` in a container, else its own."""
         if self.runtime.executor == "local":
             return str(path)
@@ -50,7 +50,7 @@ class Place:
         return at
 
 
-class Trial(Protocol):
+class JobLaunch(Protocol):
     """One launch of a job."""
 
     @property
@@ -69,7 +69,7 @@ class Trial(Protocol):
 
 @runtime_checkable
 class KnowsItsTiming(Protocol):
-    """What a `Trial` may offer as well, so that the GPU's mean use and power leave out its loading and compiling."""
+    """A `JobLaunch` may offer this too, so that the GPU's mean use and power leave out loading and compiling."""
 
     def is_timing(self) -> bool:
         """Whether the job is in its timed part now. It is asked from another thread while the job runs."""
@@ -78,4 +78,4 @@ class KnowsItsTiming(Protocol):
 class Work(Protocol):
     """A job whose files, inputs and reference are ready. It serves every round and try, so it holds no tensors."""
 
-    def begin(self, place: Place) -> Trial: ...
+    def begin(self, context: LaunchContext) -> JobLaunch: ...

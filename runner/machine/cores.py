@@ -11,7 +11,7 @@ from runner.machine.sysfs import host_root, pci_folder, read_cpus
 from runner.records import Gpu
 
 # A GPU runtime has threads of its own, so one core would slow the job more than sharing does.
-_FEWEST_CORES_PER_GPU = 2
+_MIN_CORES_PER_GPU = 2
 _AMPLE_CORES_PER_GPU = 4
 _CORES_PER_SPARE_CORE = 16
 
@@ -41,7 +41,7 @@ def share_cores(gpus_in_use: Sequence[Gpu]) -> CorePlan:
     has_whole_machine = len(allowed) == os.cpu_count() and set(gpus_in_use) <= set(everyone)
     if has_whole_machine and (plan := _share(cores, everyone, _AMPLE_CORES_PER_GPU)).shares:
         return plan
-    return _share(cores, gpus_in_use, _FEWEST_CORES_PER_GPU)
+    return _share(cores, gpus_in_use, _MIN_CORES_PER_GPU)
 
 
 def _physical_cores(allowed: set[int]) -> list[_Core]:

@@ -26,7 +26,7 @@ _THROTTLING_MARGIN_C = 3.0
 
 
 @dataclass(frozen=True)
-class Reading:
+class SensorReading:
     """What one card's sensors show. A sensor that the card lacks gives None."""
 
     use_percent: float | None = None
@@ -70,7 +70,7 @@ class Sampler:
     def __init__(self, gpus: Sequence[Gpu], *, is_timing: Callable[[], bool] = lambda: True) -> None:
         self._gpus = tuple(gpus)
         self._is_timing = is_timing
-        self._sensors: dict[Gpu, Callable[[], Reading]] = {}
+        self._sensors: dict[Gpu, Callable[[], SensorReading]] = {}
         self._use, self._memory, self._power, self._temperature = _Tally(), _Tally(), _Tally(), _Tally()
         self._doubts: dict[tuple[Gpu, str], str] = {}
         self._stack = ExitStack()
@@ -137,10 +137,10 @@ class Sampler:
                 self._doubts[gpu, "hot"] = heat
 
 
-def open_sensors(gpus: Sequence[Gpu], stack: ExitStack) -> dict[Gpu, Callable[[], Reading]]:
+def open_sensors(gpus: Sequence[Gpu], stack: ExitStack) -> dict[Gpu, Callable[[], SensorReading]]:
     """A reader for each card, under the first of its partitions. They work until `stack` is closed."""
     cards = {gpu.pci: gpu for gpu in reversed(gpus) if gpu.vendor == "amd" and gpu.pci}
-    sensors: dict[Gpu, Callable[[], Reading]] = {
+    sensors: dict[Gpu, Callable[[], SensorReading]] = {
         gpu: partial(_read_amd, pci_folder(pci)) for pci, gpu in reversed(cards.items()) if pci_folder(pci).is_dir()
     }
     nvidia = [gpu for gpu in gpus if gpu.vendor == "nvidia"]
@@ -151,7 +151,7 @@ def open_sensors(gpus: Sequence[Gpu], stack: ExitStack) -> dict[Gpu, Callable[[]
     return sensors
 
 
-def _read_amd(card: Path) -> Reading:
+def _read_amd(card: Path) -> SensorReading:
     monitor = next(card.glob("hwmon/hwmon*"), card)
     microwatts = read_number(monitor / "power1_average") or read_number(monitor / "power1_input")
     temperatures, headrooms = [], []
@@ -160,7 +160,7 @@ def _read_amd(card: Path) -> Reading:
             temperatures.append(millidegrees / 1000)
             if limit := read_number(sensor.with_name(sensor.name.replace("_input", "_crit"))):
                 headrooms.append((limit - millidegrees) / 1000)
-    return Reading(
+    return SensorReading(
         use_percent=read_number(card / "gpu_busy_percent"),
         memory_bytes=read_number(card / "mem_info_vram_used"),
         total_memory_bytes=read_number(card / "mem_info_vram_total"),
@@ -170,13 +170,13 @@ def _read_amd(card: Path) -> Reading:
     )
 
 
-def _read_nvidia(library: Any, handle: object) -> Reading:
+def _read_nvidia(library: Any, handle: object) -> SensorReading:
     use = nvml.ask(library.nvmlDeviceGetUtilizationRates, handle)
     memory = nvml.ask(library.nvmlDeviceGetMemoryInfo, handle)
     milliwatts = nvml.ask(library.nvmlDeviceGetPowerUsage, handle)
     temperature = nvml.ask(library.nvmlDeviceGetTemperature, handle, library.NVML_TEMPERATURE_GPU)
     limit = nvml.ask(library.nvmlDeviceGetTemperatureThreshold, handle, library.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN)
-    return Reading(
+    return SensorReading(
         use_percent=use.gpu if use else None,
         memory_bytes=memory.used if memory else None,
         total_memory_bytes=memory.total if memory else None,

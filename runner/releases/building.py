@@ -83,7 +83,7 @@ def _buildkit_command(
     return ["sh", "-c", 'exec <"$0" && exec "$@"', str(archive), *command]
 
 
-def _failure(recipe: Recipe, outcome: transfers.Outcome) -> SetupError:
+def _failure(recipe: Recipe, outcome: transfers.TransferResult) -> SetupError:
     step = " ".join(outcome.step.split())
     step = step if len(step) <= _LONGEST_STEP_SHOWN else f"{step[: _LONGEST_STEP_SHOWN - 3]}..."
     subject = f"cannot build the image of {recipe.release.name}"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from runner.errors import SetupError
 
-MOST_DOCKERFILE_BYTES = 1 << 20
+MAX_DOCKERFILE_BYTES = 1 << 20
 
 _DIRECTIVE = re.compile(r"#\s*(syntax|escape|check)\s*=\s*(\S.*?)\s*", re.IGNORECASE)
 _FLAG = re.compile(r"--\S+\s*")
@@ -72,7 +72,7 @@ class Dockerfile:
     def from_file(cls, path: Path) -> Dockerfile:
         if not path.is_file():
             raise SetupError(f"there is no Dockerfile at {path}", "Correct the release's `dockerfile:`.")
-        if path.stat().st_size > MOST_DOCKERFILE_BYTES:
+        if path.stat().st_size > MAX_DOCKERFILE_BYTES:
             raise SetupError(f"{path} is larger than 1 MiB", "Move its data into files that it copies.")
         content = path.read_bytes()
         is_utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))
@@ -195,4 +195,4 @@ def _expand(text: str, values: Mapping[str, str]) -> str:
             return _expand(match[4], values) if is_set else ""
         return values[name] if is_set else _expand(match[4], values)
 
-    return _VARIABLE.sub(value_of, text)[:MOST_DOCKERFILE_BYTES]
+    return _VARIABLE.sub(value_of, text)[:MAX_DOCKERFILE_BYTES]

@@ -20,7 +20,7 @@ from runner.releases.building import build
 from runner.releases.contents import contents_of
 from runner.releases.context import context_files, digest_of
 from runner.releases.instrumenting import IMAGE_LABEL
-from runner.releases.origins import Origin, origin_of, remember_pull
+from runner.releases.origins import ImageOrigin, origin_of, remember_pull
 from runner.releases.recipes import Recipe, recipe_of, tag_for
 from runner.releases.verification import failed_pull_remedy
 from runner.specs.release import Release, Runtime
@@ -119,7 +119,7 @@ class _Supplier:
             return found
         return dict(self._api.inspect_image(name))
 
-    def _pull_again(self, name: str, origin: Origin) -> None:
+    def _pull_again(self, name: str, origin: ImageOrigin) -> None:
         """An image that came from no registry cannot be refreshed."""
         if origin.is_known and not origin.digest:
             return

@@ -16,7 +16,7 @@ from pathlib import PurePosixPath
 
 from runner.errors import SetupError
 from runner.releases.dockerfile import Dockerfile, Instruction
-from runner.releases.network import Network
+from runner.releases.network import NetworkSettings
 
 IMAGE_LABEL = "dlm.image"
 """On every image and unfinished layer that dlm builds."""
@@ -48,7 +48,7 @@ class Instrumented:
 
 def instrument(
     dockerfile: Dockerfile,
-    network: Network,
+    network: NetworkSettings,
     secrets: Mapping[str, str],
     *,
     stages: Mapping[str, str],
@@ -89,7 +89,7 @@ def _refuse_kept_secrets(dockerfile: Dockerfile, secrets: Collection[str]) -> No
             )
 
 
-def _preamble(network: Network, secrets: Mapping[str, str], carriers: Collection[str]) -> str:
+def _preamble(network: NetworkSettings, secrets: Mapping[str, str], carriers: Collection[str]) -> str:
     lines = [f"unset {' '.join(sorted(carriers))}"]
     lines += [f"export {name}={shlex.quote(value)}" for name, value in {**network.proxies, **secrets}.items()]
     # The image's own choice of index comes first.

@@ -17,7 +17,7 @@ from requests.utils import DEFAULT_CA_BUNDLE_PATH
 from runner.errors import SetupError
 from runner.support.processes import run_process
 
-MOST_CERTIFICATE_BYTES = 80_000
+MAX_CERTIFICATE_BYTES = 80_000
 """They travel in one environment variable, which Linux limits to 128 KiB."""
 
 PROXY_VARIABLES = tuple(
@@ -51,19 +51,19 @@ _PIP_TIMEOUT_S = 120
 
 
 @dataclass(frozen=True)
-class Network:
+class NetworkSettings:
     proxies: dict[str, str]
     pip_env: dict[str, str]
     certificates: str
     """The authorities that an image would not know, as PEM."""
 
 
-def host_network(build_args: Mapping[str, str]) -> Network:
+def host_network(build_args: Mapping[str, str]) -> NetworkSettings:
     pip = _pip_settings()
     # A folder of wheels is not there inside a build.
     pip["find-links"] = " ".join(link for link in pip.get("find-links", "").split() if link.startswith("http"))
     pip_env = {f"PIP_{name.upper().replace('-', '_')}": pip[name] for name in _PIP_OPTIONS if pip.get(name)}
-    return Network(_proxies(build_args), pip_env, _private_certificates(pip.get("cert", "")))
+    return NetworkSettings(_proxies(build_args), pip_env, _private_certificates(pip.get("cert", "")))
 
 
 def _proxies(build_args: Mapping[str, str]) -> dict[str, str]:
@@ -104,8 +104,8 @@ def _private_certificates(pip_bundle: str) -> str:
         trusted = _certificates(map(Path, filter(None, [pip_bundle, *map(os.environ.get, _BUNDLE_VARIABLES)])))
     public = _certificates(Path(_SHIPPED_WITH_THE_SYSTEM).glob("*")) | _certificates([Path(DEFAULT_CA_BUNDLE_PATH)])
     text = "".join(map(_as_pem, sorted(added | (trusted - public))))
-    if len(text) > MOST_CERTIFICATE_BYTES:
-        cause = f"the private certificates take {len(text):,} bytes, and the limit is {MOST_CERTIFICATE_BYTES:,}"
+    if len(text) > MAX_CERTIFICATE_BYTES:
+        cause = f"the private certificates take {len(text):,} bytes, and the limit is {MAX_CERTIFICATE_BYTES:,}"
         raise SetupError(cause, "Set DLM_CA_BUNDLE to a file with only those that downloads need.")
     return text
 

@@ -23,22 +23,22 @@ _FIRST_API_WITH_IDENTITY = (1, 53)
 
 
 @dataclass(frozen=True)
-class Origin:
+class ImageOrigin:
     digest: str | None
     """`repository@sha256:...`, where a registry is known to have had the image."""
     is_known: bool = True
     """False where the engine cannot tell a pulled image from one that was built here."""
 
 
-def origin_of(name: str, image: Mapping[str, Any], api_version: str) -> Origin:
+def origin_of(name: str, image: Mapping[str, Any], api_version: str) -> ImageOrigin:
     """`image` is what `docker image inspect` shows for that name."""
     digest = _listed_digest(name, image)
     if not digest or not _is_in_containerd_store(digest, image):
-        return Origin(digest)
+        return ImageOrigin(digest)
     pulls = (image.get("Identity") or {}).get("Pull") or ()
     if _repository(name) in (_repository(pull["Repository"]) for pull in pulls) or _note_of(digest).exists():
-        return Origin(digest)
-    return Origin(None, is_known=version_key(api_version) >= _FIRST_API_WITH_IDENTITY)
+        return ImageOrigin(digest)
+    return ImageOrigin(None, is_known=version_key(api_version) >= _FIRST_API_WITH_IDENTITY)
 
 
 def remember_pull(name: str, image: Mapping[str, Any]) -> None:

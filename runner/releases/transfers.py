@@ -36,7 +36,7 @@ _REGISTRY_REMEDIES = {
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TransferResult:
     ending: Ending
     log: str
     step: str
@@ -82,7 +82,7 @@ def request(*arguments: str) -> list[str]:
 
 def carry_out(
     title: str, command: Sequence[str], deadline: stopping.Deadline, env: Mapping[str, str] | None = None
-) -> Outcome:
+) -> TransferResult:
     with progress.activity(title) as activity:
         listener = _Listener(activity)
         ending = run_process(
@@ -93,7 +93,7 @@ def carry_out(
             on_output=listener.feed,
         )
         listener.feed(b"\n")
-    return Outcome(ending, "\n".join([*listener.lines, ""]), listener.step)
+    return TransferResult(ending, "\n".join([*listener.lines, ""]), listener.step)
 
 
 def pull(image: str, deadline: stopping.Deadline) -> None:

@@ -12,7 +12,7 @@ from runner.reports.text import first_lines, one_line, quantity_text, shortened,
 from runner.specs.base import variant_text
 from runner.support.units import count_text
 
-_MOST_TESTS_APART = 5
+_MAX_TESTS_APART = 5
 _TONES = {"new-failure": "bad", "regressed": "bad", "fixed": "good", "improved": "good", "missing": "doubt"}
 _NOUNS: dict[ChangeVerdict, tuple[str, str]] = {
     "new-failure": ("new failure", ""),
@@ -108,7 +108,7 @@ def change_lines(comparison: Comparison) -> list[ChangeLine]:
             groups[position] = [change]
     lines: list[ChangeLine] = []
     for alike in groups.values():
-        is_many = len(alike) > _MOST_TESTS_APART
+        is_many = len(alike) > _MAX_TESTS_APART
         lines += [ChangeLine(alike[0], tuple(test.metric for test in alike))] if is_many else map(ChangeLine, alike)
     return lines
 

@@ -17,7 +17,7 @@ from runner.reports.rows import device_text, remarks_of
 from runner.reports.text import one_line, shortened
 from runner.specs.base import variant_text
 
-MOST_METRIC_COLUMNS = 1000
+MAX_METRIC_COLUMNS = 1000
 _LONGEST_CELL = 32_000
 
 _Value = str | float | None
@@ -37,7 +37,7 @@ _POINT_COLUMNS = ("run", "started", "value", "change", "ratio")
 def render_run(run: Run, comparisons: Sequence[Comparison]) -> str:
     """One line a job, and one column a metric."""
     counts = Counter((name, metric.unit) for row in run.rows for name, metric in row.metrics.items())
-    commonest = {key for key, _ in counts.most_common(MOST_METRIC_COLUMNS)}
+    commonest = {key for key, _ in counts.most_common(MAX_METRIC_COLUMNS)}
     metrics = [key for key in counts if key in commonest]
     has_more = len(counts) > len(metrics)
     lines: list[Sequence[_Value]] = [

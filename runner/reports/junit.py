@@ -18,7 +18,7 @@ from runner.reports.text import first_lines, one_line, plain, quantity_text, sho
 _DETAIL_CHARACTERS = 6_000_000
 _LONGEST_DETAIL = 6000
 _LONGEST_NAME = 250
-_MOST_METRICS = 30
+_MAX_METRICS = 30
 
 
 def render_run(run: Run, comparisons: Sequence[Comparison]) -> str:
@@ -73,7 +73,7 @@ def _add_outcome(case: Element, status: Status, reason: str, detail: str) -> Non
 
 
 def _facts(row: Row, repeat: str) -> str:
-    metrics = list(row.metrics.items())[:_MOST_METRICS]
+    metrics = list(row.metrics.items())[:_MAX_METRICS]
     lines = [
         f"status: {row.status}" + (f" ({row.reason})" if row.status is Status.XPASS else ""),
         *(f"{name}: {quantity_text(metric.value, metric.unit, 4)}" for name, metric in metrics),

@@ -18,10 +18,10 @@ from runner.specs.base import variant_text
 from runner.support.units import count_text
 
 # GitHub drops a step's summary of more than 1 MiB. A run, a comparison and a history fit into one together.
-MOST_BYTES = 340_000
+MAX_BYTES = 340_000
 
-_MOST_GROUPS = 10
-_MOST_DIFFERENCES = 30
+_MAX_GROUPS = 10
+_MAX_DIFFERENCES = 30
 _MARKUP = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
@@ -60,7 +60,7 @@ def render_history(history: Sequence[Series]) -> str:
 def _document(*sections: Sequence[str]) -> str:
     """Short sections stay whole, and the long ones share the rest of the room."""
     sizes = [[len(entry.encode()) + 1 for entry in section] for section in sections]
-    room = MOST_BYTES - 200 * len(sections)
+    room = MAX_BYTES - 200 * len(sections)
     kept: dict[int, list[str]] = {}
     for index in sorted(range(len(sections)), key=lambda index: sum(sizes[index])):
         share, count = room // (len(sections) - len(kept)), 0
@@ -95,11 +95,11 @@ def _problems(run: Run) -> Iterator[str]:
 def _problem_entry(row: Row) -> str:
     lines = [f"- **{escaped(title_of(row.job))}**" + (f", log: {escaped(path_text(row.log), 1000)}" if row.log else "")]
     groups = failed_test_groups(row)
-    for group in groups[:_MOST_GROUPS]:
+    for group in groups[:_MAX_GROUPS]:
         message = f": {escaped(first_lines(group.message, 3, 300))}" if group.message else ""
         count, names = count_text(len(group.tests), "test"), escaped(some_names(group.tests))
         lines.append(f"  - {count}: **{escaped(group.title)}**{message} ({names})")
-    if rest := sum(len(group.tests) for group in groups[_MOST_GROUPS:]):
+    if rest := sum(len(group.tests) for group in groups[_MAX_GROUPS:]):
         lines.append(f"  - and {rest:,} more")
     return "\n".join(lines)
 
@@ -153,7 +153,7 @@ def _event(event: trends.Event) -> Iterator[str]:
 def _differences(differences: Sequence[Difference], title: str) -> str:
     if not differences:
         return ""
-    rows = [[escaped(cell) for cell in difference_cells(difference)] for difference in differences[:_MOST_DIFFERENCES]]
+    rows = [[escaped(cell) for cell in difference_cells(difference)] for difference in differences[:_MAX_DIFFERENCES]]
     rest = [f"\nand {len(differences) - len(rows):,} more"] if len(differences) > len(rows) else []
     table = "\n".join([*_table(("What", "Before", "After"), rows), *rest])
     return f"<details><summary>{title} ({len(differences):,})</summary>\n\n{table}\n\n</details>\n"

@@ -15,7 +15,7 @@ NOTABLE_CPU_SHARE = 0.05
 SIGNS = {"good": "✓", "bad": "✗", "doubt": "⚠", "news": "★", "quiet": "○"}
 """A sign for each tone, so that nothing is told by colour alone."""
 
-_MOST_METRICS = 8
+_MAX_METRICS = 8
 _TASK_SCORES = ("accuracy", "top1", "f1", "spearman", "top5", "exact_match")
 _SENSORS = ("gpu_use", "gpu_memory", "gpu_power", "gpu_temperature")
 _TIMINGS = {
@@ -127,10 +127,10 @@ def parts_of(row: Row) -> list[Part]:
     names = _own_metrics(row)
     parts = [
         Part(one_line(name), speed=quantity_text(row.metrics[name].value, row.metrics[name].unit))
-        for name in names[:_MOST_METRICS]
+        for name in names[:_MAX_METRICS]
     ]
-    if len(names) > _MOST_METRICS:
-        parts.append(Part(f"and {len(names) - _MOST_METRICS:,} more"))
+    if len(names) > _MAX_METRICS:
+        parts.append(Part(f"and {len(names) - _MAX_METRICS:,} more"))
     return parts if len(parts) > 1 else []
 
 

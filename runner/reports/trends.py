@@ -15,7 +15,7 @@ from runner.specs.base import variant_text
 from runner.support.units import count_text
 
 BLOCKS = "▁▂▃▄▅▆▇█"
-LEAST_SPAN = 0.1
+MIN_SPAN = 0.1
 """A chart spans at least this share of its level, so that faint noise does not look like a storm."""
 
 _SPARKLINE_WIDTH = 20
@@ -117,6 +117,6 @@ def sparkline(values: Sequence[float], marks: str = BLOCKS) -> str:
     count = min(len(values), _SPARKLINE_WIDTH)
     levels = [median(values[len(values) * at // count : len(values) * (at + 1) // count]) for at in range(count)]
     low, high = min(levels), max(levels)
-    span = max(high - low, LEAST_SPAN * max(abs(low), abs(high))) or 1.0
+    span = max(high - low, MIN_SPAN * max(abs(low), abs(high))) or 1.0
     floor = (low + high - span) / 2
     return "".join(marks[max(0, min(len(marks) - 1, int((level - floor) / span * len(marks))))] for level in levels)

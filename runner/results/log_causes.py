@@ -13,8 +13,8 @@ from runner.support.progress import printable
 
 _SEARCHED_CHARS = 4 << 20
 _LONGEST_LINE = 400
-_MOST_CANDIDATES = 2000
-_MOST_SUITES_NAMED = 4
+_MAX_CANDIDATES = 2000
+_MAX_SUITES_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -214,7 +214,7 @@ def telling_lines(log_text: str, most: int = 5) -> list[str]:
     found = [cause.line] if (cause := known_cause(text)) else []
     found += _error_lines(lines)
     if not found:
-        return [line for line in lines[-_MOST_CANDIDATES:] if not _SUMMARY.search(line)][::-1][:most][::-1]
+        return [line for line in lines[-_MAX_CANDIDATES:] if not _SUMMARY.search(line)][::-1][:most][::-1]
     distinct: dict[str, str] = {}
     for line in found:
         distinct.setdefault(_shape_of(line), line)
@@ -249,9 +249,9 @@ def group_failures(tests: Sequence[CaseResult], log_text: str = "") -> list[Fail
 
 def _group(tests: list[CaseResult], cause: KnownCause | None, in_log: KnownCause | None) -> FailureGroup:
     suites = Counter(map(_suite_of, tests))
-    places = ", ".join(f"{suite} ({count})" for suite, count in suites.most_common(_MOST_SUITES_NAMED))
-    if len(suites) > _MOST_SUITES_NAMED:
-        places += f" and {len(suites) - _MOST_SUITES_NAMED} more"
+    places = ", ".join(f"{suite} ({count})" for suite, count in suites.most_common(_MAX_SUITES_NAMED))
+    if len(suites) > _MAX_SUITES_NAMED:
+        places += f" and {len(suites) - _MAX_SUITES_NAMED} more"
     if len(tests) == 1:
         places = tests[0].name
     elif len(suites) == 1:
@@ -278,7 +278,7 @@ def _logged_causes(text: str) -> dict[str, KnownCause]:
     offsets = [offset for offset, _ in edges]
     causes: dict[str, KnownCause] = {}
     for signature in _SIGNATURES if edges else ():
-        for offset, line in sorted(_places_of(signature, text, most=_MOST_CANDIDATES)):
+        for offset, line in sorted(_places_of(signature, text, most=_MAX_CANDIDATES)):
             if (position := bisect_right(offsets, offset)) and (test := edges[position - 1][1]):
                 causes.setdefault(test, KnownCause(signature.name, line, signature.remedy))
     return causes
@@ -298,7 +298,7 @@ def _places_of(signature: _Signature, text: str, *, most: int) -> Iterator[tuple
 
 def _error_lines(lines: list[str]) -> list[str]:
     """Errors in the order of the log. Those that only say that an earlier step failed come last."""
-    errors = [line for line in lines if _ERROR_WORDS.search(line) and not _HARMLESS.search(line)][:_MOST_CANDIDATES]
+    errors = [line for line in lines if _ERROR_WORDS.search(line) and not _HARMLESS.search(line)][:_MAX_CANDIDATES]
     return sorted(errors, key=lambda line: _SUMMARY.search(line) is not None)
 
 

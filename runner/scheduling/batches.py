@@ -1,4 +1,4 @@
-"""Which jobs share a seat, and in what order they take it."""
+"""Which jobs share an allocation, and in what order they take it."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from runner.errors import MachineError, SetupError
 from runner.executors.container_options import ContainerOptions
 from runner.kinds.registry import kind_of
-from runner.kinds.work import Place
+from runner.kinds.work import LaunchContext
 from runner.records import Gpu, Schedule
 from runner.releases.runtime import describe_release, planned_image
 from runner.scheduling.batches import Batch, batches_of, split_by_gpus
@@ -26,7 +26,7 @@ from runner.support.progress import printable
 from runner.support.units import count_text, duration_text
 
 
-class Rehearsal(Frozen, frozen=True):
+class PlannedLaunch(Frozen, frozen=True):
     id: str
     model: str
     release: str
@@ -44,7 +44,7 @@ class Rehearsal(Frozen, frozen=True):
     warnings: tuple[str, ...] = ()
 
 
-def rehearse(jobs: Sequence[Job], schedule: Schedule, results: Path) -> list[Rehearsal]:
+def plan_launches(jobs: Sequence[Job], schedule: Schedule, results: Path) -> list[PlannedLaunch]:
     pool = GpuPool(schedule.gpu_indexes)
     releases: dict[str, tuple[str, Runtime]] = {}
     rehearsals = {}
@@ -56,12 +56,14 @@ def rehearse(jobs: Sequence[Job], schedule: Schedule, results: Path) -> list[Reh
             release_from, runtime = releases[key]
             gpus, devices, skipped = _likely_gpus(pool, job, batch, turn)
             misfit, warnings = _fit(pool, job)
-            place = Place(results.absolute() / "RUN" / "jobs" / job.id / "1-1", runtime, gpus, job.container.cpus)
+            context = LaunchContext(
+                results.absolute() / "RUN" / "jobs" / job.id / "1-1", runtime, gpus, job.container.cpus
+            )
             try:
-                command, refused = () if skipped or misfit else _command(job, place), misfit
+                command, refused = () if skipped or misfit else _command(job, context), misfit
             except SetupError as error:
                 command, refused = (), secrets.masked(str(error))
-            rehearsals[job.id] = Rehearsal(
+            rehearsals[job.id] = PlannedLaunch(
                 *(job.id, job.model, job.release.name, job.variant, job.executor, job.timeout_s),
                 release_from=release_from,
                 image=runtime.image,
@@ -75,7 +77,7 @@ def rehearse(jobs: Sequence[Job], schedule: Schedule, results: Path) -> list[Reh
     return [rehearsals[job.id] for job in jobs]
 
 
-def rehearsal_lines(jobs: Sequence[Job], rehearsals: Sequence[Rehearsal]) -> Iterator[str]:
+def dry_run_lines(jobs: Sequence[Job], rehearsals: Sequence[PlannedLaunch]) -> Iterator[str]:
     for release, release_from in dict.fromkeys(
         (one.release, one.release_from) for one in rehearsals if not one.refused
     ):
@@ -140,8 +142,8 @@ def _likely_gpus(pool: GpuPool, job: Job, batch: Batch, turn: int) -> tuple[tupl
     return gpus, ", ".join(f"GPU {gpu.index} ({gpu.arch} at {gpu.pci})" for gpu in gpus), pool.reason_to_skip(job)
 
 
-def _command(job: Job, place: Place) -> tuple[str, ...]:
-    launch = launch_of(job, kind_of(job).preview(job, place), place, rehearsal=True)
+def _command(job: Job, context: LaunchContext) -> tuple[str, ...]:
+    launch = launch_of(job, kind_of(job).preview(job, context), context, rehearsal=True)
     if job.executor == "docker":
         words = ContainerOptions(launch).as_docker_run()
     else:

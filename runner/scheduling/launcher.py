@@ -20,7 +20,7 @@ from runner.executors.launch import Launch, Limit
 from runner.executors.local import run_locally, unapplied_options
 from runner.executors.logs import Log, log_limit_bytes
 from runner.kinds.registry import kind_of
-from runner.kinds.work import KnowsItsTiming, Place, Trial, Work
+from runner.kinds.work import JobLaunch, KnowsItsTiming, LaunchContext, Work
 from runner.machine.gpus import check_access
 from runner.machine.host import describe_host
 from runner.machine.sensors import Sampler
@@ -52,13 +52,13 @@ class EngineUnavailable(MachineError):
 
 
 @dataclass(frozen=True)
-class Ready:
+class PreparedJob:
     runtime: Runtime
     work: Work
 
 
 @dataclass(frozen=True)
-class Seat:
+class Allocation:
     """The part of the machine that a job has to itself."""
 
     gpus: tuple[Gpu, ...] = ()
@@ -76,7 +76,7 @@ class Refusal:
     log: str = ""
 
 
-class Bench:
+class Launcher:
     """This machine, set up to launch jobs. `launch` may be called from several threads."""
 
     def __init__(
@@ -100,7 +100,7 @@ class Bench:
         self._connecting = threading.Lock()
         self._stack = ExitStack()
 
-    def __enter__(self) -> Bench:
+    def __enter__(self) -> Launcher:
         self._stack.enter_context(cache_in_use())
         return self
 
@@ -125,7 +125,7 @@ class Bench:
         for warning in dict.fromkeys([*left_out_warnings(runnable, self.pool), *caveats]):
             progress.warn(warning)
 
-    def prepare(self, job: Job) -> Ready | Refusal:
+    def prepare(self, job: Job) -> PreparedJob | Refusal:
         """Make the job's release, files and reference. None of that counts against its timeout."""
         phase = "release"
         try:
@@ -137,7 +137,7 @@ class Bench:
                 raise SetupError(shortage, "Run it on a larger machine, or lower its `gpus`.")
             runtime = self.runtime(job)
             phase = "prepare"
-            return Ready(runtime, kind_of(job).prepare(job, runtime))
+            return PreparedJob(runtime, kind_of(job).prepare(job, runtime))
         except Interrupted:
             raise
         except Exception as error:
@@ -158,44 +158,46 @@ class Bench:
         return runtime
 
     @contextmanager
-    def seat(
+    def allocate(
         self,
         job: Job,
         *,
         same_as: Sequence[Gpu] = (),
         is_ours: Callable[[], bool] = lambda: False,
         shared_with: Sequence[Job] = (),
-    ) -> Iterator[Seat]:
+    ) -> Iterator[Allocation]:
         if not needs_gpus(job):
-            yield Seat()
+            yield Allocation()
             return
         lease = self.pool.lease(job, self._gpu_holders, same_as=same_as, is_ours=is_ours, shared_with=shared_with)
         try:
-            yield Seat(tuple(lease.gpus), tuple(lease.fds))
+            yield Allocation(tuple(lease.gpus), tuple(lease.fds))
         finally:
             lease.release()
 
-    def launch(self, job: Job, ready: Ready, seat: Seat, folder: Path) -> Attempt:
+    def launch(self, job: Job, ready: PreparedJob, allocation: Allocation, folder: Path) -> Attempt:
         """Raises `OSError` when the folder cannot be written, and `MachineError` when the engine is gone for good."""
         runtime, started, began = ready.runtime, timestamp(), time.monotonic()
-        place = Place(folder, runtime, seat.gpus[: self.pool.count_for(job)], job.container.cpus or seat.cores)
-        place.out.mkdir(parents=True)
+        context = LaunchContext(
+            folder, runtime, allocation.gpus[: self.pool.count_for(job)], job.container.cpus or allocation.cores
+        )
+        context.out.mkdir(parents=True)
         argv: tuple[str, ...] = ()
         ending = None
         dropped: list[Limit] = []
         try:
-            trial = ready.work.begin(place)
-            launch = launch_of(job, trial.command, place, lease_fds=seat.lease_fds)
+            job_launch = ready.work.begin(context)
+            launch = launch_of(job, job_launch.command, context, lease_fds=allocation.lease_fds)
             argv = launch.argv
-            is_timing = trial.is_timing if isinstance(trial, KnowsItsTiming) else lambda: True
-            with Sampler(place.gpus, is_timing=is_timing) as sampler:
-                ending = self._execute(job, launch, trial, folder / LOG, dropped.append)
-            with on_cores(seat.spare_cores), place.tidying:
-                verdict = verdicts.with_death(job, trial.judge(ending), ending)
+            is_timing = job_launch.is_timing if isinstance(job_launch, KnowsItsTiming) else lambda: True
+            with Sampler(context.gpus, is_timing=is_timing) as sampler:
+                ending = self._execute(job, launch, job_launch, folder / LOG, dropped.append)
+            with on_cores(allocation.spare_cores), context.tidying:
+                verdict = verdicts.with_death(job, job_launch.judge(ending), ending)
             verdict = replace(
                 verdict,
                 metrics={**verdict.metrics, **{k: v for k, v in sampler.metrics.items() if k not in verdict.metrics}},
-                notes=(*verdict.notes, *_launch_notes(job, place), *(one.cause for one in self._caveats(job))),
+                notes=(*verdict.notes, *_launch_notes(job, context), *(one.cause for one in self._caveats(job))),
                 warnings=(*verdict.warnings, *sampler.warnings, *(_DROPPED_LIMITS[limit] for limit in dropped)),
             )
             verdict = verdicts.with_limits(job, verdicts.with_missing_wrapper(job, verdict, ending, folder / LOG))
@@ -204,7 +206,7 @@ class Bench:
         except Exception as error:
             if isinstance(error, OSError) and error.errno in _FOLDER_IS_FULL:
                 raise
-            place.tidying.close()
+            context.tidying.close()
             verdict = _logged(refusal_for(error, "run" if argv else "start"), folder)
         return Attempt(
             job=job.id,
@@ -212,8 +214,8 @@ class Bench:
             started=started,
             seconds=round(ending.seconds if ending else time.monotonic() - began, 3),
             exit_code=ending.exit_code if ending else None,
-            gpus=place.gpus,
-            cores=() if "cpus" in dropped else place.cores,
+            gpus=context.gpus,
+            cores=() if "cpus" in dropped else context.cores,
             host=self.host,
             image=runtime.image,
             image_digest=runtime.image_digest or runtime.image_id,
@@ -236,17 +238,17 @@ class Bench:
         ready = self.prepare(job)
         if isinstance(ready, Refusal):
             return self.refuse(job, ready, folder)
-        with self.seat(job) as seat:
-            return self.launch(job, ready, seat, folder)
+        with self.allocate(job) as allocation:
+            return self.launch(job, ready, allocation, folder)
 
     def _caveats(self, job: Job) -> list[Caveat]:
         return job_caveats(job, self.pool, self._engine().traits if job.executor == "docker" else None)
 
     def _execute(
-        self, job: Job, launch: Launch, trial: Trial, log_path: Path, on_dropped: Callable[[Limit], None]
+        self, job: Job, launch: Launch, job_launch: JobLaunch, log_path: Path, on_dropped: Callable[[Limit], None]
     ) -> Ending:
         def on_lines(lines: bytes) -> None:
-            trial.read(lines)
+            job_launch.read(lines)
             if self._live_output:
                 text = lines.decode(errors="replace").splitlines()
                 progress.say("\n".join(f"{job.model} | {line}" for line in text))
@@ -310,8 +312,8 @@ def _logged(refusal: Refusal, folder: Path) -> Verdict:
     return refusal.verdict
 
 
-def _launch_notes(job: Job, place: Place) -> list[str]:
-    notes = [f"GPU {gpu.index} is integrated graphics" for gpu in place.gpus if gpu.integrated]
+def _launch_notes(job: Job, context: LaunchContext) -> list[str]:
+    notes = [f"GPU {gpu.index} is integrated graphics" for gpu in context.gpus if gpu.integrated]
     if job.executor == "local" and (unapplied := unapplied_options(job.container)):
         notes.append(f"not applied without a container: {', '.join(unapplied)}")
     if job.wrapper:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from runner.errors import SetupError
 from runner.executors.launch import Launch, device_paths
-from runner.kinds.work import Command, Place
+from runner.kinds.work import Command, LaunchContext
 from runner.machine.device_files import gives_gpus
 from runner.machine.gpus import VISIBILITY_VARIABLES, device_nodes, visibility_env
 from runner.machine.leases import gpu_key
@@ -21,24 +21,24 @@ from runner.support.telemetry import telemetry_env
 
 
 def launch_of(
-    job: Job, command: Command, place: Place, *, lease_fds: tuple[int, ...] = (), rehearsal: bool = False
+    job: Job, command: Command, context: LaunchContext, *, lease_fds: tuple[int, ...] = (), rehearsal: bool = False
 ) -> Launch:
     """A `rehearsal` is for showing: it holds no secret, and nothing of dlm's own environment."""
-    runtime = place.runtime
+    runtime = context.runtime
     in_container = runtime.executor == "docker"
     env = {
         **({} if in_container or rehearsal else _inherited_env(job, command)),
         "PYTHONUNBUFFERED": "1",  # else the log of a job that hangs lacks its last words
         **telemetry_env(),
         **runtime.env,
-        **_job_variables(job, place),
+        **_job_variables(job, context),
         **job.env,
         **{name: secrets.MASK if rehearsal else secrets.value_of(name) for name in job.secrets},
         **command.env,
-        **visibility_env(place.gpus, runtime.executor),
+        **visibility_env(context.gpus, runtime.executor),
     }
     if not rehearsal:
-        _check_visibility(job, env, len(place.gpus))
+        _check_visibility(job, env, len(context.gpus))
     options = _without_gpu_access(job.container) if in_container else job.container
     if options.network is None and isinstance(job.work, ModelSpec):
         options = replace(options, network="none")
@@ -48,12 +48,12 @@ def launch_of(
         env=env,
         timeout_s=job.timeout_s,
         options=options,
-        cores=place.cores,
+        cores=context.cores,
         image=runtime.image_id or runtime.image or "",
-        mounts=tuple(place.mounts),
-        devices=tuple(device_nodes(place.gpus)) if in_container else (),
-        nvidia_uuids=tuple(gpu.uuid for gpu in place.gpus if gpu.vendor == "nvidia"),
-        gpu_keys=tuple(map(gpu_key, place.gpus)),
+        mounts=tuple(context.mounts),
+        devices=tuple(device_nodes(context.gpus)) if in_container else (),
+        nvidia_uuids=tuple(gpu.uuid for gpu in context.gpus if gpu.vendor == "nvidia"),
+        gpu_keys=tuple(map(gpu_key, context.gpus)),
         lease_fds=lease_fds,
         job_id=job.id,
     )
@@ -90,12 +90,12 @@ def _inherited_env(job: Job, command: Command) -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in dropped} | {"PWD": command.workdir}
 
 
-def _job_variables(job: Job, place: Place) -> dict[str, str]:
+def _job_variables(job: Job, context: LaunchContext) -> dict[str, str]:
     settings: dict[str, Setting] = {
         **job.variant,
         "model": job.model,
         "release": job.release.name,
-        "gpus": len(place.gpus),
+        "gpus": len(context.gpus),
         "fast_math": job.fast_math,
     }
     return {

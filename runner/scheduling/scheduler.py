@@ -18,22 +18,22 @@ from runner.results.rows import needs_launch, next_round, planned_rounds
 from runner.results.store import RunFolder, read_run
 from runner.scheduling.batches import Batch, batches_of, launch_order, split_by_gpus
 from runner.scheduling.gpu_pool import needs_gpus
-from runner.scheduling.launcher import Bench, Ready, Refusal, Seat
+from runner.scheduling.launcher import Allocation, Launcher, PreparedJob, Refusal
 from runner.specs.job import Job
 from runner.support import progress, stopping
 from runner.support.units import count_text, duration_text
 
-_FEWEST_CORES_A_JOB = 2
+_MIN_CORES_A_JOB = 2
 
 
 class Scheduler:
-    def __init__(self, folder: RunFolder, bench: Bench, jobs: Sequence[Job]) -> None:
+    def __init__(self, folder: RunFolder, launcher: Launcher, jobs: Sequence[Job]) -> None:
         self._folder = folder
-        self._bench = bench
-        self._schedule = bench.schedule
+        self._launcher = launcher
+        self._schedule = launcher.schedule
         self._jobs = jobs
         self._attempts = {job.id: folder.attempts(job.id) for job in jobs}
-        self._ready: dict[str, Ready] = {}
+        self._ready: dict[str, PreparedJob] = {}
         self._changed = threading.Condition()
         self._running: dict[int, Batch] = {}
         self._failure: BaseException | None = None
@@ -51,7 +51,7 @@ class Scheduler:
         """All of it comes before the first launch, so that no build or reference competes with a timed job."""
         for job in self._jobs:
             while job.id not in self._ready and (round_number := self._next_round(job) or self._next_auto_round(job)):
-                prepared = self._bench.prepare(job)
+                prepared = self._launcher.prepare(job)
                 if isinstance(prepared, Refusal):
                     self._refuse(job, prepared, round_number)
                 else:
@@ -73,7 +73,7 @@ class Scheduler:
             self._dispatch(jobs, rounds, budget)
 
     def _dispatch(self, jobs: list[Job], last_round: int, budget: stopping.Deadline | None = None) -> None:
-        pool = self._bench.pool
+        pool = self._launcher.pool
         # The widest first: later, they would leave GPUs idle while they wait for the last one.
         batches = sorted(self._batches(jobs), key=lambda batch: -max(map(pool.count_for, batch)))
         gpus = list({(gpu.vendor, gpu.index): gpu for job in jobs for gpu in pool.usable_by(job)}.values())
@@ -86,13 +86,15 @@ class Scheduler:
                     if self._failure or (budget and budget.passed):
                         break
                     with ExitStack() as stack:
-                        seat = self._take_seat(batch, stack)
+                        allocation = self._take_allocation(batch, stack)
                         if core_plan:
-                            seat = dataclasses.replace(seat, cores=core_plan.of(seat.gpus), spare_cores=core_plan.spare)
+                            allocation = dataclasses.replace(
+                                allocation, cores=core_plan.of(allocation.gpus), spare_cores=core_plan.spare
+                            )
                         else:
-                            seat = dataclasses.replace(seat, cores=_cores_of_slot(slot, width))
+                            allocation = dataclasses.replace(allocation, cores=_cores_of_slot(slot, width))
                         self._running[slot] = batch
-                        arguments = (batch, last_round, seat, slot, stack.pop_all())
+                        arguments = (batch, last_round, allocation, slot, stack.pop_all())
                         threading.Thread(target=self._work, args=arguments, name=batch[0].id).start()
             finally:
                 with self._changed:
@@ -107,7 +109,7 @@ class Scheduler:
         wanted = {job.id for job in jobs}
         batches = []
         for batch in batches_of(ready, self._schedule):
-            for part in split_by_gpus(batch, self._bench.pool):
+            for part in split_by_gpus(batch, self._launcher.pool):
                 if members := tuple(job for job in part if job.id in wanted):
                     batches.append(members)
         return batches
@@ -125,23 +127,25 @@ class Scheduler:
             stopping.check()
             return min(set(range(width)) - set(self._running))
 
-    def _take_seat(self, batch: Batch, stack: ExitStack) -> Seat:
-        widest = max(batch, key=self._bench.pool.count_for)
+    def _take_allocation(self, batch: Batch, stack: ExitStack) -> Allocation:
+        widest = max(batch, key=self._launcher.pool.count_for)
         earlier = [
-            one.gpus for job in batch for one in self._attempts[job.id] if one.gpus and one.host == self._bench.host
+            one.gpus for job in batch for one in self._attempts[job.id] if one.gpus and one.host == self._launcher.host
         ]
         same_as = earlier[-1] if earlier else ()
-        seat = self._bench.seat(widest, same_as=same_as, is_ours=lambda: bool(self._running), shared_with=batch)
-        return stack.enter_context(seat)
+        allocation = self._launcher.allocate(
+            widest, same_as=same_as, is_ours=lambda: bool(self._running), shared_with=batch
+        )
+        return stack.enter_context(allocation)
 
-    def _work(self, batch: Batch, last_round: int, seat: Seat, slot: int, lease: ExitStack) -> None:
+    def _work(self, batch: Batch, last_round: int, allocation: Allocation, slot: int, lease: ExitStack) -> None:
         try:
             with lease, suppress(Interrupted):
                 for round_number in range(1, last_round + 1):
                     for job in launch_order(batch, round_number, f"{self._schedule.seed} {batch[0].id}"):
                         while self._lacks(job, round_number) and not self._failure:
                             stopping.check()
-                            self._launch_once(job, round_number, seat)
+                            self._launch_once(job, round_number, allocation)
         except BaseException as error:
             self._failure = error
         finally:
@@ -149,17 +153,21 @@ class Scheduler:
                 del self._running[slot]
                 self._changed.notify_all()
 
-    def _launch_once(self, job: Job, round_number: int, seat: Seat) -> None:
+    def _launch_once(self, job: Job, round_number: int, allocation: Allocation) -> None:
         number = self._folder.next_number(job.id, round_number)
         folder = self._folder.attempt_folder(job.id, round_number, number)
-        where = f", GPU {','.join(str(gpu.index) for gpu in seat.gpus)}" if seat.gpus and needs_gpus(job) else ""
+        where = (
+            f", GPU {','.join(str(gpu.index) for gpu in allocation.gpus)}"
+            if allocation.gpus and needs_gpus(job)
+            else ""
+        )
         with progress.activity(f"running {job.title}{where}{self._turn_text(round_number, number)}"):
-            attempt = self._bench.launch(job, self._ready[job.id], seat, folder)
+            attempt = self._launcher.launch(job, self._ready[job.id], allocation, folder)
         self._record(job, replace(attempt, round=round_number, number=number))
 
     def _refuse(self, job: Job, refusal: Refusal, round_number: int) -> None:
         number = self._folder.next_number(job.id, round_number)
-        attempt = self._bench.refuse(job, refusal, self._folder.attempt_folder(job.id, round_number, number))
+        attempt = self._launcher.refuse(job, refusal, self._folder.attempt_folder(job.id, round_number, number))
         self._record(job, replace(attempt, round=round_number, number=number))
 
     def _record(self, job: Job, attempt: Attempt) -> None:
@@ -202,4 +210,4 @@ def _cores_of_slot(slot: int, width: int) -> tuple[int, ...]:
     """An equal share for each of the parallel jobs of a run without GPUs, where there are enough."""
     cores = sorted(os.sched_getaffinity(0))
     share = len(cores) // width
-    return tuple(cores[slot * share : (slot + 1) * share]) if width > 1 and share >= _FEWEST_CORES_A_JOB else ()
+    return tuple(cores[slot * share : (slot + 1) * share]) if width > 1 and share >= _MIN_CORES_A_JOB else ()

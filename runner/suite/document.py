@@ -15,7 +15,7 @@ from runner.support.units import size_text
 
 LARGEST_SUITE_BYTES = 16 << 20
 DEEPEST_NESTING = 64
-MOST_VALUES = 2_000_000
+MAX_VALUES = 2_000_000
 """With every alias written out. A long text counts once for each `_CHARACTERS_PER_VALUE`."""
 
 _CHARACTERS_PER_VALUE = 64
@@ -259,8 +259,8 @@ class _Builder:
 
     def _count(self, size: int, depth: int, line: int) -> None:
         self._size += size
-        if self._size > MOST_VALUES:
-            cause = f"with its aliases written out, the suite passes the limit of {MOST_VALUES:,} values"
+        if self._size > MAX_VALUES:
+            cause = f"with its aliases written out, the suite passes the limit of {MAX_VALUES:,} values"
             raise self._error(line, cause, "Use `defaults` or a matrix in place of nested aliases.")
         if len(self._open) + depth > DEEPEST_NESTING:
             raise self._error(line, f"the nesting passes the limit of {DEEPEST_NESTING} levels", "Check the brackets.")

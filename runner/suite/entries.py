@@ -23,7 +23,7 @@ from runner.suite.keys import COMMON_KEYS, MAD_KEY, SCRIPT_KEYS
 from runner.suite.source_keys import SourceResolver
 from runner.suite.value_types import Key, Values
 
-MOST_VARIANTS = 100_000
+MAX_VARIANTS = 100_000
 
 
 def _fields(keys: Iterable[Key]) -> frozenset[str]:
@@ -141,9 +141,9 @@ def _matrix(job: Job, values: Values, around: Surroundings) -> dict[str, tuple[S
         if key not in fixed and settings.is_declared(job, key, around.toggles)
     }
     typed = inherited | own
-    if math.prod(len(nodes) for nodes in typed.values()) > MOST_VARIANTS:
+    if math.prod(len(nodes) for nodes in typed.values()) > MAX_VARIANTS:
         node = values.nodes.get("matrix", values.node)
-        raise node.error(f"the matrix passes the limit of {MOST_VARIANTS:,} variants", "List fewer values.")
+        raise node.error(f"the matrix passes the limit of {MAX_VARIANTS:,} variants", "List fewer values.")
     if len({key.upper().replace("-", "_") for key in typed}) < len(typed) and not isinstance(job.work, ModelSpec):
         raise values.nodes.get("matrix", values.node).error("two keys would set the same DLM_<KEY>", "Rename one.")
     return {key: settings.read_values(job, key, nodes, around.toggles) for key, nodes in typed.items()}

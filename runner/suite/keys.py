@@ -19,17 +19,17 @@ from runner.suite.value_types import (
     INDEXES,
     NUMBER,
     PATH,
+    RAW_TEXT,
     SHARE,
     SIZE,
     SWITCH,
     SWITCH_WORDS,
     TEXT,
-    TYPED,
     WORDS,
     Key,
     Schema,
-    Shape,
     Values,
+    ValueType,
     between,
     choice,
     either,
@@ -46,7 +46,7 @@ from runner.suite.value_types import (
 LONGEST_NAME = 200
 
 
-_VARIABLE_NAMES = list_of(Shape(lambda node: variable_name(TEXT.read(node), node), TEXT.schema), split=True)
+_VARIABLE_NAMES = list_of(ValueType(lambda node: variable_name(TEXT.read(node), node), TEXT.schema), split=True)
 
 
 def checked_name(text: str) -> str:
@@ -85,7 +85,7 @@ def _absolute(text: str) -> str:
 
 _INSIDE = TEXT.then(_absolute)
 _MOUNT = either(
-    scalar=Shape(_read_short_mount, {"type": "string"}),
+    scalar=ValueType(_read_short_mount, {"type": "string"}),
     mapping=record(
         Key("source", PATH, "The path on the host.", also=("src", "host"), required=True),
         Key("target", _INSIDE, "The path in the container. Default: the same.", also=("dst", "destination")),
@@ -107,11 +107,11 @@ def _read_value_nodes(node: Node) -> tuple[Node, ...]:
     if node.is_null or not (nodes := tuple(elements_of(node, split=True))):
         raise node.error("there are no values", "List at least one, or remove the key.")
     for element in nodes:
-        TYPED.read(element)
+        RAW_TEXT.read(element)
     return nodes
 
 
-_SETTINGS = mapping_of(Shape(_read_value_nodes, list_of(TEXT).schema))
+_SETTINGS = mapping_of(ValueType(_read_value_nodes, list_of(TEXT).schema))
 _CHANGE = between(SHARE, 0, 1, remedy="Write a share such as 0.05, or a percentage such as 5%.")
 
 
@@ -124,7 +124,7 @@ def _metric(values: Values) -> dict[str, Any]:
 _METRIC = record(
     Key("max", NUMBER, "The job fails above this value.", also=("maximum",)),
     Key("min", NUMBER, "The job fails below this value.", also=("minimum",)),
-    Key("unit", TYPED, "The unit of a script's metric.", also=("units",)),
+    Key("unit", RAW_TEXT, "The unit of a script's metric.", also=("units",)),
     Key("better", choice(("lower", "higher"), {"low": "lower", "high": "higher"}), "The good direction."),
     Key("min_change", _CHANGE, "The smallest relative change of this metric that matters."),
 ).then(_metric)
@@ -140,7 +140,7 @@ def _read_bare_reason(node: Node) -> Values:
 
 _FAILURES = choice(status.value for status in Status if status.is_red or status is Status.INCONCLUSIVE)
 _KNOWN_FAILURE = either(
-    scalar=Shape(_read_bare_reason, TEXT.schema),
+    scalar=ValueType(_read_bare_reason, TEXT.schema),
     mapping=record(
         Key("reason", TEXT, "Why it fails, such as a ticket.", required=True),
         Key("release", WORDS, "Only on these releases. Patterns are allowed.", ("releases",), "releases"),
@@ -186,18 +186,18 @@ def _read_exclusions(node: Node) -> tuple[str, ...]:
 
 COMMON_KEYS = (
     Key("tags", TAGS, "Words that --tags selects by.", also=("tag",)),
-    Key("description", TYPED, "A line for `dlm list`."),
+    Key("description", RAW_TEXT, "A line for `dlm list`."),
     Key("owner", TEXT, "Who to ask about this entry."),
     Key(
         "timeout", DURATION, "The time limit of one launch, such as 90 or 10m. 0 is none. Default: 2h.", (), "timeout_s"
     ),
     Key("env", ENV, "Environment variables. Values arrive as typed.", also=("environment", "env_vars")),
     Key("secrets", _VARIABLE_NAMES, "Variables whose values no log or record may show.", also=("secret",)),
-    Key("gpus", Shape(_read_gpus, {"type": ["integer", "string"]}), "How many GPUs, or all.", also=("n_gpus",)),
+    Key("gpus", ValueType(_read_gpus, {"type": ["integer", "string"]}), "How many GPUs, or all.", also=("n_gpus",)),
     Key("matrix", _SETTINGS, "Lists of values. Each combination is a job."),
     Key("fast_math", SWITCH, "Let the engine trade accuracy for speed. Default: off."),
     Key("requires", WORDS, "Skip the job on a release that does not provide all of these.", also=("require",)),
-    Key("skip", Shape(_read_skip, TEXT.schema), "Skip the job, with this reason.", field="skip_reason"),
+    Key("skip", ValueType(_read_skip, TEXT.schema), "Skip the job, with this reason.", field="skip_reason"),
     Key("skip_archs", WORDS, "Skip the job on these GPU architectures.", also=("skip_arch", "skip_gpu_arch")),
     Key("skip_on", list_of(_RELEASE_SKIP), "Skip the job on these releases, with a reason."),
     Key("xfail", list_of(_KNOWN_FAILURE), "Known failures: a reason, conditions, or a list of those."),
@@ -215,21 +215,25 @@ COMMON_KEYS = (
     Key("cap_add", WORDS, "Linux capabilities to add."),
     Key("security_opt", list_of(TEXT), "Docker security options."),
     Key("devices", WORDS, "Further device nodes for the container."),
-    Key("ulimits", mapping_of(Shape(_read_ulimit, list_of(TEXT).schema)), "Resource limits, such as {memlock: -1}."),
+    Key(
+        "ulimits", mapping_of(ValueType(_read_ulimit, list_of(TEXT).schema)), "Resource limits, such as {memlock: -1}."
+    ),
 )
 
 SCRIPT_KEYS = (
     Key("script", PATH, "The script or program to run.", also=("scripts",)),
     Key("args", ARGUMENTS, "Its arguments: a list, or one text.", also=("arguments",)),
     Key("exit_code_only", SWITCH, "Pass on exit status 0, though nothing was reported."),
-    Key("exclude_tests", Shape(_read_exclusions, WORDS.schema), "Patterns of tests to leave out, or a file of them."),
+    Key(
+        "exclude_tests", ValueType(_read_exclusions, WORDS.schema), "Patterns of tests to leave out, or a file of them."
+    ),
     Key("files", mapping_of(SOURCE, variable_name), "Files that it needs, by the variable that gets each one's path."),
 )
 
 MAD_KEY = Key(MODEL_FIELDS, MAD_MODEL, "A model in madengine's form, with the fields of models.json.")
 _ENTRY_KEYS = (*COMMON_KEYS, *MODEL_KEYS, *SCRIPT_KEYS, MAD_KEY)
 ENTRY = record(Key("name", NAME, "A name that no other entry has.", required=True), *_ENTRY_KEYS)
-_RELEASE_NAMES = list_of(Shape(lambda node: (TEXT.read(node), node), TEXT.schema), split=True)
+_RELEASE_NAMES = list_of(ValueType(lambda node: (TEXT.read(node), node), TEXT.schema), split=True)
 _DEFAULTS = record(
     Key("release", _RELEASE_NAMES, "The releases to run on where no option names any.", also=("releases",)),
     *_ENTRY_KEYS,
@@ -256,7 +260,7 @@ _RELEASE = record(
     Key("image", TEXT, "An image, which is pulled when absent."),
     Key("dockerfile", PATH, "A Dockerfile to build."),
     Key("pip", REQUIREMENTS, "Packages for a cached environment."),
-    Key("python", Shape(_read_interpreter, {"type": "string"}), "The Python of an environment that exists."),
+    Key("python", ValueType(_read_interpreter, {"type": "string"}), "The Python of an environment that exists."),
     Key("context", PATH, "The build context. Default: the Dockerfile's folder."),
     Key("args", ENV, "Build arguments.", also=("build_args",)),
     Key("secret_args", _VARIABLE_NAMES, "Build arguments whose values are secrets.", also=("secrets",)),
@@ -293,16 +297,16 @@ def _read_entries(node: Node) -> list[Values]:
     return [ENTRY.read(element) for element in node.elements()]
 
 
-_POSITION = Shape(lambda node: {} if node.is_null else ENV.read(node), {"anyOf": [ENV.schema, {"type": "null"}]})
+_POSITION = ValueType(lambda node: {} if node.is_null else ENV.read(node), {"anyOf": [ENV.schema, {"type": "null"}]})
 
 SUITE = record(
-    Key("models", Shape(_read_entries, {"type": "array", "items": ENTRY.schema}), "The entries.", required=True),
+    Key("models", ValueType(_read_entries, {"type": "array", "items": ENTRY.schema}), "The entries.", required=True),
     Key("default_tags", TAGS, "What to run where no --tags is given. Default: everything."),
     Key("defaults", _DEFAULTS, "Keys that every entry gets, where they fit its kind.", also=("default",)),
     Key("releases", mapping_of(_RELEASE), "Releases of your own, by name."),
     Key("toggles", mapping_of(mapping_of(_POSITION)), "Switches for a matrix: the variables of each position."),
     Key("data", mapping_of(PATH), "Where named data sets lie, as `--data NAME=PATH` would say.", also=("datasets",)),
-    Key("cluster", Shape(_read_cluster, _CLUSTER.schema), "Settings for `--cluster slurm`.", also=("slurm",)),
+    Key("cluster", ValueType(_read_cluster, _CLUSTER.schema), "Settings for `--cluster slurm`.", also=("slurm",)),
     free_prefixes=("x-", "."),
 )
 

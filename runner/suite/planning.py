@@ -19,7 +19,7 @@ from runner.suite.contents import Entry, Suite
 from runner.suite.document import Node
 from runner.suite.jobs import Target, placed
 
-MOST_JOBS = 200_000
+MAX_JOBS = 200_000
 
 _Matrix = dict[str, tuple[Setting, ...]]
 
@@ -46,8 +46,8 @@ def plan_jobs(suite: Suite, entries: Sequence[Entry], targets: Sequence[Target],
     )
     matrices = [_matrix(entry, overrides.matrix, declared, suite.toggles) for entry in entries]
     count = len(targets) * sum(math.prod(map(len, matrix.values())) for matrix in matrices)
-    if count > MOST_JOBS:
-        raise UsageError(f"the selection passes the limit of {MOST_JOBS:,} jobs", "Select fewer with --tags or --set.")
+    if count > MAX_JOBS:
+        raise UsageError(f"the selection passes the limit of {MAX_JOBS:,} jobs", "Select fewer with --tags or --set.")
     _check_toggled_variables({key for matrix in matrices for key in matrix}, suite.toggles, overrides)
     data = suite.data | overrides.data
     jobs = (

@@ -17,7 +17,7 @@ from runner.specs.mad import MadSpec
 from runner.specs.model import ModelSpec, SizeRange
 from runner.suite.document import Node
 from runner.suite.keys import COMMON_KEYS
-from runner.suite.value_types import SWITCH, SWITCH_WORDS, TEXT, TYPED, is_number, shown
+from runner.suite.value_types import RAW_TEXT, SWITCH, SWITCH_WORDS, TEXT, is_number, shown
 
 FAST_MATH = "fast_math"
 BATCH = "batch"
@@ -79,7 +79,7 @@ def read_values(
         _check_model_key(job.work, key, nodes, toggles)
         values = [_MODEL_SETTINGS.get(key, DIMENSION).read(node) for node in nodes]
     elif isinstance(job.work, MadSpec):
-        values = [option_value(TYPED.read(node)) for node in nodes]
+        values = [option_value(RAW_TEXT.read(node)) for node in nodes]
     else:
         check_free_key(key, nodes[0])
         values = _free_values(nodes, like)
@@ -177,14 +177,14 @@ def _is_size(node: Node) -> bool:
 
 
 def _read_position(node: Node, toggle: str, positions: Iterable[str]) -> Setting:
-    if (name := position_name(TYPED.read(node))) not in positions:
+    if (name := position_name(RAW_TEXT.read(node))) not in positions:
         raise node.error(f"the toggle '{toggle}' has no position {shown(node)}", suggest(name, positions))
     return SWITCH_WORDS.get(name, name)
 
 
 def _free_values(nodes: Sequence[Node], like: Sequence[Setting]) -> list[Setting]:
     """Switches where all are, so that `no` in [en, no] stays a language."""
-    texts = [TYPED.read(node) if node.is_quoted else TEXT.read(node) for node in nodes]
+    texts = [RAW_TEXT.read(node) if node.is_quoted else TEXT.read(node) for node in nodes]
     if like and isinstance(like[0], bool):
         return [SWITCH.read(node) for node in nodes]
     if not like and all(text.lower() in SWITCH_WORDS for text in texts) and not any(node.is_quoted for node in nodes):

@@ -15,20 +15,20 @@ from runner.suite.value_types import (
     ARGUMENTS,
     DURATION,
     PATH,
+    RAW_TEXT,
     SIZE,
     TEXT,
-    TYPED,
     WORDS,
     Key,
-    Shape,
     Values,
+    ValueType,
     list_of,
     mapping_of,
     record,
 )
 from runner.support import secrets
 
-MOST_SOURCES_PER_FILE = 100
+MAX_SOURCES_PER_FILE = 100
 """A file, with all that its prepare steps read, directly or through others."""
 
 _SCHEMES = ("http://", "https://")
@@ -79,7 +79,7 @@ def _located(requirement: str, node: Node) -> str:
     return PATH.read(node.part(requirement)) if is_path else requirement
 
 
-REQUIREMENTS = Shape(
+REQUIREMENTS = ValueType(
     lambda node: tuple(_located(requirement, node) for requirement in _read_requirements(node)), list_of(TEXT).schema
 )
 
@@ -88,14 +88,14 @@ def _read_source(node: Node) -> Values:
     if node.is_mapping:
         return _read_long_form(node)
     values = Values(node)
-    if TYPED.read(node).lower().startswith(_SCHEMES):
+    if RAW_TEXT.read(node).lower().startswith(_SCHEMES):
         values.put("url", TEXT.read(node), node)
     else:
         values.put("path", PATH.read(node), node)
     return values
 
 
-SOURCE = Shape(_read_source, {"$ref": "#/$defs/source"})
+SOURCE = ValueType(_read_source, {"$ref": "#/$defs/source"})
 
 _KEYS = (
     Key("path", PATH, "A file or folder on this machine."),
@@ -150,8 +150,8 @@ class SourceResolver:
 
     def _resolve(self, values: Values, through: tuple[str, ...], visited: list[Values]) -> Source:
         visited.append(values)
-        if len(visited) > MOST_SOURCES_PER_FILE:
-            cause = f"it is made from more than the limit of {MOST_SOURCES_PER_FILE} sources"
+        if len(visited) > MAX_SOURCES_PER_FILE:
+            cause = f"it is made from more than the limit of {MAX_SOURCES_PER_FILE} sources"
             raise visited[0].node.error(cause, "Do more in each prepare step.")
         if "model" in values:
             return self._follow(values, through, visited)

@@ -12,7 +12,7 @@ import yaml
 
 from runner.errors import UsageError
 from runner.kinds.mad.keys import MODEL_FIELDS
-from runner.kinds.mad.project import Model, find_models, generated_models
+from runner.kinds.mad.project import MadModel, find_models, generated_models
 from runner.kinds.mad.reading import read_project
 from runner.suite.document import read_text
 from runner.suite.keys import ENTRY
@@ -29,7 +29,7 @@ seq "$DLM_COUNT" >numbers.txt
 echo "performance: $(wc -c <numbers.txt) size_bytes"
 """
 
-_MOST_MODELS_FOUND = 50
+_MAX_MODELS_FOUND = 50
 _HEADING = """\
 # The models and scripts that `dlm run` runs. Paths are relative to this file, and `dlm schema` lists every key.
 defaults:
@@ -60,10 +60,10 @@ def starter_suite(folder: Path) -> str:
     found = [path for path in paths if str(path).isprintable() and not path.parts[0].startswith(".")]
     entries = [
         f"  - name: {_scalar(str(path.with_suffix('')))}\n    onnx: {_scalar(f'./{path}')}\n"
-        for path in found[:_MOST_MODELS_FOUND]
+        for path in found[:_MAX_MODELS_FOUND]
     ]
     if len(found) > len(entries):
-        progress.warn(f"only the first {_MOST_MODELS_FOUND} of {len(found)} model files are listed")
+        progress.warn(f"only the first {_MAX_MODELS_FOUND} of {len(found)} model files are listed")
     return _HEADING + ("\n".join(entries) or _EXAMPLE_MODEL) + _SCRIPT_ENTRY
 
 
@@ -88,15 +88,15 @@ def converted_project(name: str, folder: Path) -> str:
     return f"# Made from {path.name} by `dlm init --from`. The keys under `mad:` keep madengine's meaning.\n{body}"
 
 
-def _updated(models: list[Model]) -> list[Model]:
-    final: dict[str, Model] = {}
+def _updated(models: list[MadModel]) -> list[MadModel]:
+    final: dict[str, MadModel] = {}
     for generator in filter(None, dict.fromkeys(model.generator for model in models)):
         names = [model.entry["name"] for model in models if model.generator == generator]
         final |= {model.entry["name"]: model for model in generated_models(generator, names)}
     return [final.get(model.entry["name"], model) for model in models]
 
 
-def _entry(model: Model, folder: Path) -> dict[str, Any]:
+def _entry(model: MadModel, folder: Path) -> dict[str, Any]:
     """A model that would make the whole file unreadable is refused, with its place in models.json."""
     values = ENTRY.read(model.node)
     entry: dict[str, Any] = model.entry | {key: list(values[key]) for key in ("tags", "skip_archs") if key in values}

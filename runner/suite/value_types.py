@@ -32,11 +32,11 @@ _SCALAR: Schema = {"type": ["string", "number", "boolean"]}
 
 
 @dataclass(frozen=True)
-class Shape(Generic[_T]):
+class ValueType(Generic[_T]):
     read: Callable[[Node], _T]
     schema: Schema
 
-    def then(self, convert: Callable[[_T], _U]) -> Shape[_U]:
+    def then(self, convert: Callable[[_T], _U]) -> ValueType[_U]:
         """The same form, with a further step that may raise `ValueError`."""
 
         def read(node: Node) -> _U:
@@ -46,13 +46,13 @@ class Shape(Generic[_T]):
             except ValueError as error:
                 raise node.error(str(error)) from error
 
-        return Shape(read, self.schema)
+        return ValueType(read, self.schema)
 
 
 @dataclass(frozen=True)
 class Key:
     name: str
-    shape: Shape[Any]
+    shape: ValueType[Any]
     help: str
     also: tuple[str, ...] = ()
     """Other spellings. A hyphen may always stand for an underscore."""
@@ -143,31 +143,31 @@ def _read_arguments(node: Node) -> tuple[str, ...]:
         raise node.error("a quote is not closed, or a backslash ends the text", "Mend it, or write a list.") from error
 
 
-TYPED = Shape(_read_typed, {"type": [*_SCALAR["type"], "null"]})
+RAW_TEXT = ValueType(_read_typed, {"type": [*_SCALAR["type"], "null"]})
 """Any scalar, exactly as it stands."""
-TEXT = Shape(_read_text, _SCALAR)
-PATH = Shape(_read_path, {"type": "string"})
-NUMBER = Shape(_read_number, {"type": ["number", "string"], "pattern": f"^{_NUMBER.pattern}$"})
-SHARE = Shape(_read_share, {"type": ["number", "string"], "pattern": f"^{_NUMBER.pattern} *%?$"})
+TEXT = ValueType(_read_text, _SCALAR)
+PATH = ValueType(_read_path, {"type": "string"})
+NUMBER = ValueType(_read_number, {"type": ["number", "string"], "pattern": f"^{_NUMBER.pattern}$"})
+SHARE = ValueType(_read_share, {"type": ["number", "string"], "pattern": f"^{_NUMBER.pattern} *%?$"})
 """0.05 or 5%."""
-SWITCH = Shape(_read_switch, {"enum": [True, False, 0, 1, *SWITCH_WORDS]})
-DURATION = Shape(_read_text, {"type": ["number", "string"]}).then(units.parse_duration)
-SIZE = Shape(_read_text, {"type": ["number", "string"]}).then(units.parse_size)
-ARGUMENTS = Shape(_read_arguments, {"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR}]})
+SWITCH = ValueType(_read_switch, {"enum": [True, False, 0, 1, *SWITCH_WORDS]})
+DURATION = ValueType(_read_text, {"type": ["number", "string"]}).then(units.parse_duration)
+SIZE = ValueType(_read_text, {"type": ["number", "string"]}).then(units.parse_size)
+ARGUMENTS = ValueType(_read_arguments, {"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR}]})
 """A list, or one text that is split as a shell would, with nothing expanded."""
 
 
-def between(shape: Shape[float], lowest: float, highest: float = math.inf, *, remedy: str = "") -> Shape[float]:
+def between(shape: ValueType[float], lowest: float, highest: float = math.inf, *, remedy: str = "") -> ValueType[float]:
     def read(node: Node) -> float:
         if not lowest <= (value := shape.read(node)) <= highest:
             span = f"{lowest:g} or more" if highest == math.inf else f"from {lowest:g} to {highest:g}"
             raise node.error(f"{shown(node)} is out of range", remedy or f"Write a value {span}.")
         return value
 
-    return Shape(read, {**shape.schema, "minimum": lowest, **({} if highest == math.inf else {"maximum": highest})})
+    return ValueType(read, {**shape.schema, "minimum": lowest, **({} if highest == math.inf else {"maximum": highest})})
 
 
-def whole_number(lowest: int) -> Shape[int]:
+def whole_number(lowest: int) -> ValueType[int]:
     def read(node: Node) -> int:
         text = _read_typed(node).strip()
         if is_number(text) and float(text).is_integer():
@@ -176,10 +176,10 @@ def whole_number(lowest: int) -> Shape[int]:
                 return value
         raise node.error(f"{shown(node)} does not fit here", f"Write a whole number from {lowest} up.")
 
-    return Shape(read, {"type": ["integer", "string"], "minimum": lowest, "pattern": r"^-?\d+$"})
+    return ValueType(read, {"type": ["integer", "string"], "minimum": lowest, "pattern": r"^-?\d+$"})
 
 
-def choice(names: Iterable[str], also: Mapping[str, str] | None = None) -> Shape[str]:
+def choice(names: Iterable[str], also: Mapping[str, str] | None = None) -> ValueType[str]:
     canonical = tuple(names)
     meanings = {name: name for name in canonical} | dict(also or {})
 
@@ -190,7 +190,7 @@ def choice(names: Iterable[str], also: Mapping[str, str] | None = None) -> Shape
         return name
 
     as_parsed = dict.fromkeys(SWITCH_WORDS[name] for name in meanings if name in SWITCH_WORDS)
-    return Shape(read, {"enum": [*meanings, *as_parsed]})
+    return ValueType(read, {"enum": [*meanings, *as_parsed]})
 
 
 def elements_of(node: Node, *, split: bool) -> list[Node]:
@@ -202,12 +202,12 @@ def elements_of(node: Node, *, split: bool) -> list[Node]:
     return [node]
 
 
-def list_of(shape: Shape[_T], *, split: bool = False) -> Shape[tuple[_T, ...]]:
+def list_of(shape: ValueType[_T], *, split: bool = False) -> ValueType[tuple[_T, ...]]:
     def read(node: Node) -> tuple[_T, ...]:
         return tuple(shape.read(element) for element in elements_of(node, split=split))
 
     forms = [{"type": "array", "items": shape.schema}, shape.schema, *([{"type": "string"}] if split else [])]
-    return Shape(read, {"anyOf": forms})
+    return ValueType(read, {"anyOf": forms})
 
 
 WORDS = list_of(TEXT, split=True)
@@ -226,20 +226,20 @@ def items_of(node: Node, example: str = "{key: value}") -> Iterator[tuple[str, N
         yield key, value
 
 
-def mapping_of(shape: Shape[_T], name: Callable[[str, Node], str] = lambda key, _: key) -> Shape[dict[str, _T]]:
+def mapping_of(shape: ValueType[_T], name: Callable[[str, Node], str] = lambda key, _: key) -> ValueType[dict[str, _T]]:
     def read(node: Node) -> dict[str, _T]:
         return {name(key, value): shape.read(value) for key, value in items_of(node, "{name: value}")}
 
-    return Shape(read, {"type": "object", "additionalProperties": shape.schema})
+    return ValueType(read, {"type": "object", "additionalProperties": shape.schema})
 
 
-def either(*, scalar: Shape[_T], mapping: Shape[_T]) -> Shape[_T]:
+def either(*, scalar: ValueType[_T], mapping: ValueType[_T]) -> ValueType[_T]:
     """A short form, which may also be a list, and a long one."""
 
     def read(node: Node) -> _T:
         return (mapping if node.is_mapping else scalar).read(node)
 
-    return Shape(read, {"anyOf": [scalar.schema, mapping.schema]})
+    return ValueType(read, {"anyOf": [scalar.schema, mapping.schema]})
 
 
 def variable_name(name: str, node: Node) -> str:
@@ -259,10 +259,10 @@ def _read_assignments(node: Node) -> dict[str, str]:
     return variables
 
 
-ENV = either(scalar=Shape(_read_assignments, ARGUMENTS.schema), mapping=mapping_of(TYPED, variable_name))
+ENV = either(scalar=ValueType(_read_assignments, ARGUMENTS.schema), mapping=mapping_of(RAW_TEXT, variable_name))
 
 
-def record(*keys: Key, free_prefixes: tuple[str, ...] = ()) -> Shape[Values]:
+def record(*keys: Key, free_prefixes: tuple[str, ...] = ()) -> ValueType[Values]:
     """A mapping with known keys. One that is left empty counts as not given."""
     by_spelling = {spelling: key for key in keys for spelling in (key.name, *key.also)}
     example = f"{{{keys[0].name}: ...}}"
@@ -285,7 +285,7 @@ def record(*keys: Key, free_prefixes: tuple[str, ...] = ()) -> Shape[Values]:
                 raise node.error(f"'{key.name}' is missing", f"Add it: {key.help[0].lower()}{key.help[1:]}")
         return values
 
-    return Shape(read, _record_schema(keys, free_prefixes))
+    return ValueType(read, _record_schema(keys, free_prefixes))
 
 
 def _suggest_key(spelling: str, by_spelling: Mapping[str, Key]) -> str:

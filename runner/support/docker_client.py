@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from docker import DockerClient
 
 _REQUEST_TIMEOUT_S = 120
-_MOST_CONNECTIONS = 128
+_MAX_CONNECTIONS = 128
 
 
 def connect() -> DockerClient:
@@ -24,13 +24,13 @@ def connect() -> DockerClient:
     try:
         name = os.environ.get("DOCKER_CONTEXT") or get_current_context_name()
         if where or name == "default":
-            return docker.from_env(timeout=_REQUEST_TIMEOUT_S, max_pool_size=_MOST_CONNECTIONS)
+            return docker.from_env(timeout=_REQUEST_TIMEOUT_S, max_pool_size=_MAX_CONNECTIONS)
         context = ContextAPI.get_context(name)
         if context is None:
             raise MachineError(f"there is no Docker context '{name}'", "See `docker context ls`.")
         where = context.Host
         return docker.DockerClient(
-            base_url=where, tls=context.TLSConfig or False, timeout=_REQUEST_TIMEOUT_S, max_pool_size=_MOST_CONNECTIONS
+            base_url=where, tls=context.TLSConfig or False, timeout=_REQUEST_TIMEOUT_S, max_pool_size=_MAX_CONNECTIONS
         )
     except (docker.errors.DockerException, OSError) as error:
         where = where or "unix:///var/run/docker.sock"

@@ -18,9 +18,9 @@ from runner.support import stopping
 from runner.support.secrets import masked
 from runner.support.telemetry import OPT_OUT, telemetry_env
 
-_WARDEN = Path(__file__).with_name("supervisor.py")
+_SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _KEPT_OUTPUT_BYTES = 4 << 20
-# The warden's own deadline serves when dlm is suspended, so it comes just after dlm's.
+# The supervisor's own deadline serves when dlm is suspended, so it comes just after dlm's.
 _WARDEN_LAG_S = 0.5
 _UNKILLABLE_AFTER_S = 10.0
 _WATCH_INTERVAL_S = 0.1
@@ -92,8 +92,8 @@ def run_process(
         settings = (lease_reader.fileno(), report_writer.fileno(), deadline_s, environment.fileno())
         started, deadline = time.monotonic(), stopping.Deadline(timeout_s)
         with on_cores(cores):
-            warden = subprocess.Popen(
-                [sys.executable, "-I", "-S", _WARDEN, *map(str, settings), *argv],
+            supervisor = subprocess.Popen(
+                [sys.executable, "-I", "-S", _SUPERVISOR, *map(str, settings), *argv],
                 stdin=subprocess.DEVNULL,
                 stdout=output_writer,
                 stderr=output_writer,
@@ -104,15 +104,15 @@ def run_process(
         for childs_end in (lease_reader, report_writer, output_writer):
             childs_end.close()
         try:
-            ends_early = (lambda: should_end(warden.pid)) if should_end else None
+            ends_early = (lambda: should_end(supervisor.pid)) if should_end else None
             timed_out = follow(output.fileno(), on_output or keep, deadline, lease.close, ends_early)
         finally:
             lease.close()
             with suppress(subprocess.TimeoutExpired):
-                warden.wait(_UNKILLABLE_AFTER_S)
+                supervisor.wait(_UNKILLABLE_AFTER_S)
         stopping.check()
-        reported = report.read().split() if warden.returncode == 0 else []
-    code, peak_kib = map(int, reported) if reported else (warden.returncode or -signal.SIGKILL, 0)
+        reported = report.read().split() if supervisor.returncode == 0 else []
+    code, peak_kib = map(int, reported) if reported else (supervisor.returncode or -signal.SIGKILL, 0)
     return Ending(
         exit_code=code if code >= 0 else None,
         signal_number=-code if code < 0 else None,
@@ -135,7 +135,7 @@ def on_cores(cores: Sequence[int]) -> Iterator[None]:
 
 
 @contextmanager
-def last_will(argv: Sequence[str]) -> Iterator[None]:
+def run_on_death(argv: Sequence[str]) -> Iterator[None]:
     """Have a command run if dlm is killed, or leaves this block by an exception."""
     with subprocess.Popen(
         ["/bin/sh", "-c", 'trap "" HUP INT TERM; read -r _ || exec "$@"', "sh", *argv],
@@ -144,9 +144,9 @@ def last_will(argv: Sequence[str]) -> Iterator[None]:
         stderr=subprocess.DEVNULL,
         cwd="/",
         start_new_session=True,
-    ) as heir:
+    ) as watcher:
         yield
-        heir.communicate(b"revoked\n")
+        watcher.communicate(b"revoked\n")
 
 
 def follow(
@@ -196,7 +196,7 @@ def _without_telemetry(env: Mapping[str, str]) -> Mapping[str, str]:
 
 
 def _environment_file(stack: ExitStack, env: Mapping[str, str]) -> BinaryIO:
-    """The child's environment goes past the warden, whose own start a job's `LD_PRELOAD` or the like could break."""
+    """The child's environment bypasses the supervisor, whose own start a job's `LD_PRELOAD` could break."""
     file = stack.enter_context(os.fdopen(os.memfd_create("environment"), "w+b"))
     file.write(b"\0".join(os.fsencode(f"{name}={value}") for name, value in env.items()))
     file.seek(0)

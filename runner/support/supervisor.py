@@ -1,7 +1,7 @@
 """The parent of a child process, which ends that child's whole tree when dlm lets go of a pipe or dies.
 
-Run as `warden.py LEASE_FD REPORT_FD DEADLINE_S ENVIRONMENT_FD COMMAND...`. Every local launch pays for its start-up, so
-it imports next to nothing.
+Run as `supervisor.py LEASE_FD REPORT_FD DEADLINE_S ENVIRONMENT_FD COMMAND...`. Every local launch pays for its
+start-up, so it imports next to nothing.
 """
 
 import ctypes
@@ -45,7 +45,7 @@ def main(lease: int, report: int, deadline_s: float, environment_fd: int, comman
 
 def _become(command: list[str], environment: dict[bytes, bytes]) -> None:
     try:
-        os.setpgid(0, 0)  # a script's `kill 0` must not reach the warden
+        os.setpgid(0, 0)  # a script's `kill 0` must not reach the supervisor
         os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)

@@ -14,7 +14,7 @@ _SECONDS = {
     **dict.fromkeys(("w", "week", "weeks"), 7 * 86400.0),
 }
 _LONGEST_DURATION_S = 100 * 365 * 86400.0
-_MOST_INDEXES = 65536
+_MAX_INDEXES = 65536
 
 
 def parse_duration(text: str) -> float:
@@ -47,7 +47,7 @@ def parse_indexes(text: str) -> tuple[int, ...]:
     for part in text.split(","):
         match = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", part)
         first, last = (int(match[1]), int(match[2] or match[1])) if match else (1, 0)
-        if not first <= last < _MOST_INDEXES:
+        if not first <= last < _MAX_INDEXES:
             raise ValueError(f"'{text}' is not a list of numbers; write one such as 0,2-3")
         indexes.update(range(first, last + 1))
     return tuple(sorted(indexes))

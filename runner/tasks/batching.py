@@ -15,14 +15,14 @@ from runner.accuracy.tensors import is_real
 from runner.errors import SetupError, suggest
 from runner.specs.task import Pooling
 from runner.support.units import count_text
-from runner.tasks.datasets import Sample, samples_of, subset
+from runner.tasks.datasets import LabelledSample, samples_of, subset
 from runner.tasks.labels import Labels, names_in_config, names_in_file
-from runner.tasks.messages import Batches, Order, Reading, Row
+from runner.tasks.messages import Batches, BatchRequest, RowTarget, ScoringRule
 from runner.tasks.text_files import encoding_of, read_json
 from runner.worker.values import Values
 
 if TYPE_CHECKING:
-    from runner.tasks.images import PictureEncoder
+    from runner.tasks.images import ImageEncoder
     from runner.tasks.texts import TextEncoder
 
 DEFAULT_BATCH = 8
@@ -37,7 +37,7 @@ _Item = TypeVar("_Item")
 class Batcher:
     """Reads all labels once when it is made, so that a fault in the last row is found before any costly work."""
 
-    def __init__(self, order: Order) -> None:
+    def __init__(self, order: BatchRequest) -> None:
         self._order = order
         self._task = task = order.task
         self._outputs = _scored_outputs(order)
@@ -48,7 +48,7 @@ class Batcher:
         self._digest = hashlib.sha256()
         self._count = 0
         self.samples_done = 0.0
-        self._encoder: PictureEncoder | TextEncoder
+        self._encoder: ImageEncoder | TextEncoder
         fixed = {port.dims[0] for port in order.inputs if port.dims and isinstance(port.dims[0], int)}
         self._size = max(fixed, default=task.batch or order.batch or DEFAULT_BATCH)
         self._fills_batches = bool(fixed) or order.one_shape
@@ -64,12 +64,12 @@ class Batcher:
             self._sorted_rows = _SORTED_ROWS
 
     @property
-    def reading(self) -> Reading:
+    def reading(self) -> ScoringRule:
         pooling = self._task.pooling or _configured_pooling(self._settings("1_Pooling/config.json"))
-        return Reading(self._task.kind, tuple(port.name for port in self._outputs), pooling, self._may_abstain)
+        return ScoringRule(self._task.kind, tuple(port.name for port in self._outputs), pooling, self._may_abstain)
 
-    def __iter__(self) -> Iterator[tuple[Values, list[Row]]]:
-        """Each batch's inputs and rows. A batch that must be full repeats its last row, which has no `Row`."""
+    def __iter__(self) -> Iterator[tuple[Values, list[RowTarget]]]:
+        """Each batch's inputs and rows. A batch that must be full repeats its last row, which has no `RowTarget`."""
         for window in _chunks(self._rows(), self._size * math.ceil(self._sorted_rows / self._size)):
             window.sort(key=lambda pair: pair[0].length)
             for batch in _chunks(window, self._size):
@@ -91,10 +91,10 @@ class Batcher:
             self._count, self.samples, self._available, digest, self.reading, classes, tuple(notes), settings
         )
 
-    def _chosen(self) -> Iterator[Sample]:
+    def _chosen(self) -> Iterator[LabelledSample]:
         return subset(self._data, self.samples, self._available, self._order.seed)
 
-    def _rows(self) -> Iterator[tuple[Row, Any]]:
+    def _rows(self) -> Iterator[tuple[RowTarget, Any]]:
         for number, sample in enumerate(self._chosen()):
             yield from self._encoder.rows(number, sample)
             self._digest.update(repr((sample.texts, float(sample.target), sample.answers)).encode())
@@ -111,11 +111,11 @@ class Batcher:
         fits = count in (None, len(names)) and not (is_placeholder and self._task.kind == "image-classification")
         return Labels(names if fits else (), count)
 
-    def _picture_encoder(self) -> PictureEncoder:
-        from runner.tasks.images import PictureEncoder
+    def _picture_encoder(self) -> ImageEncoder:
+        from runner.tasks.images import ImageEncoder
 
         config = self._settings("preprocessor_config.json") or self._settings("config.json").get("pretrained_cfg", {})
-        return PictureEncoder(self._order.inputs, self._task.preprocess, config)
+        return ImageEncoder(self._order.inputs, self._task.preprocess, config)
 
     def _text_encoder(self) -> TextEncoder:
         from runner.tasks.texts import QUESTION_ROW_TOKENS, Form, TextEncoder, load_tokenizer
@@ -140,7 +140,7 @@ class Batcher:
         return document if isinstance(document, dict) else {}
 
 
-def _survey(samples: Iterable[Sample], order: Order) -> tuple[int, bool]:
+def _survey(samples: Iterable[LabelledSample], order: BatchRequest) -> tuple[int, bool]:
     """How many samples there are, and whether some questions have no answer."""
     count = unanswered = 0
     for sample in samples:
@@ -155,7 +155,7 @@ def _survey(samples: Iterable[Sample], order: Order) -> tuple[int, bool]:
     return count, unanswered > 0
 
 
-def _scored_outputs(order: Order) -> list[Port]:
+def _scored_outputs(order: BatchRequest) -> list[Port]:
     ports = {port.name: port for port in order.outputs}
     if chosen := order.task.output:
         names = [chosen] if chosen in ports else [name.strip() for name in chosen.split(",")]

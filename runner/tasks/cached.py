@@ -20,9 +20,9 @@ from runner.support import progress, stopping
 from runner.support.cache import cached_folder, content_key, file_sha256
 from runner.support.processes import run_process
 from runner.support.units import duration_text
-from runner.tasks import messages as orders
+from runner.tasks import messages
 from runner.tasks.datasets import picture_files
-from runner.tasks.messages import Batches, Order, Outline, Refusal, Row, Scores
+from runner.tasks.messages import Batches, BatchRequest, Outline, RowTarget, Scores, TaskRefusal
 
 STALLED_AFTER_S = 1800.0
 """A large data set may take hours, so the limit is on the time without progress."""
@@ -33,34 +33,36 @@ _Answer = TypeVar("_Answer", Outline, Batches, Scores)
 
 
 @dataclass(frozen=True)
-class Prepared:
+class CachedBatches:
     folder: Path
     batches: Batches
 
-    def rows(self) -> Iterator[list[Row]]:
-        with (self.folder / orders.ROWS_FILE).open("rb") as file:
-            yield from (msgspec.json.decode(line, type=list[Row]) for line in file)
+    def rows(self) -> Iterator[list[RowTarget]]:
+        with (self.folder / messages.ROWS_FILE).open("rb") as file:
+            yield from (msgspec.json.decode(line, type=list[RowTarget]) for line in file)
 
 
 def outline_of(model: Path) -> Outline:
-    key = content_key("outline", orders.FORMAT, file_sha256(model))
+    key = content_key("outline", messages.FORMAT, file_sha256(model))
     return _ask(Outline, key, f"reading {model.name}", ("outline", str(model.absolute())))[1]
 
 
-def prepare_batches(order: Order) -> Prepared:
+def prepare_batches(order: BatchRequest) -> CachedBatches:
     """Models with the same inputs and outputs, such as one and its int8 twin, share their batches."""
     key = content_key("batches", _key_of(order))
-    return Prepared(*_ask(Batches, key, f"making batches of {order.data}", ("batches",), order))
+    return CachedBatches(*_ask(Batches, key, f"making batches of {order.data}", ("batches",), order))
 
 
-def score_on_reference(order: Order, model: Path, checksums: Mapping[str, str], *, timeout_s: float = 0) -> Scores:
+def score_on_reference(
+    order: BatchRequest, model: Path, checksums: Mapping[str, str], *, timeout_s: float = 0
+) -> Scores:
     """`checksums` are those of the model and its weights."""
     key = content_key("scores", _key_of(order), checksums, reference_version())
     title = f"scoring {model.name} on the reference"
     return _ask(Scores, key, title, ("score", str(model.absolute())), order, timeout_s)[1]
 
 
-def _key_of(order: Order) -> str:
+def _key_of(order: BatchRequest) -> str:
     """It leaves out the gates, and where the files lie."""
     task = order.task
     deciding = TaskSpec(
@@ -75,10 +77,10 @@ def _key_of(order: Order) -> str:
         limit=task.limit,
     )
     files = {name: file_sha256(Path(path)) for name, path in order.files.items()}
-    return content_key(orders.FORMAT, replace(order, task=deciding, data=_stamp_of_data(order), files=files))
+    return content_key(messages.FORMAT, replace(order, task=deciding, data=_stamp_of_data(order), files=files))
 
 
-def _stamp_of_data(order: Order) -> str:
+def _stamp_of_data(order: BatchRequest) -> str:
     """Pictures count by their sizes and times, since reading tens of thousands would cost more than it saves."""
     data = Path(order.data)
     digest = hashlib.sha256(file_sha256(data).encode() if data.is_file() else repr(sorted(os.listdir(data))).encode())
@@ -94,17 +96,17 @@ def _ask(
     key: str,
     title: str,
     arguments: tuple[str, ...],
-    order: Order | None = None,
+    order: BatchRequest | None = None,
     timeout_s: float = 0,
 ) -> tuple[Path, _Answer]:
     def make(folder: Path) -> None:
         if order:
-            (folder / orders.ORDER_FILE).write_bytes(msgspec.json.encode(order))
+            (folder / messages.ORDER_FILE).write_bytes(msgspec.json.encode(order))
         with progress.activity(title, announce=order is not None) as activity:
             _Child(activity).run(folder, arguments, timeout_s)
 
     folder = cached_folder(_KIND, key, make)
-    return folder, msgspec.json.decode((folder / orders.ANSWER_FILE).read_bytes(), type=expected)
+    return folder, msgspec.json.decode((folder / messages.ANSWER_FILE).read_bytes(), type=expected)
 
 
 class _Child:
@@ -125,8 +127,8 @@ class _Child:
             should_end=lambda _: self._stall.passed,
         )
         log = self._output.decode(errors="replace")
-        if (refused := folder / orders.REFUSAL_FILE).exists():
-            refusal = msgspec.json.decode(refused.read_bytes(), type=Refusal)
+        if (refused := folder / messages.REFUSAL_FILE).exists():
+            refusal = msgspec.json.decode(refused.read_bytes(), type=TaskRefusal)
             raise SetupError(refusal.cause, refusal.remedy)
         if not ending.succeeded:
             how = f"made no progress for {duration_text(STALLED_AFTER_S)}" if self._stall.passed else ending
@@ -134,7 +136,7 @@ class _Child:
 
     def _listen(self, chunk: bytes) -> None:
         self._output = (self._output + chunk)[-_KEPT_OUTPUT_BYTES:]
-        _, mark, news = chunk.decode(errors="replace").rpartition(orders.PROGRESS_MARK)
+        _, mark, news = chunk.decode(errors="replace").rpartition(messages.PROGRESS_MARK)
         if mark:
             self._stall = stopping.Deadline(STALLED_AFTER_S)
             self._activity.update(news.partition("\n")[0])

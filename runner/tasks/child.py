@@ -22,10 +22,10 @@ from runner.tasks.messages import (
     REFUSAL_FILE,
     ROWS_FILE,
     Batches,
-    Order,
+    BatchRequest,
     Outline,
-    Refusal,
     Scores,
+    TaskRefusal,
     input_file,
 )
 from runner.tasks.scoring import BadOutput, Scorer
@@ -78,7 +78,7 @@ def _answer(action: str, folder: Path, model: str = "") -> Outline | Batches | S
     try:
         if action == "outline":
             return _read_outline(Path(model))
-        batcher = Batcher(msgspec.json.decode((folder / ORDER_FILE).read_bytes(), type=Order))
+        batcher = Batcher(msgspec.json.decode((folder / ORDER_FILE).read_bytes(), type=BatchRequest))
         return _write_batches(batcher, folder) if action == "batches" else _score_on_reference(batcher, Path(model))
     except OSError as error:
         raise SetupError(f"cannot use {error.filename or folder}: {error.strerror}") from error
@@ -89,7 +89,7 @@ def main(action: str, folder: Path, *model: str) -> None:
         (folder / ANSWER_FILE).write_bytes(msgspec.json.encode(_answer(action, folder, *model)))
     except SetupError as error:
         cause = error.cause.encode(errors="replace").decode()
-        (folder / REFUSAL_FILE).write_bytes(msgspec.json.encode(Refusal(cause, error.remedy)))
+        (folder / REFUSAL_FILE).write_bytes(msgspec.json.encode(TaskRefusal(cause, error.remedy)))
 
 
 if __name__ == "__main__":

@@ -14,31 +14,31 @@ from typing import Any
 from runner.errors import SetupError
 from runner.specs.task import TaskSpec
 from runner.tasks.labels import Labels
-from runner.tasks.tables import Column, Record, Table, number_of
+from runner.tasks.tables import DataColumn, Record, Table, number_of
 from runner.tasks.text_files import encoding_of, json_records, lines_of
 
 _PICTURE = r"\.(?:jpe?g|png|bmp|gif|webp|tiff?|p[bgp]m)"
 _LIST_LINE = re.compile(rf"([^\t,;\"]+?{_PICTURE}) +([^\t,;| ].*)", re.IGNORECASE)
 _DATA_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".ndjson", ".txt")
 _USUAL_NAME = re.compile(r"(?:^|[-_.])(?:dev|val|valid|validation|labels|metadata)(?:$|[-_.])", re.IGNORECASE)
-_LABEL = Column("label", ("label", "labels", "gold_label"))
+_LABEL = DataColumn("label", ("label", "labels", "gold_label"))
 _COLUMNS = {
-    "image-classification": (Column("image", ("image", "file", "file_name", "path", "image_path")), _LABEL),
+    "image-classification": (DataColumn("image", ("image", "file", "file_name", "path", "image_path")), _LABEL),
     "text-classification": (
-        Column("text", ("text", "sentence", "sentence1", "text1", "premise")),
-        Column("text2", ("text2", "sentence2", "hypothesis"), required=False),
+        DataColumn("text", ("text", "sentence", "sentence1", "text1", "premise")),
+        DataColumn("text2", ("text2", "sentence2", "hypothesis"), required=False),
         _LABEL,
     ),
     "sentence-similarity": (
-        Column("text", ("sentence1", "text1", "text", "sentence", "sentence_a")),
-        Column("text2", ("sentence2", "text2", "sentence_b")),
-        Column("label", ("score", "label", "similarity", "similarity_score", "relatedness_score")),
+        DataColumn("text", ("sentence1", "text1", "text", "sentence", "sentence_a")),
+        DataColumn("text2", ("sentence2", "text2", "sentence_b")),
+        DataColumn("label", ("score", "label", "similarity", "similarity_score", "relatedness_score")),
     ),
 }
 
 
 @dataclass(frozen=True)
-class Sample:
+class LabelledSample:
     place: str
     """Where it stands in the data, for messages."""
     texts: tuple[str, ...] = ()
@@ -70,7 +70,7 @@ def locate(task: TaskSpec, data: Path) -> Path:
     raise SetupError(f"{data} holds {found}{' and no class folders' if is_pictures else ''}", remedy)
 
 
-def samples_of(task: TaskSpec, data: Path, labels: Labels) -> Iterable[Sample]:
+def samples_of(task: TaskSpec, data: Path, labels: Labels) -> Iterable[LabelledSample]:
     if task.kind == "question-answering":
         return _Questions(data)
     if data.is_dir():
@@ -85,7 +85,7 @@ def picture_files(task: TaskSpec, data: Path) -> Iterator[Path]:
     return filter(None, (_picture_path(task, data, record) for record in _records_of(task, data, lambda _: True)))
 
 
-def subset(samples: Iterable[Sample], wanted: int, available: int, seed: int) -> Iterator[Sample]:
+def subset(samples: Iterable[LabelledSample], wanted: int, available: int, seed: int) -> Iterator[LabelledSample]:
     """A uniform choice in one pass (Knuth's Algorithm S). It uses only `random()`, which no Python version changes."""
     generator = random.Random(seed)
     for sample in samples:
@@ -104,18 +104,18 @@ class _Records:
         self._labels = labels
         self._records = _records_of(task, path, labels.could_be)
 
-    def __iter__(self) -> Iterator[Sample]:
+    def __iter__(self) -> Iterator[LabelledSample]:
         for record in self._records:
             if self._task.kind == "image-classification":
                 if (picture := _picture_path(self._task, self._path, record)) is None:
                     cause = f"there is no picture {record.cells['image']} in {self._task.images or self._path.parent}"
                     raise SetupError(f"{record.place}: {cause}", "Name the pictures' folder as `images`.")
-                yield Sample(record.place, picture=picture, target=self._target(record))
+                yield LabelledSample(record.place, picture=picture, target=self._target(record))
             else:
                 texts = tuple(record.cells[role] for role in ("text", "text2") if role in record.cells)
                 if not all(texts):
                     raise SetupError(f"{record.place}: a text is empty", "Mend or remove this row.")
-                yield Sample(record.place, texts, target=self._target(record))
+                yield LabelledSample(record.place, texts, target=self._target(record))
 
     def _target(self, record: Record) -> float:
         label = record.cells["label"]
@@ -175,10 +175,10 @@ class _ClassFolders:
         else:
             self._indexes = [labels.index_of(folder.name, str(folder)) for folder in self._folders]
 
-    def __iter__(self) -> Iterator[Sample]:
+    def __iter__(self) -> Iterator[LabelledSample]:
         for folder, index in zip(self._folders, self._indexes, strict=True):
             for picture in _pictures_in(folder):
-                yield Sample(str(picture), picture=picture, target=index)
+                yield LabelledSample(str(picture), picture=picture, target=index)
 
 
 def _class_folders(data: Path) -> list[Path]:
@@ -208,7 +208,7 @@ class _Questions:
         self._path = path
         self._encoding = encoding_of(path)
 
-    def __iter__(self) -> Iterator[Sample]:
+    def __iter__(self) -> Iterator[LabelledSample]:
         for line, record in json_records(self._path, self._encoding):
             place = f"{self._path}:{line}"
             if "paragraphs" not in record:
@@ -219,7 +219,7 @@ class _Questions:
                     yield _question(question, _member(paragraph, "context", str, place), place)
 
 
-def _question(record: Any, passage: str, place: str) -> Sample:
+def _question(record: Any, passage: str, place: str) -> LabelledSample:
     question = _member(record, "question", str, place)
     place = f"{place}, question '{record.get('id', question[:40])}'"
     listed = _member(record, "answers", list | dict, place)
@@ -230,7 +230,9 @@ def _question(record: Any, passage: str, place: str) -> Sample:
     question, passage, *answers = (
         str(text).encode(errors="replace").decode() for text in (question, passage, *answers)
     )
-    return Sample(place, (question.strip(), passage), answers=() if record.get("is_impossible") else tuple(answers))
+    return LabelledSample(
+        place, (question.strip(), passage), answers=() if record.get("is_impossible") else tuple(answers)
+    )
 
 
 def _member(record: Any, key: str, expected: Any, place: str) -> Any:

@@ -14,8 +14,8 @@ from runner.accuracy.model_info import Port
 from runner.accuracy.tensors import Array, is_whole, tensor_from
 from runner.errors import SetupError
 from runner.specs.task import Interpolation, Preprocess
-from runner.tasks.datasets import Sample
-from runner.tasks.messages import Row
+from runner.tasks.datasets import LabelledSample
+from runner.tasks.messages import RowTarget
 from runner.worker.values import Values
 
 _IMAGENET_SIDE = 224
@@ -34,7 +34,7 @@ class _Shape:
     channels_last: bool = False
 
 
-class PictureEncoder:
+class ImageEncoder:
     def __init__(self, inputs: Sequence[Port], chosen: Preprocess, config: Mapping[str, Any]) -> None:
         """What the entry has `chosen` comes first, then the model's `config`, then ImageNet's custom."""
         if len(inputs) != 1:
@@ -72,8 +72,8 @@ class PictureEncoder:
         values = {"scale": f"{self._scale:.6g}", "mean": self._mean, "std": self._std}
         return {name: str(value) for name, value in {**steps, **values}.items()}
 
-    def rows(self, number: int, sample: Sample) -> Iterator[tuple[Row, Array]]:
-        yield Row(number, target=sample.target), self._pixels(sample)
+    def rows(self, number: int, sample: LabelledSample) -> Iterator[tuple[RowTarget, Array]]:
+        yield RowTarget(number, target=sample.target), self._pixels(sample)
 
     def feeds(self, contents: Sequence[Array]) -> Values:
         pixels = np.stack(contents).astype(np.float32)[..., :: -1 if self._bgr else 1]
@@ -84,7 +84,7 @@ class PictureEncoder:
         values = values.reshape(len(values), *{2: (-1,), 3: self._size}.get(rank, values.shape[1:]))
         return {self._port.name: tensor_from(np.rint(values) if is_whole(self._port.type) else values, self._port.type)}
 
-    def _pixels(self, sample: Sample) -> Array:
+    def _pixels(self, sample: LabelledSample) -> Array:
         assert sample.picture is not None
         try:
             with Image.open(sample.picture) as file:

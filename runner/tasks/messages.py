@@ -13,7 +13,7 @@ ANSWER_FILE = "answer.json"
 REFUSAL_FILE = "refusal.json"
 PROGRESS_MARK = "progress: "
 ROWS_FILE = "rows.jsonl"
-"""One line for each batch, listing its `Row`s."""
+"""One line for each batch, listing its `RowTarget`s."""
 
 COMPANIONS: dict[TaskKind, tuple[str, ...]] = {
     "image-classification": ("config.json", "preprocessor_config.json"),
@@ -32,7 +32,7 @@ class Outline(Frozen, frozen=True):
     is_quantized: bool
 
 
-class Order(Frozen, frozen=True):
+class BatchRequest(Frozen, frozen=True):
     """All that decides a task's batches."""
 
     task: TaskSpec
@@ -47,7 +47,7 @@ class Order(Frozen, frozen=True):
     seed: int = 0
 
 
-class Row(Frozen, frozen=True, omit_defaults=True):
+class RowTarget(Frozen, frozen=True, omit_defaults=True):
     """What it takes to score one row of a batch. A pair of sentences or a long passage makes several for a sample."""
 
     sample: int
@@ -63,7 +63,7 @@ class Row(Frozen, frozen=True, omit_defaults=True):
     """Where each token from `first_token` on lies in `passage`."""
 
 
-class Reading(Frozen, frozen=True):
+class ScoringRule(Frozen, frozen=True):
     """How a model's outputs become scores."""
 
     kind: TaskKind
@@ -81,7 +81,7 @@ class Batches(Frozen, frozen=True):
     available: int
     """The samples in the data, of which `limit` may have chosen fewer."""
     digest: str
-    reading: Reading
+    reading: ScoringRule
     classes: int | None = None
     notes: tuple[str, ...] = ()
     settings: dict[str, str] = {}
@@ -93,7 +93,7 @@ class Scores(Frozen, frozen=True):
     """Rows whose outputs hold NaN or infinity. They count as wrong."""
 
 
-class Refusal(Frozen, frozen=True):
+class TaskRefusal(Frozen, frozen=True):
     cause: str
     remedy: str = ""
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from runner.accuracy.tensors import Array, numbers_of
 from runner.errors import SetupError
-from runner.tasks.messages import Reading, Row, Scores
+from runner.tasks.messages import RowTarget, Scores, ScoringRule
 from runner.worker.values import Bits, Values
 
 LONGEST_ANSWER_TOKENS = 30
@@ -30,13 +30,13 @@ class UnsuitedOutput(BadOutput):
 
 
 class _Tally(Protocol):
-    def add(self, row: Row, outputs: Sequence[Array]) -> None: ...
+    def add(self, row: RowTarget, outputs: Sequence[Array]) -> None: ...
 
     def scores(self) -> dict[str, float]: ...
 
 
 class Scorer:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ScoringRule) -> None:
         self._names = reading.outputs
         self._not_finite = 0
         self._tally: _Tally
@@ -45,7 +45,7 @@ class Scorer:
         else:
             self._tally = _Similarities(reading) if reading.kind == "sentence-similarity" else _Classes(reading)
 
-    def add(self, outputs: Values, rows: Sequence[Row]) -> None:
+    def add(self, outputs: Values, rows: Sequence[RowTarget]) -> None:
         """Raises `BadOutput`, and `SetupError` where the data does not fit the model."""
         tensors = [_batch_of(outputs, name, len(rows)) for name in self._names]
         for position, row in enumerate(rows):
@@ -78,12 +78,12 @@ def _is_sound(logits: Array) -> bool:
 
 
 class _Classes:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ScoringRule) -> None:
         self._is_pictures = reading.kind == "image-classification"
         self._ranks_all = True
         self._count = self._first = self._among_five = 0
 
-    def add(self, row: Row, outputs: Sequence[Array]) -> None:
+    def add(self, row: RowTarget, outputs: Sequence[Array]) -> None:
         logits, label = outputs[0].squeeze(), int(row.target)
         self._count += 1
         if logits.ndim == 0 and logits.dtype.kind != "f":  # the model picks the class itself
@@ -109,13 +109,13 @@ class _Classes:
 
 
 class _Answers:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ScoringRule) -> None:
         self._may_abstain = reading.may_abstain
         self._windows: dict[int, list[tuple[float, float, str] | None]] = {}
         self._count = 0
         self._exact = self._f1 = 0.0
 
-    def add(self, row: Row, outputs: Sequence[Array]) -> None:
+    def add(self, row: RowTarget, outputs: Sequence[Array]) -> None:
         best = _best_span(row, outputs)
         windows = self._windows.setdefault(row.sample, [])
         windows.append(best)
@@ -135,7 +135,7 @@ class _Answers:
         return {"f1": 100 * self._f1 / self._count, "exact_match": 100 * self._exact / self._count}
 
 
-def _best_span(row: Row, outputs: Sequence[Array]) -> tuple[float, float, str] | None:
+def _best_span(row: RowTarget, outputs: Sequence[Array]) -> tuple[float, float, str] | None:
     """The best span's score, the score of giving no answer, and the span's text."""
     ends = [output.squeeze() for output in outputs] if len(outputs) == 2 else list(np.atleast_2d(outputs[0]).T)
     if len(ends) != 2 or any(logits.ndim != 1 or len(logits) < row.length for logits in ends):
@@ -169,13 +169,13 @@ def _overlap(words: list[str], gold: list[str]) -> float:
 
 
 class _Similarities:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ScoringRule) -> None:
         self._pooling = reading.pooling
         self._waiting: dict[int, Array] = {}
         self._predicted = array("d")
         self._expected = array("d")
 
-    def add(self, row: Row, outputs: Sequence[Array]) -> None:
+    def add(self, row: RowTarget, outputs: Sequence[Array]) -> None:
         vector = self._pooled(outputs[0].astype(np.float64), row)
         if row.parts == 1 and vector.size == 1:  # a cross-encoder scores the pair itself
             self._record(float(vector[0]), row)
@@ -190,11 +190,11 @@ class _Similarities:
         if not np.isfinite(vector).all():
             raise _NotFinite
 
-    def _record(self, similarity: float, row: Row) -> None:
+    def _record(self, similarity: float, row: RowTarget) -> None:
         self._predicted.append(similarity if np.isfinite(similarity) else 0.0)
         self._expected.append(row.target)
 
-    def _pooled(self, output: Array, row: Row) -> Array:
+    def _pooled(self, output: Array, row: RowTarget) -> Array:
         if output.ndim < 2 or len(output) == 1:
             return output.reshape(-1)
         if output.ndim > 2 or len(output) < row.length:

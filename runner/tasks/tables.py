@@ -17,11 +17,11 @@ LONGEST_CELL = 1 << 20
 
 _DELIMITERS = ("\t", ",", ";", "|")
 _ROWS_SURVEYED = 200
-_MOST_TITLE_ROWS = 20
+_MAX_TITLE_ROWS = 20
 
 
 @dataclass(frozen=True)
-class Column:
+class DataColumn:
     role: str
     names: tuple[str, ...]
     """What it is called where the entry does not say, the likeliest first."""
@@ -51,14 +51,14 @@ class Table:
     """
 
     def __init__(
-        self, path: Path, columns: Sequence[Column], chosen: Mapping[str, str], is_label: Callable[[str], bool]
+        self, path: Path, columns: Sequence[DataColumn], chosen: Mapping[str, str], is_label: Callable[[str], bool]
     ) -> None:
         self._is_label = is_label
         self.path = path
         self.encoding = encoding_of(path)
         self._chosen = chosen
         self._columns = [
-            Column(column.role, (chosen[column.role],)) if column.role in chosen else column for column in columns
+            DataColumn(column.role, (chosen[column.role],)) if column.role in chosen else column for column in columns
         ]
         self._quoted = True
         self._layout = None if starts_like_json(path, self.encoding) else self._find_layout()
@@ -127,7 +127,7 @@ class Table:
             return list(islice(self._rows(delimiter, quoted=False), _ROWS_SURVEYED))
 
     def _under_header(self, delimiter: str, rows: list[tuple[int, list[str]]]) -> _Layout | None:
-        for line, cells in rows[:_MOST_TITLE_ROWS]:
+        for line, cells in rows[:_MAX_TITLE_ROWS]:
             if positions := self._named_positions(cells):
                 return _Layout(delimiter, positions, len(cells), line + 1, cells)
         return None

@@ -14,8 +14,8 @@ from runner.accuracy.model_info import Port
 from runner.accuracy.tensors import Array, tensor_from
 from runner.errors import SetupError
 from runner.support.units import count_text
-from runner.tasks.datasets import Sample
-from runner.tasks.messages import Row
+from runner.tasks.datasets import LabelledSample
+from runner.tasks.messages import RowTarget
 from runner.worker.values import Values
 
 Form = Literal["together", "apart", "question"]
@@ -76,13 +76,13 @@ class TextEncoder:
     def settings(self) -> dict[str, str]:
         return {"max_length": str(self.max_length), "padded_to": str(self.fixed_length or "the batch's longest")}
 
-    def pad_to_longest(self, samples: Iterable[Sample]) -> None:
+    def pad_to_longest(self, samples: Iterable[LabelledSample]) -> None:
         """Give every batch the same shape."""
         lengths = (row.length for sample in samples for row, _ in self.rows(0, sample))
         self.fixed_length = self.fixed_length or max(lengths)
         self._cut_short = 0
 
-    def rows(self, number: int, sample: Sample) -> Iterator[tuple[Row, Tokens]]:
+    def rows(self, number: int, sample: LabelledSample) -> Iterator[tuple[RowTarget, Tokens]]:
         if self._form == "question":
             yield from self._question_rows(number, sample)
             return
@@ -90,7 +90,7 @@ class TextEncoder:
         for texts in groups:
             encoding = self._encode(texts, sample)
             tokens = self._kept(encoding, self._within_limit(encoding.sequence_ids, sample))
-            yield Row(number, len(groups), sample.target, len(tokens.ids)), tokens
+            yield RowTarget(number, len(groups), sample.target, len(tokens.ids)), tokens
 
     def feeds(self, contents: Sequence[Tokens]) -> Values:
         shape = (len(contents), self.fixed_length or max(len(tokens.ids) for tokens in contents))
@@ -103,7 +103,7 @@ class TextEncoder:
         arrays.update(positions=np.tile(np.arange(shape[1]), (shape[0], 1)), number=np.arange(shape[0]))
         return {port.name: tensor_from(arrays[role], port.type) for port, role in self._roles.items()}
 
-    def _encode(self, texts: Sequence[str], sample: Sample) -> Any:
+    def _encode(self, texts: Sequence[str], sample: LabelledSample) -> Any:
         try:
             encoding = self._tokenizer.encode(*texts)
         except Exception as error:  # the library raises nothing narrower
@@ -112,7 +112,7 @@ class TextEncoder:
             raise SetupError(f"{sample.place}: the text is empty", "Mend or remove this sample.")
         return encoding
 
-    def _within_limit(self, owners: list[int | None], sample: Sample) -> list[int]:
+    def _within_limit(self, owners: list[int | None], sample: LabelledSample) -> list[int]:
         """The positions to keep. The longer text loses its end first, and special tokens stay."""
         first, second = ([at for at, owner in enumerate(owners) if owner == text] for text in (0, 1))
         room = self._room(len(owners) - len(first) - len(second), sample)
@@ -121,7 +121,7 @@ class TextEncoder:
         dropped = {*first[first_room:], *second[room - min(first_room, len(first)) :]}
         return [at for at in range(len(owners)) if at not in dropped]
 
-    def _question_rows(self, number: int, sample: Sample) -> Iterator[tuple[Row, Tokens]]:
+    def _question_rows(self, number: int, sample: LabelledSample) -> Iterator[tuple[RowTarget, Tokens]]:
         """A long passage is read in windows that overlap, each with the question before it."""
         encoding = self._encode(sample.texts, sample)
         owners, offsets = encoding.sequence_ids, encoding.offsets
@@ -138,9 +138,12 @@ class TextEncoder:
             begin, end = offsets[window[0]][0], offsets[window[-1]][1]
             within = tuple((offsets[at][0] - begin, offsets[at][1] - begin) for at in window)
             text = sample.texts[1][begin:end]
-            yield Row(number, len(starts), 0.0, len(tokens.ids), sample.answers, text, len(before), within), tokens
+            yield (
+                RowTarget(number, len(starts), 0.0, len(tokens.ids), sample.answers, text, len(before), within),
+                tokens,
+            )
 
-    def _room(self, taken: int, sample: Sample) -> int:
+    def _room(self, taken: int, sample: LabelledSample) -> int:
         if taken >= self.max_length:
             raise SetupError(f"{sample.place}: {self.max_length} tokens leave no room for text", "Raise `max_length`.")
         return self.max_length - taken

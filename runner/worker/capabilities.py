@@ -112,7 +112,7 @@ CALIBRATES_ON_INPUT = Since((1, 19), (6, 1, 3))
 NEEDS_TABLE_OPTION = Since((1, 23))
 """The table's variable alone quantizes nothing: https://github.com/microsoft/onnxruntime/issues/32352"""
 
-MOST_DECLINED_NODES = 10
+MAX_DECLINED_NODES = 10
 """With more nodes that it cannot take, the built-in provider takes none at all."""
 
 

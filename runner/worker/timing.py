@@ -13,7 +13,7 @@ from runner.worker.protocol import Timing
 MAX_SAMPLES = 1_000_000
 SETTLED_WITHIN = 0.10
 
-_FEWEST_TO_JUDGE = 10
+_MIN_TO_JUDGE = 10
 _TRIES = 3
 _RETRY_WITHIN_S = 2.0
 
@@ -80,7 +80,7 @@ def _runs_until_next_look(goals: Goals, count: int, elapsed_s: float) -> int:
 
 def _drift(samples: list[int]) -> float:
     """By what share the median of the second half differs from that of the first."""
-    if len(samples) < _FEWEST_TO_JUDGE:
+    if len(samples) < _MIN_TO_JUDGE:
         return 0.0
     half = len(samples) // 2
     first, second = (sorted(part)[half // 2] for part in (samples[:half], samples[-half:]))
@@ -92,6 +92,6 @@ def _doubts(samples: list[int], is_automatic: bool) -> tuple[str, ...]:
         return (
             f"the timing never settled: its second half was {abs(drift):.0%} {'slower' if drift > 0 else 'faster'}",
         )
-    if is_automatic and len(samples) < _FEWEST_TO_JUDGE:
+    if is_automatic and len(samples) < _MIN_TO_JUDGE:
         return (f"the model is so slow that only {len(samples)} of its runs were timed; `iterations` asks for more",)
     return ()

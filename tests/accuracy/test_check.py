@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 from runner.accuracy.inputs.stored import write_test_data
-from runner.accuracy.model_info import Order
+from runner.accuracy.model_info import ReferenceRequest
 from runner.accuracy.reference.cached import prepare_reference
 from runner.accuracy.tolerance.compare import worst_status
 from runner.errors import SetupError
 from runner.kinds.model import work as model_work
-from runner.kinds.work import Place
+from runner.kinds.work import LaunchContext
 from runner.records import Status
 from runner.specs.job import Job
 from runner.specs.model import EngineSpec, InputSpec, SizeRange
@@ -158,7 +158,7 @@ def test_short_weights_are_an_error_that_names_the_file(tmp_path):
 
 def test_a_reference_is_made_once_and_again_when_damaged(model, empty_cache, monkeypatch):
     def prepare(**settings):
-        return prepare_reference(Order(spec_of(model, **settings), str(model)), timeout_s=0)
+        return prepare_reference(ReferenceRequest(spec_of(model, **settings), str(model)), timeout_s=0)
 
     first = prepare()
     expected = first.values("expected")["y"]
@@ -180,7 +180,7 @@ def test_a_reference_that_hangs_leaves_inputs_and_is_not_kept(tmp_path, empty_ca
     monkeypatch.setattr("runner.accuracy.reference.cached.run_process", run_until_there_are_inputs)
     path = save_model(tmp_path / "m.onnx", ENDLESS, many=2**62, yes=True)
     for _ in range(2):
-        prepared = prepare_reference(Order(spec_of(path), str(path)), timeout_s=300)
+        prepared = prepare_reference(ReferenceRequest(spec_of(path), str(path)), timeout_s=300)
     assert (len(launches), list(prepared.values("inputs"))) == (2, ["x"])
     assert "took more than 5m" in prepared.facts.groups[0].problem
 
@@ -191,7 +191,7 @@ class Launch:
     def __init__(self, model, folder, executor="local", **settings):
         job = Job("id", "m", Release("local"), spec_of(model, **settings))
         self.work = model_work.prepare(job, Runtime(executor, (sys.executable,)))
-        self.place = Place(folder, Runtime(executor, (sys.executable,)))
+        self.place = LaunchContext(folder, Runtime(executor, (sys.executable,)))
         self.place.out.mkdir()
         self.trial = self.work.begin(self.place)
 

@@ -8,20 +8,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from runner.accuracy.model_info import OutputTraits
+from runner.accuracy.model_info import OutputProperties
 from runner.accuracy.tensors import numbers_of, tensor_from
 from runner.accuracy.tolerance.compare import Criteria, compare_output, compare_outputs, worst_status
-from runner.accuracy.tolerance.pairs import Sample
+from runner.accuracy.tolerance.pairs import OutputSample
 from runner.records import Status
 from runner.specs.model import Tolerance
 from tests.rigs.models import spec_of, weights
 
 PASS, FAIL, INCONCLUSIVE = Status.PASS, Status.FAIL, Status.INCONCLUSIVE
-FP16 = OutputTraits(precision="fp16", half="fp16")
+FP16 = OutputProperties(precision="fp16", half="fp16")
 
 
 def judged(actual, expected, traits=None, **criteria):
-    return compare_output("y", [Sample(actual, expected)], traits or OutputTraits(), Criteria(**criteria))
+    return compare_output("y", [OutputSample(actual, expected)], traits or OutputProperties(), Criteria(**criteria))
 
 
 def softmax(logits):
@@ -52,7 +52,7 @@ def test_one_wrong_value_among_a_million_fails_and_is_located():
     assert (result.status, result.max_diff_at, result.mismatch_share) == (FAIL, "[17,42]", 1e-6)
 
 
-@pytest.mark.parametrize("traits", [OutputTraits(), FP16])
+@pytest.mark.parametrize("traits", [OutputProperties(), FP16])
 def test_small_probabilities_count_beside_a_large_one(traits):
     logits = weights(1, 1000, spread=0.3)
     logits[0, 0] = 9
@@ -67,7 +67,7 @@ def test_small_probabilities_count_beside_a_large_one(traits):
 
 def test_a_negative_probability_fails_where_the_reference_has_none():
     expected = np.float32([[1, 0, 0]])
-    assert judged(np.float32([[1, -0.2, 0]]), expected, OutputTraits(is_probability=True)).status is FAIL
+    assert judged(np.float32([[1, -0.2, 0]]), expected, OutputProperties(is_probability=True)).status is FAIL
 
 
 def test_the_tolerance_follows_the_precision():
@@ -75,7 +75,7 @@ def test_the_tolerance_follows_the_precision():
     half, brain = (expected.astype(kind).astype(np.float32) for kind in (np.float16, ml_dtypes.bfloat16))
     assert [judged(each, expected).status for each in (half, brain)] == [FAIL, FAIL]
     assert judged(half, expected, FP16).status is PASS
-    assert judged(brain, expected, OutputTraits(precision="bf16", half="bf16")).status is PASS
+    assert judged(brain, expected, OutputProperties(precision="bf16", half="bf16")).status is PASS
     assert judged(half * np.float32(1.03), expected, FP16).status is FAIL
 
 
@@ -182,7 +182,7 @@ def test_integers_take_only_a_tolerance_of_their_own():
     actual, expected = [{"n": np.int64([6])}], [{"n": np.int64([5])}]
     shared, own = spec_of("", tolerance=Tolerance(atol=1)), spec_of("", output_tolerances={"n": Tolerance(atol=1)})
     statuses = [
-        compare_outputs(actual, expected, [{}], {"n": OutputTraits()}, spec)[0].status for spec in (shared, own)
+        compare_outputs(actual, expected, [{}], {"n": OutputProperties()}, spec)[0].status for spec in (shared, own)
     ]
     assert statuses == [FAIL, PASS]
 
@@ -191,7 +191,7 @@ def test_every_output_and_sample_counts():
     good, bad, nan = (np.float32([number]) for number in (1, 2, np.nan))
     expected = [{"first": good, "unknown": nan, "lost": good, "last": good}] * 2
     actual = [expected[0], {"last": good, "unknown": nan, "first": bad}]
-    results = compare_outputs(actual, expected, [{}, {}], dict.fromkeys(expected[0], OutputTraits()), spec_of(""))
+    results = compare_outputs(actual, expected, [{}, {}], dict.fromkeys(expected[0], OutputProperties()), spec_of(""))
     assert [result.status for result in results] == [FAIL, INCONCLUSIVE, FAIL, PASS]
     assert results[0].max_diff_at == "[0] of sample 1"
     assert [worst_status(each) for each in ([PASS, INCONCLUSIVE], [FAIL, INCONCLUSIVE], [])] == [
@@ -212,7 +212,7 @@ def test_bfloat16_rounds_as_the_library_does(numbers):
     st.data(),
     arrays.array_shapes(min_dims=0, min_side=0, max_side=3),
     st.sampled_from(["float16", "float32", "float64", "int64", "uint8", "bool", "complex64"]),
-    st.builds(OutputTraits, precision=st.sampled_from(["fp32", "int8"]), is_probability=st.booleans()),
+    st.builds(OutputProperties, precision=st.sampled_from(["fp32", "int8"]), is_probability=st.booleans()),
     st.booleans(),
 )
 def test_any_values_get_a_verdict_that_can_be_stored(data, shape, type_name, traits, argmax):

@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 import pytest
 
-from runner.accuracy.model_info import OutputTraits
+from runner.accuracy.model_info import OutputProperties
 from runner.accuracy.tolerance.compare import Criteria, compare_output
-from runner.accuracy.tolerance.pairs import Sample
+from runner.accuracy.tolerance.pairs import OutputSample
 from runner.assets.sources import obtain
 from runner.kinds.model.precision import describe_precision
 from runner.kinds.model.request import conversion_of
@@ -108,13 +108,15 @@ def test_no_output_passes_at_a_low_cosine():
     for number, noise in enumerate([1.2] + [0.02] * 7):
         expected = weights(1, 256, seed=number, spread=1)
         actual = expected * (0.6 if noise > 1 else 1) + weights(1, 256, seed=100 + number, spread=noise)
-        samples.append(Sample(actual, expected, {"": [np.full((1, 256), noise, np.float32), np.zeros(0)]}))
-    result = compare_output("y", samples, OutputTraits(precision="int8"), Criteria())
+        samples.append(OutputSample(actual, expected, {"": [np.full((1, 256), noise, np.float32), np.zeros(0)]}))
+    result = compare_output("y", samples, OutputProperties(precision="int8"), Criteria())
     assert result.cosine < 0.55
     assert (result.status, "has a cosine of only" in result.reason) == ("inconclusive", True)
 
 
 def test_a_failure_leads_with_its_largest_error_and_its_cosine():
     expected = np.array([[3, 0, 0, 4]], np.float32)
-    result = compare_output("y", [Sample(expected * np.float32([1, 1, 1, 0]), expected)], OutputTraits(), Criteria())
+    result = compare_output(
+        "y", [OutputSample(expected * np.float32([1, 1, 1, 0]), expected)], OutputProperties(), Criteria()
+    )
     assert result.reason.startswith("is off by up to 4, at a cosine of 0.6: it differs")

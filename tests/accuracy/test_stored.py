@@ -11,8 +11,8 @@ from onnx import helper, numpy_helper
 
 from runner.accuracy.graph.protos import TYPE_NAMES, message_of, tensor_message, tensor_value, value_of
 from runner.accuracy.inputs.stored import read_inputs, read_set, write_test_data
-from runner.accuracy.model_info import Facts, Operator, Port
-from runner.accuracy.reference.runners import OnnxSubject
+from runner.accuracy.model_info import ModelInfo, Operator, Port
+from runner.accuracy.reference.runners import OnnxRunner
 from runner.accuracy.tensors import numbers_of
 from runner.accuracy.unsupported import with_culprit
 from runner.errors import SetupError
@@ -161,7 +161,7 @@ def test_a_damaged_file_is_read_or_refused(sound_files, name, edits):
         if path.suffix == ".pb":
             assert set(read_set(path.parent, "input", PORTS)) <= {"a:0", "b"}
         elif path.suffix == ".onnx":
-            subject = OnnxSubject(path)
+            subject = OnnxRunner(path)
             assert set(subject.traits({})) == set(subject.facts.all_outputs)
         else:
             assert set(read_inputs(path, PORTS[1:])) == {"b"}
@@ -178,4 +178,4 @@ def test_a_damaged_file_is_read_or_refused(sound_files, name, edits):
 )
 def test_the_graph_names_what_an_engine_refuses(message, named):
     operators = (Operator("QLinearAdd", "com.microsoft", "add", "sum", False), Operator("Conv", "", "", "c", False))
-    assert named in with_culprit(message, Facts((), (), {}, operators=operators))
+    assert named in with_culprit(message, ModelInfo((), (), {}, operators=operators))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from runner.analysis.distributions import rank_sum_chances, signed_rank_chances, t_bound, t_tail
-from runner.analysis.estimates import Noise, Sample, estimate_by_ranks, noise_of
+from runner.analysis.estimates import Noise, TwoSamples, estimate_by_ranks, noise_of
 from runner.analysis.noise import between_runs, pooled
 
 
@@ -48,7 +48,7 @@ def test_a_bound_excludes_zero_exactly_where_the_rank_test_rejects(paired):
     outcomes = set()
     for seed in range(60):
         before, after = normal(seed, 8), normal(-seed - 1, 8, center=0.8)
-        sample = Sample(before, after, paired, 1e-9)
+        sample = TwoSamples(before, after, paired, 1e-9)
         test = stats.wilcoxon if paired else stats.mannwhitneyu
         rejects = test(after, before, alternative="greater", method="exact").pvalue <= 0.05
         assert (estimate_by_ranks(sample, noise_of(sample), 0.05).low > 0) == rejects
@@ -58,7 +58,7 @@ def test_a_bound_excludes_zero_exactly_where_the_rank_test_rejects(paired):
 
 def test_unpaired_noise_is_welchs():
     before, after = normal(1, 5), normal(2, 9, center=1, sigma=3)
-    sample = Sample(before, after, False, 1e-9)
+    sample = TwoSamples(before, after, False, 1e-9)
     noise, welch = noise_of(sample), stats.ttest_ind(after, before, equal_var=False)
     shift = sum(after) / 9 - sum(before) / 5
     assert (shift / math.sqrt(noise.variance / sample.rounds), noise.df) == pytest.approx((welch.statistic, welch.df))
@@ -68,7 +68,7 @@ def test_unpaired_noise_is_welchs():
 def test_the_interval_covers_the_truth_nine_times_in_ten(rounds):
     covered = 0
     for seed in range(1000):
-        sample = Sample([0.0] * rounds, normal(seed, rounds, center=2), True, 1e-9)
+        sample = TwoSamples([0.0] * rounds, normal(seed, rounds, center=2), True, 1e-9)
         estimate = estimate_by_ranks(sample, noise_of(sample), 0.05)
         covered += estimate.low <= 2 <= estimate.high
     assert 870 <= covered <= 960

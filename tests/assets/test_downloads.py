@@ -85,7 +85,7 @@ def test_halves_of_two_versions_are_never_joined(server, source):
 
 
 def test_a_download_that_is_always_cut_is_an_error_even_without_a_checksum(server, source, empty_cache):
-    server.faults, server.takes_ranges = ["cut"] * download.MOST_TRIES, False
+    server.faults, server.takes_ranges = ["cut"] * download.MAX_TRIES, False
     with pytest.raises(SetupError, match="the connection was cut after 512 KiB of 1 MiB"):
         obtain(UrlSource(source.url))
     assert not cached_files(empty_cache)
@@ -189,7 +189,7 @@ def test_a_private_authority_is_refused_until_it_is_named(server, tmp_path, monk
 
 def test_credentials_in_an_address_are_sent_and_never_shown(server, source, capsys):
     signed = UrlSource(source.url.replace("://", "://me:hunter2@") + "?signature=hunter3", source.sha256)
-    server.faults = [500] * download.MOST_TRIES
+    server.faults = [500] * download.MAX_TRIES
     with pytest.raises(SetupError) as failure:
         obtain(signed)
     assert "hunter" not in f"{failure.value} {capsys.readouterr()} {downloads_of(signed)} {obtain(signed)}"

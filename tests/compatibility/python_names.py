@@ -31,9 +31,12 @@ def parameters_of(thing):
         signature = inspect.signature(thing)
     except ValueError:  # an exception that inherits its constructor
         return ""
+    old_keywords = getattr(thing.__init__ if inspect.isclass(thing) else thing, "old_keywords", {})
     parameters = [
-        parameter.replace(annotation=parameter.empty, default=_plain_default(parameter))
-        for parameter in signature.parameters.values()
+        parameter.replace(
+            name=old_keywords.get(name, name), annotation=parameter.empty, default=_plain_default(parameter)
+        )
+        for name, parameter in signature.parameters.items()
     ]
     return str(signature.replace(parameters=parameters, return_annotation=signature.empty))
 

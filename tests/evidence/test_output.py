@@ -183,7 +183,7 @@ def test_a_rate_from_another_program_is_not_the_drivers():
 
 
 def test_a_failure_past_the_limit_on_tests_still_fails(monkeypatch):
-    monkeypatch.setattr(collected, "MOST_TESTS", 10)
+    monkeypatch.setattr(collected, "MAX_TESTS", 10)
     verdict = judged("".join(f"[       OK ] S.t{n} (0 ms)\n" for n in range(50)) + "[  FAILED  ] S.last (0 ms)\n")
     assert (verdict.reason, len(verdict.tests)) == ("1 of 51 tests failed: S.last", 11)
     assert "only the first 10 tests" in verdict.notes[0]

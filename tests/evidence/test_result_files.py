@@ -141,9 +141,9 @@ def test_other_xml_is_passed_over(tmp_path):
 
 
 def test_limits_on_elements_and_files_are_refusals(tmp_path, monkeypatch):
-    monkeypatch.setattr(junit, "MOST_ELEMENTS", 1)
+    monkeypatch.setattr(junit, "MAX_ELEMENTS", 1)
     assert "the limit is 1 elements" in with_file(tmp_path, "a.xml", PASSING).reason
-    monkeypatch.setattr(result_files, "MOST_ENTRIES", 1)
+    monkeypatch.setattr(result_files, "MAX_ENTRIES", 1)
     assert "too many" in with_file(tmp_path, "b.xml", PASSING).reason
 
 

@@ -12,8 +12,8 @@ from onnx import TensorProto, helper
 
 from runner.explain.experiments import OutOfTime
 from runner.explain.inquiry import Notes
-from runner.explain.symptoms import Sighting
-from runner.kinds.model.explain.cutting import Network
+from runner.explain.symptoms import Observation
+from runner.kinds.model.explain.cutting import CuttableGraph
 from runner.kinds.model.explain.nodes import Reduction
 from runner.records import OutputResult, Status, Verdict
 from runner.specs.model import Tolerance
@@ -29,7 +29,7 @@ class SimulatedShop:
     twin, tolerance = None, Tolerance()
 
     def __init__(self, path, error_of, most_cuts=math.inf):
-        self.network, self.error_of, self.most_cuts = Network(path), error_of, most_cuts
+        self.network, self.error_of, self.most_cuts = CuttableGraph(path), error_of, most_cuts
         self.cuts = set()
 
     def look(self, cut, title):
@@ -43,10 +43,10 @@ class SimulatedShop:
             results.append(OutputResult(name, Status.FAIL if error >= 1 else Status.PASS, rms_error=error))
         fails = any(result.status is Status.FAIL for result in results)
         experiment = SimpleNamespace(verdict=Verdict(Status.FAIL, outputs=tuple(results)), outcome="")
-        return Sighting("present" if fails else "absent", "", experiment)
+        return Observation("present" if fails else "absent", "", experiment)
 
     def look_at_nothing(self):
-        return Sighting("absent", "", None)
+        return Observation("absent", "", None)
 
     def search(self):
         self.notes = Notes(SimpleNamespace(model="m", id="m", release=SimpleNamespace(name="r"), variant={}))
@@ -110,7 +110,7 @@ def awkward(tmp_path_factory):
     model = make_model(nodes, inputs, [tensor("y", SHAPE)], {"w": normal(*SHAPE)})
     path = tmp_path_factory.mktemp("awkward") / "model.onnx"
     onnx.save(model, path, save_as_external_data=True, location="weights.bin", size_threshold=0)
-    network, feeds = Network(path), {"x": normal(*SHAPE, seed=1), "flag": np.array(True)}
+    network, feeds = CuttableGraph(path), {"x": normal(*SHAPE, seed=1), "flag": np.array(True)}
     return network, feeds | run_cut(network, network.cut(network.producers), feeds, path.parent / "all")
 
 

@@ -10,9 +10,9 @@ from runner.analysis.changes import Change
 from runner.cli.check_options import fast_math_of, spec_of
 from runner.cli.main import build_parser
 from runner.explain.cases import cases_of
-from runner.explain.inquiry import Inquiry, Notes
+from runner.explain.inquiry import ConfirmedCase, Notes
 from runner.explain.settings import find_cure
-from runner.explain.symptoms import Sighting, Slowdown
+from runner.explain.symptoms import Observation, SlowdownSymptom
 from runner.kinds.model.explain.check_command import check_command, is_portable
 from runner.kinds.model.explain.operators import compare_operators
 from runner.records import Attempt, Plan, Row, Run, Status, Verdict
@@ -50,11 +50,11 @@ def job_on(release, vendor=None, **engine):
 def test_the_narrowest_cure_of_a_gpu_job_is_chosen(engine, is_cured, summary):
     job = job_on("rocm-6.0", "amd", **engine)
     symptom = SimpleNamespace(
-        look=lambda tried, _: Sighting("absent" if is_cured(tried.work.engine) else "present", "", None, "Passes"),
+        look=lambda tried, _: Observation("absent" if is_cured(tried.work.engine) else "present", "", None, "Passes"),
         separates=lambda *_: "again",
     )
     notes = Notes(job)
-    find_cure(Inquiry(None, None, job, symptom, None, {}), notes)
+    find_cure(ConfirmedCase(None, None, job, symptom, None, {}), notes)
     assert [finding.summary for finding in notes.findings] == [summary]
 
 
@@ -67,7 +67,9 @@ def operator_notes(old, new):
         return SimpleNamespace(verdict=Verdict(Status.PASS, details={"operator_ms": profiles[number]}))
 
     notes = Notes(job)
-    compare_operators(Inquiry(SimpleNamespace(run=run), None, job, Slowdown(None, baseline, None), None, {}), notes)
+    compare_operators(
+        ConfirmedCase(SimpleNamespace(run=run), None, job, SlowdownSymptom(None, baseline, None), None, {}), notes
+    )
     return notes
 
 

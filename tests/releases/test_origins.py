@@ -7,7 +7,7 @@ from docker import APIClient
 from docker.utils import parse_repository_tag
 
 from runner.errors import SetupError
-from runner.releases.origins import Origin, origin_of
+from runner.releases.origins import ImageOrigin, origin_of
 from runner.releases.runtime import prepare_release
 from runner.specs.release import Release
 from tests.rigs.registry import import_tiny_image
@@ -20,15 +20,15 @@ IN_CONTAINERD = {"Id": ID, "RepoDigests": [f"ubuntu@{ID}"]}
 @pytest.mark.parametrize(
     ("image", "api_version", "origin"),
     [
-        ({"Id": ID, "RepoDigests": []}, "1.41", Origin(None)),
-        ({"Id": ID, "RepoDigests": ["ubuntu@sha256:22"]}, "1.41", Origin("ubuntu@sha256:22")),
-        (IN_CONTAINERD, "1.51", Origin(None, is_known=False)),
-        (IN_CONTAINERD, "1.53", Origin(None)),
-        ({**IN_CONTAINERD, "Identity": {"Pull": [{"Repository": "docker.io/lab/other"}]}}, "1.53", Origin(None)),
+        ({"Id": ID, "RepoDigests": []}, "1.41", ImageOrigin(None)),
+        ({"Id": ID, "RepoDigests": ["ubuntu@sha256:22"]}, "1.41", ImageOrigin("ubuntu@sha256:22")),
+        (IN_CONTAINERD, "1.51", ImageOrigin(None, is_known=False)),
+        (IN_CONTAINERD, "1.53", ImageOrigin(None)),
+        ({**IN_CONTAINERD, "Identity": {"Pull": [{"Repository": "docker.io/lab/other"}]}}, "1.53", ImageOrigin(None)),
         (
             {**IN_CONTAINERD, "Identity": {"Pull": [{"Repository": "docker.io/library/ubuntu"}]}},
             "1.53",
-            Origin(f"ubuntu@{ID}"),
+            ImageOrigin(f"ubuntu@{ID}"),
         ),
     ],
 )

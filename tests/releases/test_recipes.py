@@ -11,7 +11,7 @@ from runner.errors import SetupError
 from runner.releases.contents import parse_contents
 from runner.releases.dockerfile import Dockerfile
 from runner.releases.instrumenting import instrument
-from runner.releases.network import Network, parse_pip_config
+from runner.releases.network import NetworkSettings, parse_pip_config
 from runner.releases.recipes import recipe_of
 from runner.specs.release import Release
 
@@ -105,7 +105,7 @@ def test_any_text_is_read_and_instrumented_or_refused(text):
         assert dockerfile.base_images({"A": "b"})[0] == "a"
         assert all(isinstance(source, str) for source in dockerfile.sources())
         result = instrument(
-            dockerfile, Network({}, {}, ""), {"TOKEN": "hunter22"}, stages={}, labels={}, base_variables=()
+            dockerfile, NetworkSettings({}, {}, ""), {"TOKEN": "hunter22"}, stages={}, labels={}, base_variables=()
         )
         assert "hunter22" not in result.text
 
@@ -114,7 +114,7 @@ def test_any_text_is_read_and_instrumented_or_refused(text):
 def test_a_secret_reaches_a_step_as_it_is(value):
     result = instrument(
         parsed('FROM a\nARG TOKEN\nRUN printf %s "$TOKEN$FTP_PROXY"'),
-        Network({}, {}, ""),
+        NetworkSettings({}, {}, ""),
         {"TOKEN": value},
         stages={},
         labels={},
@@ -127,7 +127,7 @@ def test_a_secret_reaches_a_step_as_it_is(value):
 def test_a_secret_that_would_stay_in_the_image_is_refused():
     dockerfile = parsed("FROM a\nARG TOKEN\nENV HF=${TOKEN}")
     with pytest.raises(SetupError, match="Dockerfile:3: this would keep the secret TOKEN"):
-        instrument(dockerfile, Network({}, {}, ""), {"TOKEN": "x"}, stages={}, labels={}, base_variables=())
+        instrument(dockerfile, NetworkSettings({}, {}, ""), {"TOKEN": "x"}, stages={}, labels={}, base_variables=())
 
 
 def test_the_tag_follows_what_the_build_can_read(dlm):

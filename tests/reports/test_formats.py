@@ -119,7 +119,7 @@ def test_csv_has_a_line_a_job_and_a_column_a_metric():
 
 
 def test_csv_keeps_the_metrics_past_its_last_column(monkeypatch):
-    monkeypatch.setattr(csv_report, "MOST_METRIC_COLUMNS", 2)
+    monkeypatch.setattr(csv_report, "MAX_METRIC_COLUMNS", 2)
     run = run_of(model_row("a"), model_row("b", metrics={"rare": Metric(7.0)}))
     assert [row["other_metrics"] for row in csv_rows(csv_report.render_run(run, ()))] == ["", "rare=7.0"]
 
@@ -232,7 +232,7 @@ def test_a_long_markdown_report_fits_a_step_summary_and_keeps_its_failures():
     row = model_row("模型" * 40)
     rows = [replace(row, job=replace(row.job, id=str(number))) for number in range(5000)]
     text = markdown.render_run(run_of(*rows, model_row("last", "fail", reason="wrong")), ())
-    assert markdown.MOST_BYTES * 0.9 < len(text.encode()) <= markdown.MOST_BYTES < 2**20 / 3
+    assert markdown.MAX_BYTES * 0.9 < len(text.encode()) <= markdown.MAX_BYTES < 2**20 / 3
     assert "| last | local | ✗ **fail** |" in text
     shown = len(re.findall(r"^\| (?:模|last)", text, re.MULTILINE))
     assert f"{5001 - shown:,} more entries are left out" in text

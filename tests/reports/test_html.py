@@ -197,7 +197,7 @@ def test_the_dashboard_marks_change_points_and_names_the_run_under_the_pointer(s
 
 
 def test_a_large_dashboard_draws_the_main_metrics_and_says_what_it_left_out(monkeypatch):
-    monkeypatch.setattr("runner.reports.html.history.MOST_CHARTS", 2)
+    monkeypatch.setattr("runner.reports.html.history.MAX_CHARTS", 2)
     runs = nights(12)
     minor = [series_of("conv", runs, metric=f"m{at}", headline=False, step_at=at or None) for at in (0, 6)]
     text = html.render_history([series_of("conv", runs), *minor])

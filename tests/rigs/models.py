@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from runner.accuracy.model_info import FACTS_FILE, Facts, Order
+from runner.accuracy.model_info import FACTS_FILE, ModelInfo, ReferenceRequest
 from runner.accuracy.reference import child as maker
-from runner.accuracy.reference.cached import Prepared
+from runner.accuracy.reference.cached import CachedReference
 from runner.accuracy.tolerance.compare import compare_outputs
 from runner.specs.model import ModelSpec
 from runner.specs.sources import PathSource
@@ -49,9 +49,11 @@ def spec_of(model, **settings):
 def prepare_here(model, folder, *, reference=None, stored=None, **settings):
     """The inputs and reference that a job would get, made in this process and in a folder of the caller's."""
     Path(folder).mkdir(parents=True, exist_ok=True)
-    order = Order(spec_of(model, **settings), str(model), reference and str(reference), stored and str(stored))
+    order = ReferenceRequest(
+        spec_of(model, **settings), str(model), reference and str(reference), stored and str(stored)
+    )
     maker.make(order, Path(folder))
-    return Prepared(Path(folder), msgspec.json.decode(Path(folder, FACTS_FILE).read_bytes(), type=Facts))
+    return CachedReference(Path(folder), msgspec.json.decode(Path(folder, FACTS_FILE).read_bytes(), type=ModelInfo))
 
 
 def samples_of(prepared, part, group=0):

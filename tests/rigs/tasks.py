@@ -10,7 +10,7 @@ from runner.specs.sources import PathSource
 from runner.specs.task import TaskSpec
 from runner.tasks.batching import Batcher
 from runner.tasks.datasets import locate
-from runner.tasks.messages import Order
+from runner.tasks.messages import BatchRequest
 from runner.tasks.scoring import Scorer
 from tests.rigs.models import save_model
 
@@ -79,7 +79,9 @@ def save_picture(path, colour, size=(12, 10)):
 def batcher_of(model, kind, data, *, one_shape=False, seed=0, **settings):
     task, graph = TaskSpec(kind, **settings), read_graph(model)
     files = files_of(task, PathSource(str(model)))
-    return Batcher(Order(task, str(locate(task, data)), graph.inputs, graph.outputs, files, None, one_shape, seed))
+    return Batcher(
+        BatchRequest(task, str(locate(task, data)), graph.inputs, graph.outputs, files, None, one_shape, seed)
+    )
 
 
 def scores_of(model, kind, data, **settings):

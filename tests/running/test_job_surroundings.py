@@ -10,7 +10,7 @@ from runner.executors.container_options import ContainerOptions
 from runner.executors.engine import EngineTraits
 from runner.executors.launch import Launch
 from runner.kinds.model.work import _Trial
-from runner.kinds.work import Place
+from runner.kinds.work import LaunchContext
 from runner.machine.device_files import gives_gpus
 from runner.machine.gpus import device_nodes, discover_gpus
 from runner.records import Gpu
@@ -162,7 +162,7 @@ def test_a_models_mean_use_leaves_out_what_comes_before_the_timing(dlm, gpu_host
 
 @pytest.mark.parametrize("content", [None, b"", b'{"phase": "compile"}', b'{"phase": 3}', b'{"group": "\xff"}', "pipe"])
 def test_a_progress_file_that_does_not_say_timing_is_no_timing(tmp_path, content):
-    place = Place(tmp_path, Runtime("local"))
+    place = LaunchContext(tmp_path, Runtime("local"))
     place.out.mkdir()
     if content == "pipe":
         os.mkfifo(place.out / "progress.json")

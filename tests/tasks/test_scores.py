@@ -9,7 +9,7 @@ from scipy.stats import spearmanr
 
 from runner.errors import SetupError
 from runner.specs.task import Preprocess
-from runner.tasks.messages import Reading, Row
+from runner.tasks.messages import RowTarget, ScoringRule
 from runner.tasks.scoring import BadOutput, Scorer, answer_scores, spearman
 from tests.rigs import tasks
 from tests.rigs.models import save_model
@@ -116,8 +116,8 @@ def test_spearman_agrees_with_scipy(pairs):
 
 
 def classified(logits, labels):
-    scorer = Scorer(Reading(PICTURES, ("y",)))
-    scorer.add({"y": np.array(logits)}, [Row(number, target=label) for number, label in enumerate(labels)])
+    scorer = Scorer(ScoringRule(PICTURES, ("y",)))
+    scorer.add({"y": np.array(logits)}, [RowTarget(number, target=label) for number, label in enumerate(labels)])
     return scorer.finish()
 
 

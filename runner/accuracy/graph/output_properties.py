@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from runner.accuracy.graph.protos import pb
 from runner.accuracy.graph.reading import Graph, item, node_text
-from runner.accuracy.model_info import OutputTraits, coarsest
+from runner.accuracy.model_info import OutputProperties, coarsest
 from runner.specs.model import Precision
 from runner.worker.values import Values
 
@@ -39,9 +39,9 @@ _WEIGHTS = {
 _LARGEST_SAFE_WEIGHT = 64
 
 
-def output_traits(graph: Graph, feeds: Values) -> dict[str, OutputTraits]:
+def output_traits(graph: Graph, feeds: Values) -> dict[str, OutputProperties]:
     """`feeds` settle whether a Dropout is training."""
-    known = {port.name: OutputTraits() for port in graph.inputs}
+    known = {port.name: OutputProperties() for port in graph.inputs}
     for node in graph.model.graph.node:
         inner = graph.inner_nodes(node)
         read = [known[name] for each in (node, *inner) for name in each.input if name in known]
@@ -50,7 +50,9 @@ def output_traits(graph: Graph, feeds: Values) -> dict[str, OutputTraits]:
         if read or any(each.op_type in _RANDOM for each in (node, *inner)):
             own = [_own_traits(graph, each, feeds, on_data=item(each.input, 0) in known) for each in (node, *inner)]
             known.update(dict.fromkeys(filter(None, node.output), _joined([*read, *own])))
-    return {port.name: _with_source(graph, port.name, known.get(port.name, OutputTraits())) for port in graph.outputs}
+    return {
+        port.name: _with_source(graph, port.name, known.get(port.name, OutputProperties())) for port in graph.outputs
+    }
 
 
 def requantizes(node: pb.NodeProto) -> bool:
@@ -62,10 +64,10 @@ def _quantizes(node: pb.NodeProto) -> bool:
     return node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear") or requantizes(node)
 
 
-def _own_traits(graph: Graph, node: pb.NodeProto, feeds: Values, *, on_data: bool) -> OutputTraits:
+def _own_traits(graph: Graph, node: pb.NodeProto, feeds: Values, *, on_data: bool) -> OutputProperties:
     half = coarsest(*(HALF_TYPES.get(graph.types.get(name, "")) for name in node.output))
     is_int8 = _quantizes(node) or node.op_type in QUANTIZING_INSIDE
-    return OutputTraits(
+    return OutputProperties(
         precision="int8" if is_int8 else half,
         half=half,
         random_node=node_text(node) if _is_random(graph, node, feeds) else "",
@@ -73,9 +75,9 @@ def _own_traits(graph: Graph, node: pb.NodeProto, feeds: Values, *, on_data: boo
     )
 
 
-def _joined(parts: Iterable[OutputTraits]) -> OutputTraits:
+def _joined(parts: Iterable[OutputProperties]) -> OutputProperties:
     distinct = sorted(set(parts), key=lambda part: part.random_node)
-    return OutputTraits(
+    return OutputProperties(
         precision=coarsest(*(part.precision for part in distinct)),
         half=coarsest(*(part.half for part in distinct)),
         random_node=distinct[-1].random_node,
@@ -100,7 +102,7 @@ def _has_wide_weights(graph: Graph, node: pb.NodeProto) -> bool:
     return weights is None or max(int(weights.max(initial=0)), -int(weights.min(initial=0))) > _LARGEST_SAFE_WEIGHT
 
 
-def _with_source(graph: Graph, name: str, traits: OutputTraits) -> OutputTraits:
+def _with_source(graph: Graph, name: str, traits: OutputProperties) -> OutputProperties:
     """Add what the last operator that computes the output's values says of them."""
     traits = replace(traits, type=graph.declared[name].type)
     for _ in graph.nodes:

@@ -11,7 +11,7 @@ from runner.accuracy.graph.protos import pb, tensor_value
 from runner.accuracy.graph.reading import Graph, item
 from runner.accuracy.tensors import Array, is_whole, whole_limits
 
-_MOST_EXTERNAL_VALUES = 1 << 20
+_MAX_EXTERNAL_VALUES = 1 << 20
 # The widths of Clip(0, 1), Clip(-1, 1) and ReLU6. A range that was measured has one only where it met such bounds.
 _ACTIVATION_WIDTHS = (1.0, 2.0, 6.0)
 _BOUNDED_ALREADY = ("Softmax", "Sigmoid", "HardSigmoid", "Tanh", "Clip", "DequantizeLinear")
@@ -75,7 +75,7 @@ def stands_for_activation(graph: Graph, quantizer: pb.NodeProto) -> bool:
 def _external_values(graph: Graph, tensor: pb.TensorProto) -> Array | None:
     count = math.prod(tensor.dims)
     place = {entry.key: entry.value for entry in tensor.external_data}
-    if graph.path is None or count > _MOST_EXTERNAL_VALUES or not place.get("length", "").isdecimal():
+    if graph.path is None or count > _MAX_EXTERNAL_VALUES or not place.get("length", "").isdecimal():
         return None
     (path,) = weight_paths(graph.path, [place.get("location", "")]).values()
     try:

@@ -39,7 +39,7 @@ _COUNTS = {"Loop": 0, "LSTM": 4, "GRU": 4, "RNN": 4, "ReverseSequence": 1, "NonM
 _GATHERS = frozenset(
     {"Gather", "GatherElements", "GatherBlockQuantized", "Scatter", "ScatterElements", "GatherND", "ScatterND"}
 )
-_MOST_COLUMNS = 10_000
+_MAX_COLUMNS = 10_000
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def _lowest_high(uses: Iterable[Role]) -> int | None:
 
 
 def _column_highs(graph: Graph, port: Port) -> tuple[int, ...]:
-    if not port.dims or not isinstance(width := port.dims[-1], int) or not 1 < width <= _MOST_COLUMNS:
+    if not port.dims or not isinstance(width := port.dims[-1], int) or not 1 < width <= _MAX_COLUMNS:
         return ()
     highs: dict[int, int] = {}
     names = [port.name]

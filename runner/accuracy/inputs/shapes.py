@@ -8,7 +8,7 @@ from runner.accuracy.model_info import Port, Shape, shape_text
 from runner.errors import SetupError, suggest
 from runner.specs.model import ModelSpec, SizeRange
 
-MOST_BATCH_SIZES = 8
+MAX_BATCH_SIZES = 8
 """A longer range is tried at its ends, its middle and its optimal sizes."""
 
 _COMMON_SIZES = (32, 64, 224, 16, 128, 256, 8, 28, 299, 384, 416, 512, 640)
@@ -58,7 +58,7 @@ class ShapePlan:
         if not self._ranges:
             return [None]
         span = next(iter(self._ranges.values()))
-        if span.max - span.min < MOST_BATCH_SIZES:
+        if span.max - span.min < MAX_BATCH_SIZES:
             return list(range(span.min, span.max + 1))
         return [*sorted({span.min, (span.min + span.max) // 2, span.max, *span.optimals})]
 

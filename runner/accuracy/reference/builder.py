@@ -15,15 +15,15 @@ from runner.accuracy.model_info import (
     COARSENESS,
     FACTS_FILE,
     InputGroup,
-    Order,
-    OutputTraits,
+    OutputProperties,
     Part,
+    ReferenceRequest,
     Shape,
     coarsest,
     sample_file,
 )
-from runner.accuracy.reference.runners import OnnxSubject, Subject
-from runner.accuracy.reference.tensorflow_runner import TensorFlowSubject
+from runner.accuracy.reference.runners import OnnxRunner, ReferenceRunner
+from runner.accuracy.reference.tensorflow_runner import TensorFlowRunner
 from runner.accuracy.tolerance.rounding import measure_spread
 from runner.errors import SetupError, suggest
 from runner.specs.model import Precision
@@ -34,25 +34,25 @@ from runner.worker.values import Bits, Values, save_values
 _PROBE_RUNS = {"fp32": 2, "tf32": 3, "fp16": 3, "bf16": 3, "int8": 4}
 
 
-class Entry:
+class ReferenceBuilder:
     """It is whole after each step, so a reference that hangs or crashes leaves inputs to time the model with."""
 
-    def __init__(self, order: Order, folder: Path) -> None:
+    def __init__(self, order: ReferenceRequest, folder: Path) -> None:
         self._folder = folder
         self.spec = order.spec
-        self.subject: Subject
+        self.subject: ReferenceRunner
         if order.tensorflow_python:
-            self.subject = TensorFlowSubject(Path(order.model), Path(order.tensorflow_python), order.spec.outputs)
+            self.subject = TensorFlowRunner(Path(order.model), Path(order.tensorflow_python), order.spec.outputs)
             self.spec = self.subject.in_own_terms(order.spec)
         else:
-            self.subject = OnnxSubject(Path(order.model))
+            self.subject = OnnxRunner(Path(order.model))
         self.reference = self.subject
         self.facts = self.subject.facts
         self.ports = self.facts.inputs
         self.names = self.spec.outputs or self.facts.all_outputs
         self._check_names()
         if order.reference_model:
-            self.reference = OnnxSubject(Path(order.reference_model))
+            self.reference = OnnxRunner(Path(order.reference_model))
             self.facts = replace(self.facts, reference_weights=self.reference.facts.weights)
             self._check_reference_model()
 
@@ -128,10 +128,10 @@ class Entry:
 
     def _spreads(
         self,
-        subject: Subject,
+        subject: ReferenceRunner,
         samples: Sequence[Values],
         expected: Sequence[Values],
-        traits: dict[str, OutputTraits],
+        traits: dict[str, OutputProperties],
         converted_to: Precision | None,
     ) -> list[Values]:
         runs = _PROBE_RUNS[_precision_of(traits)]
@@ -168,11 +168,11 @@ def shapes_of(values: Values) -> dict[str, Shape]:
     return {name: value.shape for name, value in values.items() if isinstance(value, (np.ndarray, Bits))}
 
 
-def _precision_of(outputs: dict[str, OutputTraits]) -> Precision:
+def _precision_of(outputs: dict[str, OutputProperties]) -> Precision:
     return coarsest(*(traits.precision for traits in outputs.values()))
 
 
-def _coarsened(traits: OutputTraits, precision: Precision | None) -> OutputTraits:
+def _coarsened(traits: OutputProperties, precision: Precision | None) -> OutputProperties:
     half = traits.half if precision == "int8" else coarsest(traits.half, precision)
     return replace(traits, precision=coarsest(traits.precision, precision), half=half)
 

@@ -14,7 +14,16 @@ from msgspec.structs import replace
 
 from runner.accuracy.graph.model_files import weight_checksums
 from runner.accuracy.inputs.stored_layout import set_folders, value_files
-from runner.accuracy.model_info import FACTS_FILE, ORDER_FILE, REFUSAL_FILE, Facts, Habit, Order, Part, sample_file
+from runner.accuracy.model_info import (
+    FACTS_FILE,
+    ORDER_FILE,
+    REFUSAL_FILE,
+    Habit,
+    ModelInfo,
+    Part,
+    ReferenceRequest,
+    sample_file,
+)
 from runner.errors import SetupError
 from runner.specs.model import EngineSpec, ModelSpec, Tolerance
 from runner.specs.sources import PathSource
@@ -32,9 +41,9 @@ _LARGEST_SMALL_CASE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Prepared:
+class CachedReference:
     folder: Path
-    facts: Facts
+    facts: ModelInfo
 
     @property
     def log(self) -> Path:
@@ -71,7 +80,7 @@ def reference_version() -> str:
     return f"onnxruntime {builds[0].version}" if builds else f"onnxruntime {metadata.version('onnxruntime')}"
 
 
-def prepare_reference(order: Order, *, timeout_s: float) -> Prepared:
+def prepare_reference(order: ReferenceRequest, *, timeout_s: float) -> CachedReference:
     """Raises `SetupError`. A model that the reference cannot run gets inputs, and groups with a `problem`."""
     order = replace(order, spec=_deciding_part(order.spec))
     try:
@@ -88,9 +97,11 @@ def prepare_reference(order: Order, *, timeout_s: float) -> Prepared:
     return _entry(order, content_key(key, weights, others), timeout_s)
 
 
-def prepare_habit(order: Order, first: Prepared, habit: Habit, *, timeout_s: float) -> Prepared:
+def prepare_habit(
+    order: ReferenceRequest, first: CachedReference, habit: Habit, *, timeout_s: float
+) -> CachedReference:
     """A second reference, for the inputs that `order` gave. It has no inputs of its own. Raises `SetupError`."""
-    second = Order(_deciding_part(order.spec), order.model, habit=habit, first_entry=str(first.folder))
+    second = ReferenceRequest(_deciding_part(order.spec), order.model, habit=habit, first_entry=str(first.folder))
     return _entry(second, content_key(first.folder.name, habit), timeout_s)
 
 
@@ -113,7 +124,7 @@ def _deciding_part(spec: ModelSpec) -> ModelSpec:
     )
 
 
-def _key_of(order: Order) -> str:
+def _key_of(order: ReferenceRequest) -> str:
     files = [order.model, order.reference_model, order.spec.inputs_file]
     checksums = [name and file_sha256(Path(name)) for name in files]
     sets = set_folders(Path(order.stored)) if order.stored else []
@@ -127,20 +138,20 @@ def _key_of(order: Order) -> str:
     return content_key(versions, replace(order.spec, inputs_file=None), checksums, stored)
 
 
-def _entry(order: Order, key: str, timeout_s: float) -> Prepared:
+def _entry(order: ReferenceRequest, key: str, timeout_s: float) -> CachedReference:
     try:
         folder = cached_folder(_KIND, key, lambda empty: _make(order, key, empty, timeout_s))
     except _Died as death:
         folder = death.folder
-    return Prepared(folder, _facts_in(folder))
+    return CachedReference(folder, _facts_in(folder))
 
 
-def _make(order: Order, key: str, folder: Path, timeout_s: float) -> None:
+def _make(order: ReferenceRequest, key: str, folder: Path, timeout_s: float) -> None:
     if _is_small_test_case(order):
-        from runner.accuracy.reference.builder import Entry
+        from runner.accuracy.reference.builder import ReferenceBuilder
         from runner.accuracy.reference.from_stored import fill_stored
 
-        if fill_stored(Entry(order, folder), Path(order.stored or ""), may_run=False):
+        if fill_stored(ReferenceBuilder(order, folder), Path(order.stored or ""), may_run=False):
             return
     (folder / ORDER_FILE).write_bytes(msgspec.json.encode(order))
     env = {name: value for name, value in os.environ.items() if not name.startswith("ORT_")}
@@ -161,7 +172,7 @@ def _make(order: Order, key: str, folder: Path, timeout_s: float) -> None:
     raise _Died(_keep_unfinished(folder, key, how))
 
 
-def _is_small_test_case(order: Order) -> bool:
+def _is_small_test_case(order: ReferenceRequest) -> bool:
     """Reading one takes far less than starting a process, and they come by the thousand."""
     if not order.stored or order.tensorflow_python or order.reference_model:
         return False
@@ -189,5 +200,5 @@ def _how_it_ended(ending: Ending, timeout_s: float) -> str:
     return f"{ending}: {last_line}" if last_line else str(ending)
 
 
-def _facts_in(folder: Path) -> Facts:
-    return msgspec.json.decode((folder / FACTS_FILE).read_bytes(), type=Facts)
+def _facts_in(folder: Path) -> ModelInfo:
+    return msgspec.json.decode((folder / FACTS_FILE).read_bytes(), type=ModelInfo)

@@ -11,14 +11,14 @@ from pathlib import Path
 
 import msgspec
 
-from runner.accuracy.model_info import ORDER_FILE, REFUSAL_FILE, Order
-from runner.accuracy.reference.builder import Entry
+from runner.accuracy.model_info import ORDER_FILE, REFUSAL_FILE, ReferenceRequest
+from runner.accuracy.reference.builder import ReferenceBuilder
 from runner.accuracy.reference.from_drawn import fill_drawn
 from runner.accuracy.reference.from_stored import fill_stored
 from runner.errors import SetupError
 
 
-def make(order: Order, folder: Path) -> None:
+def make(order: ReferenceRequest, folder: Path) -> None:
     """Raises `SetupError`."""
     try:
         if order.habit:
@@ -26,7 +26,7 @@ def make(order: Order, folder: Path) -> None:
 
             fill_habit(order, order.habit, Path(order.first_entry), folder)
             return
-        entry = Entry(order, folder)
+        entry = ReferenceBuilder(order, folder)
         if order.stored:
             fill_stored(entry, Path(order.stored))
         else:
@@ -36,7 +36,7 @@ def make(order: Order, folder: Path) -> None:
 
 
 def _main() -> int:
-    order = msgspec.json.decode(Path(ORDER_FILE).read_bytes(), type=Order)
+    order = msgspec.json.decode(Path(ORDER_FILE).read_bytes(), type=ReferenceRequest)
     if order.spec.engine.verbose:
         import onnxruntime
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from runner.accuracy.inputs.drawing import InputMaker
 from runner.accuracy.inputs.shapes import ShapePlan
 from runner.accuracy.inputs.stored import read_inputs
-from runner.accuracy.reference.builder import Entry, shapes_of
+from runner.accuracy.reference.builder import ReferenceBuilder, shapes_of
 from runner.accuracy.reference.input_search import Choice, Search, differ, is_finite
 from runner.errors import SetupError
 from runner.worker.failures import EngineFailure
@@ -19,7 +19,7 @@ DEFAULT_SAMPLES = 3
 MAX_SAMPLES = 1000
 
 
-def fill_drawn(entry: Entry) -> None:
+def fill_drawn(entry: ReferenceBuilder) -> None:
     search = _search_for(entry)
     steps = search.plan.steps()
     choice, first_outputs = Choice(next(search.plan.guesses())), None
@@ -42,7 +42,7 @@ def fill_drawn(entry: Entry) -> None:
             entry.add_reference(number, samples, expected)
 
 
-def _search_for(entry: Entry) -> Search:
+def _search_for(entry: ReferenceBuilder) -> Search:
     spec, ports, reference = entry.spec, entry.ports, entry.reference
     given = read_inputs(Path(spec.inputs_file), ports, entry.subject.initializers) if spec.inputs_file else {}
     listed = {name: each.values for name, each in spec.inputs.items() if each.values}
@@ -55,7 +55,7 @@ def _search_for(entry: Entry) -> Search:
     return Search(reference, plan, maker, entry.names, count if maker.drawn else 1)
 
 
-def _propose(entry: Entry, search: Search, choice: Choice) -> None:
+def _propose(entry: ReferenceBuilder, search: Search, choice: Choice) -> None:
     plan, groups = search.plan, []
     for number, step in enumerate(plan.steps()):
         samples = search.samples(choice, step)
@@ -74,7 +74,7 @@ def _propose(entry: Entry, search: Search, choice: Choice) -> None:
 
 
 def _ensure_variety(
-    entry: Entry, search: Search, choice: Choice, samples: list[Values], expected: list[Values]
+    entry: ReferenceBuilder, search: Search, choice: Choice, samples: list[Values], expected: list[Values]
 ) -> None:
     """Where all the samples give the same outputs, look for one that does not."""
     if any(differ(outputs, expected[0]) for outputs in expected[1:]):

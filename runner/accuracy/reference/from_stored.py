@@ -13,7 +13,7 @@ from runner.accuracy.inputs.shapes import ShapePlan, check_fit
 from runner.accuracy.inputs.stored import as_input, read_set
 from runner.accuracy.inputs.stored_layout import set_folders
 from runner.accuracy.model_info import STORED_OUTPUTS, Port
-from runner.accuracy.reference.builder import Entry, shapes_of
+from runner.accuracy.reference.builder import ReferenceBuilder, shapes_of
 from runner.accuracy.reference.input_search import differ
 from runner.accuracy.tolerance.rounding import spread_of_decimals
 from runner.errors import SetupError
@@ -28,7 +28,7 @@ class _Group:
     outputs: list[Values] = field(default_factory=list)
 
 
-def fill_stored(entry: Entry, folder: Path, *, may_run: bool = True) -> bool:
+def fill_stored(entry: ReferenceBuilder, folder: Path, *, may_run: bool = True) -> bool:
     """Says whether the entry is finished. Without `may_run`, it stops where it would need onnxruntime."""
     for number, group in enumerate(_read_groups(entry, folder)):
         has_outputs = entry.reference is entry.subject and any(group.outputs)
@@ -52,7 +52,7 @@ def fill_stored(entry: Entry, folder: Path, *, may_run: bool = True) -> bool:
     return True
 
 
-def _read_groups(entry: Entry, folder: Path) -> list[_Group]:
+def _read_groups(entry: ReferenceBuilder, folder: Path) -> list[_Group]:
     spec, samples = entry.spec, [_inputs_in(entry, each) for each in set_folders(folder)]
     entry.read_traits(samples[0])
     outputs = [Port(name, traits.type) for name, traits in entry.subject.traits(samples[0]).items()]
@@ -73,7 +73,7 @@ def _read_groups(entry: Entry, folder: Path) -> list[_Group]:
     return [by_step[step] for step in steps]
 
 
-def _inputs_in(entry: Entry, folder: Path) -> Values:
+def _inputs_in(entry: ReferenceBuilder, folder: Path) -> Values:
     feeds = read_set(folder, "input", entry.ports, entry.subject.initializers)
     for port in entry.ports:
         if port.name not in feeds:

@@ -12,7 +12,7 @@ import numpy as np
 from runner.accuracy.inputs.drawing import InputMaker, Style
 from runner.accuracy.inputs.shapes import ShapePlan
 from runner.accuracy.model_info import Shape, shape_text
-from runner.accuracy.reference.runners import Subject
+from runner.accuracy.reference.runners import ReferenceRunner
 from runner.accuracy.tensors import is_real, is_whole, leaves, numbers_of
 from runner.errors import SetupError
 from runner.worker.failures import EngineFailure
@@ -31,7 +31,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Search:
-    subject: Subject
+    subject: ReferenceRunner
     plan: ShapePlan
     maker: InputMaker
     names: Sequence[str]

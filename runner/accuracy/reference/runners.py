@@ -12,7 +12,7 @@ from runner.accuracy.graph.output_properties import output_traits
 from runner.accuracy.graph.qdq import count_pairs, qdq_products, relu_quantizers
 from runner.accuracy.graph.reading import item, read_graph
 from runner.accuracy.inputs.input_roles import Role, axis_sizes, role_of
-from runner.accuracy.model_info import Facts, OutputTraits
+from runner.accuracy.model_info import ModelInfo, OutputProperties
 from runner.specs.model import Precision
 from runner.worker.failures import EngineFailure
 from runner.worker.values import Values
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from runner.worker.engines.ort_session import Session
 
 
-class Subject(Protocol):
-    facts: Facts
+class ReferenceRunner(Protocol):
+    facts: ModelInfo
     """Those that do not depend on the inputs."""
     roles: Mapping[str, Role]
     axis_sizes: Mapping[str, Mapping[int, int]]
@@ -30,7 +30,7 @@ class Subject(Protocol):
     most_guesses: int
     """How many sets of sizes it is worth trying."""
 
-    def traits(self, feeds: Values) -> dict[str, OutputTraits]: ...
+    def traits(self, feeds: Values) -> dict[str, OutputProperties]: ...
 
     def load(self) -> None:
         """Raises `EngineFailure` where the reference cannot load the model."""
@@ -42,7 +42,7 @@ class Subject(Protocol):
         """Outputs under other rounding; none where that cannot be measured."""
 
 
-class OnnxSubject:
+class OnnxRunner:
     most_guesses = 400
 
     def __init__(self, path: Path) -> None:
@@ -53,7 +53,7 @@ class OnnxSubject:
         self.roles: Mapping[str, Role] = {port.name: role_of(graph, port) for port in graph.inputs}
         self.axis_sizes: Mapping[str, Mapping[int, int]] = {port.name: axis_sizes(graph, port) for port in graph.inputs}
         self.initializers = frozenset(tensor.name for tensor in graph.model.graph.initializer)
-        self.facts = Facts(
+        self.facts = ModelInfo(
             inputs=graph.inputs,
             all_outputs=tuple(port.name for port in graph.outputs),
             outputs={},
@@ -65,7 +65,7 @@ class OnnxSubject:
             relu_quantizers=tuple(node.name or item(node.output, 0) for node in relu_quantizers(graph)),
         )
 
-    def traits(self, feeds: Values) -> dict[str, OutputTraits]:
+    def traits(self, feeds: Values) -> dict[str, OutputProperties]:
         return output_traits(self._graph, feeds)
 
     def load(self) -> None:

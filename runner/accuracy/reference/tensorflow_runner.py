@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from runner.accuracy.graph.output_properties import HALF_TYPES
 from runner.accuracy.inputs.input_roles import Role, is_named_mask
 from runner.accuracy.inputs.shapes import fits
-from runner.accuracy.model_info import Facts, Operator, OutputTraits, Port, coarsest
+from runner.accuracy.model_info import ModelInfo, Operator, OutputProperties, Port, coarsest
 from runner.errors import SetupError, suggest
 from runner.specs.model import ModelSpec, Precision
 from runner.support.processes import run_process
@@ -26,7 +26,7 @@ _SCRIPT = Path(__file__).with_name("tensorflow_script.py")
 _QUIET_AND_PLAIN = {"TF_CPP_MIN_LOG_LEVEL": "2", "TF_ENABLE_ONEDNN_OPTS": "0", "CUDA_VISIBLE_DEVICES": ""}
 
 
-class TensorFlowSubject:
+class TensorFlowRunner:
     most_guesses = 4  # each one starts TensorFlow again
     initializers: frozenset[str] = frozenset()
 
@@ -45,7 +45,7 @@ class TensorFlowSubject:
         self._traits = {name: _traits(told) for name, told in answer["outputs"].items()}
         self.roles: Mapping[str, Role] = {told["name"]: _role(told) for told in answer["inputs"]}
         self.axis_sizes: Mapping[str, Mapping[int, int]] = {}
-        self.facts = Facts(
+        self.facts = ModelInfo(
             inputs=tuple(
                 Port(told["name"], told["type"], None if told["dims"] is None else tuple(told["dims"]))
                 for told in answer["inputs"]
@@ -69,7 +69,7 @@ class TensorFlowSubject:
                 inputs[port.name] = replace(inputs[port.name], shape=turned if fits(port, turned) else shape)
         return replace(spec, inputs=inputs)
 
-    def traits(self, feeds: Values) -> dict[str, OutputTraits]:
+    def traits(self, feeds: Values) -> dict[str, OutputProperties]:
         return self._traits
 
     def load(self) -> None:
@@ -109,9 +109,9 @@ def _role(told: dict[str, Any]) -> Role:
     return Role("mask" if is_named_mask(told["name"]) else "data")
 
 
-def _traits(told: dict[str, Any]) -> OutputTraits:
+def _traits(told: dict[str, Any]) -> OutputProperties:
     half = coarsest(*map(HALF_TYPES.get, told["types"]))
-    return OutputTraits(
+    return OutputProperties(
         type=told["type"],
         precision="int8" if told["quantizes"] else half,
         half=half,

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from runner.accuracy.model_info import FACTS_FILE, Facts, Habit, Order, Part, sample_file
+from runner.accuracy.model_info import FACTS_FILE, Habit, ModelInfo, Part, ReferenceRequest, sample_file
 from runner.accuracy.reference.cpu_reference import open_probe, open_reference
 from runner.accuracy.tolerance.rounding import measure_spread
 from runner.errors import SetupError
@@ -20,9 +20,9 @@ from runner.worker.values import Values, load_file, save_values
 _PROBE_RUNS = 4
 
 
-def fill_habit(order: Order, habit: Habit, first: Path, folder: Path) -> None:
+def fill_habit(order: ReferenceRequest, habit: Habit, first: Path, folder: Path) -> None:
     """`first` is the entry that has the inputs. The model is always the one under test. Raises `SetupError`."""
-    facts = msgspec.json.decode((first / FACTS_FILE).read_bytes(), type=Facts)
+    facts = msgspec.json.decode((first / FACTS_FILE).read_bytes(), type=ModelInfo)
     traits = facts.own_outputs or facts.outputs
 
     def save(part: Part, group: int, sample: int, values: Values) -> None:

@@ -9,13 +9,13 @@ import numpy as np
 from msgspec.structs import asdict as fields_of
 from msgspec.structs import replace
 
-from runner.accuracy.model_info import OutputTraits
+from runner.accuracy.model_info import OutputProperties
 from runner.accuracy.tensors import Array
 from runner.accuracy.tolerance.limits import DefaultLimits, Scaled
 from runner.accuracy.tolerance.pairs import (
     Distances,
+    OutputSample,
     Pair,
-    Sample,
     distances,
     form_fault,
     lowest_telling_cosine,
@@ -60,7 +60,7 @@ def compare_outputs(
     actual: Sequence[Values],
     expected: Sequence[Values],
     spread: Sequence[Values],
-    traits: Mapping[str, OutputTraits],
+    traits: Mapping[str, OutputProperties],
     spec: ModelSpec,
 ) -> list[OutputResult]:
     """One result for each output in `traits`. The first three arguments have an item for each sample."""
@@ -72,12 +72,14 @@ def compare_outputs(
         elif any(name not in found for found, _, _ in sides):
             results.append(OutputResult(name, Status.FAIL, "is missing from what the engine gave"))
         else:
-            samples = [Sample(found[name], wanted[name], noise.get(name)) for found, wanted, noise in sides]
+            samples = [OutputSample(found[name], wanted[name], noise.get(name)) for found, wanted, noise in sides]
             results.append(compare_output(name, samples, own, Criteria.of(spec, name)))
     return results
 
 
-def compare_output(name: str, samples: Sequence[Sample], traits: OutputTraits, criteria: Criteria) -> OutputResult:
+def compare_output(
+    name: str, samples: Sequence[OutputSample], traits: OutputProperties, criteria: Criteria
+) -> OutputResult:
     """Its `reason` goes on from the output's name: "has the shape [2], and the reference has [3]"."""
     if traits.random_node:  # its shape may be random too, as after a NonZero
         return OutputResult(name, Status.INCONCLUSIVE, f"is random, from the {traits.random_node}; leave it out")
@@ -130,7 +132,7 @@ def _judge_infinite(pairs: Sequence[Pair]) -> _Finding:
 
 
 def _judge_values(
-    pairs: Sequence[Pair], traits: OutputTraits, criteria: Criteria, measured: Distances | None
+    pairs: Sequence[Pair], traits: OutputProperties, criteria: Criteria, measured: Distances | None
 ) -> _Finding:
     tolerance = criteria.tolerance
     is_stated = replace(tolerance, mismatch=None) != Tolerance()
@@ -187,7 +189,7 @@ def _judge_as_stated(pairs: Sequence[Pair], tolerance: Tolerance, measured: Dist
     return _Finding(Status.FAIL if reason else Status.PASS, reason, text, share)
 
 
-def _judge_by_default(pairs: Sequence[Pair], traits: OutputTraits, allowed_share: float | None) -> _Finding:
+def _judge_by_default(pairs: Sequence[Pair], traits: OutputProperties, allowed_share: float | None) -> _Finding:
     if traits.is_decision:
         return _judge_exactly(pairs, allowed_share or 0)
     tensors = [_scaled(pair, traits) for pair in pairs]
@@ -214,7 +216,9 @@ def _judge_by_default(pairs: Sequence[Pair], traits: OutputTraits, allowed_share
     return _Finding(tolerance=limits.text, mismatch_share=share)
 
 
-def _mark_within(band: Sequence[Array], tensors: Sequence[Scaled], traits: OutputTraits, marks: list[Array]) -> None:
+def _mark_within(
+    band: Sequence[Array], tensors: Sequence[Scaled], traits: OutputProperties, marks: list[Array]
+) -> None:
     """Add the values that are wrong on the band's own scale."""
     present = [index for index, own in enumerate(band) if own.any()]
     limits = DefaultLimits([tensors[index].part(band[index]) for index in present], traits)
@@ -222,7 +226,7 @@ def _mark_within(band: Sequence[Array], tensors: Sequence[Scaled], traits: Outpu
         marks[index][band[index]] |= limits.outside(place)
 
 
-def _scaled(pair: Pair, traits: OutputTraits) -> Scaled:
+def _scaled(pair: Pair, traits: OutputProperties) -> Scaled:
     actual, expected = (on_scale(side, traits) for side in pair.numbers)
     difference = actual - expected
     if traits.is_probability:  # a negative one has no logarithm, and must not count as zero

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from runner.accuracy.model_info import OutputTraits
+from runner.accuracy.model_info import OutputProperties
 from runner.accuracy.tensors import Array
 from runner.accuracy.tolerance.rounding import Rounding, by_item, gain_of
 
@@ -26,8 +26,8 @@ _SMALLEST_ROW_SHARE = 1e-3
 # One flipped step among a value's four probes measures as half a step.
 _PEAK_MULTIPLE = 3.0
 _RMS_MULTIPLE, _RMS_MULTIPLE_OF_ONE = 1.3, 6.0
-_GAIN_FLOOR, _FEWEST_GAINS = 5e-3, 8
-_SHIFT_MULTIPLE, _FEWEST_SHIFTED, _SHIFTED_SHARE = 1.25, 12, 0.95
+_GAIN_FLOOR, _MIN_GAINS = 5e-3, 8
+_SHIFT_MULTIPLE, _MIN_SHIFTED, _SHIFTED_SHARE = 1.25, 12, 0.95
 _DROWNING_SHARE, _DROWNING_LOG_NOISE = 0.5, 2.0
 
 
@@ -49,7 +49,7 @@ class Scaled:
 class DefaultLimits:
     """The limits for one output. Its samples are taken together, since a small tensor says little of its own noise."""
 
-    def __init__(self, tensors: Sequence[Scaled], traits: OutputTraits) -> None:
+    def __init__(self, tensors: Sequence[Scaled], traits: OutputProperties) -> None:
         self._tensors = tensors
         self._traits = traits
         self._noises = [self._noise_of(tensor) for tensor in tensors]
@@ -112,7 +112,7 @@ class DefaultLimits:
         """A scale that is a few percent out. Rounding moves single values by more, but not all of them one way."""
         probed = [tensor for tensor in self._tensors if tensor.rounding]
         gains = np.array([gain for tensor in probed if tensor.rounding for gain in tensor.rounding.gains])
-        if self._traits.precision != "int8" or len(gains) < _FEWEST_GAINS:
+        if self._traits.precision != "int8" or len(gains) < _MIN_GAINS:
             return ""
         found = float(np.mean([gain_of(tensor.difference, tensor.expected) for tensor in probed]))
         by_chance = NOISE_MULTIPLE * gains.std(ddof=1) / math.sqrt(len(probed))
@@ -128,7 +128,7 @@ class DefaultLimits:
             sum(int((sign * tensor.difference.real > self._pooled_noise / 2).sum()) for tensor in self._tensors)
             for sign in (1, -1)
         )
-        is_one_sided = max(above, below) >= max(_FEWEST_SHIFTED, _SHIFTED_SHARE * (above + below))
+        is_one_sided = max(above, below) >= max(_MIN_SHIFTED, _SHIFTED_SHARE * (above + below))
         size = _pooled_rms([tensor.difference for tensor in self._tensors])
         if is_one_sided and size > _SHIFT_MULTIPLE * self._pooled_noise > 0:
             return f"its values are shifted {'up' if above > below else 'down'}, as by a wrong zero point"

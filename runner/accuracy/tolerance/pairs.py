@@ -16,11 +16,11 @@ from runner.support.units import count_text
 from runner.worker.values import Bits, Scalar, Value
 
 _Map = dict[int | str, "Value | Scalar"]
-_NEGLIGIBLE_SHARE, _FEWEST_FOR_COSINE = 0.1, 4
+_NEGLIGIBLE_SHARE, _MIN_FOR_COSINE = 0.1, 4
 
 
 @dataclass(frozen=True)
-class Sample:
+class OutputSample:
     """One output of one run."""
 
     actual: Value
@@ -114,7 +114,7 @@ def form_fault(actual: Value, expected: Value, place: str = "") -> str:
     return ""
 
 
-def pairs_of(samples: Sequence[Sample]) -> Iterator[Pair]:
+def pairs_of(samples: Sequence[OutputSample]) -> Iterator[Pair]:
     """For samples that have no fault of form."""
     for number, sample in enumerate(samples):
         actual, keys = leaves(sample.actual), dict(_map_keys(sample.expected, ""))
@@ -167,9 +167,7 @@ def lowest_telling_cosine(pairs: Sequence[Pair]) -> float:
     sizes = [float(abs(pair.numbers[1]).mean()) for pair in pairs]
     least = _NEGLIGIBLE_SHARE * max(sizes)
     telling = [
-        pair
-        for pair, size in zip(pairs, sizes, strict=True)
-        if size > least and pair.expected.size >= _FEWEST_FOR_COSINE
+        pair for pair, size in zip(pairs, sizes, strict=True) if size > least and pair.expected.size >= _MIN_FOR_COSINE
     ]
     return min(map(_cosine, telling), default=1.0)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runner.accuracy.model_info import OutputTraits
+from runner.accuracy.model_info import OutputProperties
 from runner.accuracy.tensors import Array, Tensor, leaves, numbers_of
 from runner.worker.values import Value, Values
 
@@ -34,7 +34,7 @@ def rounding_at(spread: Value, place: str) -> Rounding | None:
     return Rounding(*map(np.asarray, stored)) if isinstance(stored, list) else None
 
 
-def on_scale(tensor: Tensor, traits: OutputTraits) -> Array:
+def on_scale(tensor: Tensor, traits: OutputProperties) -> Array:
     """Probabilities go by their logarithms, so that the small ones count as much as the large."""
     numbers = numbers_of(tensor)
     wide = numbers.astype(np.complex128 if numbers.dtype.kind == "c" else np.float64)
@@ -54,7 +54,7 @@ def gain_of(difference: Array, expected: Array) -> float:
     return float((difference * expected.conj()).real.sum()) / energy if 0 < energy < math.inf else 0.0
 
 
-def measure_spread(expected: Values, probes: Iterable[Values], traits: Mapping[str, OutputTraits]) -> Values:
+def measure_spread(expected: Values, probes: Iterable[Values], traits: Mapping[str, OutputProperties]) -> Values:
     """For each tensor of each output: the root mean square of the probes' distance from it, and more of `Rounding`."""
     tallies: dict[str, dict[str, _Tally]] = {}
     with np.errstate(all="ignore"):
@@ -68,7 +68,7 @@ def measure_spread(expected: Values, probes: Iterable[Values], traits: Mapping[s
         return {name: {place: tally.result() for place, tally in own.items()} for name, own in tallies.items()}
 
 
-def spread_of_decimals(expected: Values, traits: Mapping[str, OutputTraits]) -> Values:
+def spread_of_decimals(expected: Values, traits: Mapping[str, OutputProperties]) -> Values:
     """Stored outputs that were typed in with four or five decimals are no more exact than that."""
     spread: Values = {}
     for name, value in expected.items():

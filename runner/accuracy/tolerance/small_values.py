@@ -10,8 +10,8 @@ from runner.accuracy.tensors import Array
 
 _EMPTY_OCTAVES = 6
 # Fewer values than this lie far below the others by chance now and then.
-_FEWEST_VALUES = 3
-_MOST_BANDS = 4
+_MIN_VALUES = 3
+_MAX_BANDS = 4
 _LOWEST_EXPONENT, _EXPONENTS = -1074, 2100
 
 
@@ -22,7 +22,7 @@ def small_bands(tensors: Sequence[Array]) -> Iterator[list[Array]]:
     """
     sizes = [np.atleast_1d(abs(tensor)) for tensor in tensors]
     for scales in (sizes, _column_sizes(sizes)):
-        for limit in _gaps(scales)[:_MOST_BANDS]:
+        for limit in _gaps(scales)[:_MAX_BANDS]:
             yield [
                 ((size > 0) & (scale < limit)).reshape(tensor.shape)
                 for tensor, size, scale in zip(tensors, sizes, scales, strict=True)
@@ -46,4 +46,4 @@ def _gaps(scales: Sequence[Array]) -> list[float]:
         counts += np.bincount(np.frexp(scale[scale > 0])[1] - _LOWEST_EXPONENT, minlength=_EXPONENTS)
     octaves, below = np.flatnonzero(counts), np.cumsum(counts)
     tops = octaves[:-1][np.diff(octaves) > _EMPTY_OCTAVES]
-    return [2.0 ** int(top + _LOWEST_EXPONENT) for top in tops[::-1] if below[top] >= _FEWEST_VALUES]
+    return [2.0 ** int(top + _LOWEST_EXPONENT) for top in tops[::-1] if below[top] >= _MIN_VALUES]

@@ -14,7 +14,7 @@ from runner.errors import DlmError, SetupError
 from runner.records import Status, Verdict
 from runner.results.rows import row_of
 from runner.results.store import RunFolder
-from runner.scheduling.launcher import Bench, Refusal
+from runner.scheduling.launcher import Launcher, Refusal
 from runner.support import progress, stopping
 from runner.support.cache import cache_root
 from runner.support.files import read_tail
@@ -37,9 +37,9 @@ _ENDINGS = {
 
 
 class Monitor:
-    def __init__(self, folder: RunFolder, bench: Bench, submission: Submission) -> None:
+    def __init__(self, folder: RunFolder, launcher: Launcher, submission: Submission) -> None:
         self._folder = folder
-        self._bench = bench
+        self._launcher = launcher
         self._submission = submission
         self._jobs = {job.id: job for job in folder.plan.jobs}
         self._open = {
@@ -115,7 +115,7 @@ class Monitor:
             task = f"Slurm task {array.slurm_id}_{key[1]}" + (f" on {state.node}" if state and state.node else "")
             refusal = Refusal(Verdict(status, f"{task}: {reason}", "cluster"), read_tail(files.log))
             for job_id in array.tasks[key[1]]:
-                give_up(self._folder, self._bench, self._jobs[job_id], refusal)
+                give_up(self._folder, self._launcher, self._jobs[job_id], refusal)
         files.settled.touch()
 
     def _explain(self, state: TaskState | None, *, has_started: bool) -> tuple[Status, str]:
@@ -138,7 +138,7 @@ def catch_up(run_folder: Path) -> None:
     """Bring a detached run up to date with what Slurm says of it."""
     try:
         submission = Submission.from_run(run_folder)
-        if summary := Monitor(RunFolder(run_folder), Bench(submission.schedule), submission).settle():
+        if summary := Monitor(RunFolder(run_folder), Launcher(submission.schedule), submission).settle():
             progress.say(f"on the cluster: {summary}")
     except (DlmError, OSError) as error:
         progress.warn(f"the run is on a cluster, and its unfinished rows may be out of date: {error}")

@@ -12,7 +12,7 @@ from runner.errors import UsageError
 from runner.records import Schedule
 from runner.results.rows import next_round
 from runner.results.store import SUBMISSION, RunFolder
-from runner.scheduling.launcher import Bench, Refusal
+from runner.scheduling.launcher import Launcher, Refusal
 from runner.specs.base import Frozen
 from runner.specs.job import Job
 from runner.support.files import write_atomically
@@ -69,12 +69,12 @@ class TaskFiles:
         self.revoked = submission_folder / "revoked"
 
 
-def give_up(folder: RunFolder, bench: Bench, job: Job, refusal: Refusal) -> None:
+def give_up(folder: RunFolder, launcher: Launcher, job: Job, refusal: Refusal) -> None:
     """Give a job that still lacks a launch a record of why it gets none."""
-    round_number = next_round(job, folder.attempts(job.id), bench.schedule)
+    round_number = next_round(job, folder.attempts(job.id), launcher.schedule)
     if round_number is None:
         return
     round_number, number = folder.unrecorded_attempt(job.id) or (round_number, folder.next_number(job.id, round_number))
-    attempt = bench.refuse(job, refusal, folder.attempt_folder(job.id, round_number, number))
+    attempt = launcher.refuse(job, refusal, folder.attempt_folder(job.id, round_number, number))
     with suppress(FileExistsError):  # the task got there first
         folder.record(msgspec.structs.replace(attempt, round=round_number, number=number))

@@ -18,55 +18,55 @@ from runner.kinds.registry import kind_of
 from runner.records import Status, Verdict
 from runner.results.rows import next_round
 from runner.results.store import RunFolder
-from runner.scheduling.launcher import Bench, Refusal, refusal_for
+from runner.scheduling.launcher import Launcher, Refusal, refusal_for
 from runner.specs.job import ClusterSpec, Job
 from runner.support import progress, secrets, stopping
 from runner.support.cache import cache_root
-from runner.support.processes import last_will
+from runner.support.processes import run_on_death
 from runner.support.units import count_text
 
 _TASK_SCRIPT = Path(__file__).with_name("task.sh")
 
 
 def run_on_slurm(
-    folder: RunFolder, bench: Bench, cluster: ClusterSpec, limits: commands.ClusterLimits, *, detach: bool
+    folder: RunFolder, launcher: Launcher, cluster: ClusterSpec, limits: commands.ClusterLimits, *, detach: bool
 ) -> None:
     """Unless it detaches, whatever ends dlm cancels the arrays too."""
-    jobs = [job for job in folder.plan.jobs if _is_fit_to_submit(folder, bench, job)]
+    jobs = [job for job in folder.plan.jobs if _is_fit_to_submit(folder, launcher, job)]
     name = f"dlm-{folder.plan.run}-{os.urandom(2).hex()}"
-    arrays = tuple(arrays_of(jobs, bench.schedule, limits))
-    submission = Submission(name, bench.schedule, arrays, _shared_paths(folder, name), cluster.registry)
+    arrays = tuple(arrays_of(jobs, launcher.schedule, limits))
+    submission = Submission(name, launcher.schedule, arrays, _shared_paths(folder, name), cluster.registry)
     submission.store(folder.path)
     try:
-        with last_will(commands.cancel_command(name)):
+        with run_on_death(commands.cancel_command(name)):
             for number in range(len(arrays)):
-                submission = _submit_array(folder, bench, cluster, submission, number)
+                submission = _submit_array(folder, launcher, cluster, submission, number)
             if detach:
                 progress.say(f"left running on the cluster; `dlm report {folder.path}` shows how far it is")
             else:
-                Monitor(folder, bench, submission).wait()
+                Monitor(folder, launcher, submission).wait()
     except BaseException:
         with stopping.deferred():
-            Monitor(folder, bench, submission).revoke()
+            Monitor(folder, launcher, submission).revoke()
         raise
 
 
-def _is_fit_to_submit(folder: RunFolder, bench: Bench, job: Job) -> bool:
+def _is_fit_to_submit(folder: RunFolder, launcher: Launcher, job: Job) -> bool:
     """Do the job's downloads, since the nodes may be offline."""
-    if next_round(job, folder.attempts(job.id), bench.schedule) is None:
+    if next_round(job, folder.attempts(job.id), launcher.schedule) is None:
         return False
     refusal = Refusal(Verdict(Status.SKIPPED, job.skip_reason))
     if not job.skip_reason:
         try:
             if job.executor == "local" and not job.release.python:
-                bench.runtime(job)
+                launcher.runtime(job)
             kind_of(job).fetch(job)
             return True
         except Interrupted:
             raise
         except Exception as error:
             refusal = refusal_for(error, "download")
-    give_up(folder, bench, job, refusal)
+    give_up(folder, launcher, job, refusal)
     return False
 
 
@@ -88,12 +88,12 @@ def _shared_paths(folder: RunFolder, name: str) -> tuple[SharedPath, ...]:
 
 
 def _submit_array(
-    folder: RunFolder, bench: Bench, cluster: ClusterSpec, submission: Submission, number: int
+    folder: RunFolder, launcher: Launcher, cluster: ClusterSpec, submission: Submission, number: int
 ) -> Submission:
     array = submission.arrays[number]
     after = [one.slurm_id for one in submission.arrays if one.slurm_id and (one.kind, array.kind) == ("prepare", "run")]
     arguments = [
-        *sbatch_options(array, submission.name, cluster, bench.schedule.parallel, after),
+        *sbatch_options(array, submission.name, cluster, launcher.schedule.parallel, after),
         *(str(_TASK_SCRIPT), str(submission.folder(folder.path)), str(number), sys.executable),
         *(shared.path for shared in submission.shared_paths),
     ]
@@ -106,7 +106,7 @@ def _submit_array(
             refused = {job_id for task in array.tasks for job_id in task}
             for job in folder.plan.jobs:
                 if job.id in refused:
-                    give_up(folder, bench, job, refusal)
+                    give_up(folder, launcher, job, refusal)
         return submission
     progress.say(f"submitted array {slurm_id}: {count_text(len(array.tasks), f'{array.kind} task')}")
     arrays = (*submission.arrays[:number], replace(array, slurm_id=slurm_id), *submission.arrays[number + 1 :])

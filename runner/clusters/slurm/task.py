@@ -16,7 +16,7 @@ from runner.errors import DlmError, Interrupted, MachineError, SetupError
 from runner.kinds.registry import kind_of
 from runner.results.store import RunFolder
 from runner.scheduling.gpu_pool import needs_gpus
-from runner.scheduling.launcher import Bench, EngineUnavailable, refusal_for
+from runner.scheduling.launcher import EngineUnavailable, Launcher, refusal_for
 from runner.scheduling.scheduler import Scheduler
 from runner.specs.job import Job
 from runner.specs.release import Runtime
@@ -50,28 +50,28 @@ def _carry_out(folder: RunFolder, submission: Submission, number: int, index: in
     array = submission.arrays[number]
     jobs = [job for job in folder.plan.jobs if job.id in array.tasks[index]]
     schedule = replace(submission.schedule, parallel=None, gpu_indexes=None)
-    with Bench(schedule, run_id=folder.plan.run, registry=submission.registry) as bench:
-        bench.host = replace(bench.host, name=os.environ.get("SLURMD_NODENAME", bench.host.name))
+    with Launcher(schedule, run_id=folder.plan.run, registry=submission.registry) as launcher:
+        launcher.host = replace(launcher.host, name=os.environ.get("SLURMD_NODENAME", launcher.host.name))
         if array.kind == "prepare":
-            _prepare(folder, bench, jobs)
+            _prepare(folder, launcher, jobs)
             return
         try:
             if any(map(needs_gpus, jobs)) and not os.environ.get("SLURM_JOB_GPUS"):
                 raise MachineError("Slurm granted the task no GPU", "See that no sbatch option overrides --gres.")
-            bench.check(jobs)
-            Scheduler(folder, bench, jobs).run()
+            launcher.check(jobs)
+            Scheduler(folder, launcher, jobs).run()
         except DlmError as error:
             remedy = _NO_ENGINE_REMEDY if isinstance(error, EngineUnavailable) else error.remedy
-            refusal = refusal_for(SetupError(f"on node {bench.host.name}, {error.cause}", remedy), "cluster")
+            refusal = refusal_for(SetupError(f"on node {launcher.host.name}, {error.cause}", remedy), "cluster")
             for job in jobs:
-                give_up(folder, bench, job, refusal)
+                give_up(folder, launcher, job, refusal)
 
 
-def _prepare(folder: RunFolder, bench: Bench, jobs: list[Job]) -> None:
+def _prepare(folder: RunFolder, launcher: Launcher, jobs: list[Job]) -> None:
     """Fill the shared cache. No image is made: only the node that gets the job knows whether its GPUs suit it."""
     for job in jobs:
         try:
-            runtime = Runtime("docker", env=job.release.env) if job.executor == "docker" else bench.runtime(job)
+            runtime = Runtime("docker", env=job.release.env) if job.executor == "docker" else launcher.runtime(job)
         except (DlmError, OSError):  # it may yet work on the node that gets the job
             continue
         try:
@@ -79,7 +79,7 @@ def _prepare(folder: RunFolder, bench: Bench, jobs: list[Job]) -> None:
         except Interrupted:
             raise
         except Exception as error:
-            give_up(folder, bench, job, refusal_for(error, "prepare"))
+            give_up(folder, launcher, job, refusal_for(error, "prepare"))
 
 
 def _stop_when_revoked(files: TaskFiles) -> None:

@@ -16,13 +16,13 @@ from runner.suite.document import Node, Origin
 from runner.suite.value_types import (
     ENV,
     INDEXES,
+    RAW_TEXT,
     SIZE,
     SWITCH,
     TEXT,
-    TYPED,
     Key,
-    Shape,
     Values,
+    ValueType,
     choice,
     items_of,
     list_of,
@@ -32,8 +32,8 @@ from runner.suite.value_types import (
 
 _LONGEST_LITERAL = 100_000
 
-STEPS = list_of(record(Key("path", TEXT, "A bash script.", required=True), Key("args", TYPED, "Its arguments.")))
-TOOL_KEYS = (Key("cmd", TYPED, "The command's prefix."), Key("env_vars", ENV, "Its variables."))
+STEPS = list_of(record(Key("path", TEXT, "A bash script.", required=True), Key("args", RAW_TEXT, "Its arguments.")))
+TOOL_KEYS = (Key("cmd", RAW_TEXT, "The command's prefix."), Key("env_vars", ENV, "Its variables."))
 _KEYS = (
     Key("gpu_vendor", choice(("amd", "nvidia")), "Whose GPUs and Dockerfiles to take."),
     Key("guest_os", TEXT, "Which system's Dockerfiles to take."),
@@ -44,13 +44,13 @@ _KEYS = (
     Key("docker_mounts", mapping_of(TEXT), "The host's path for each path in the container."),
     Key("SHM_SIZE", SIZE, "The size of /dev/shm."),
     Key("MAD_CONTAINER_IMAGE", TEXT, "An image to run in, with nothing built."),
-    Key("model_args", TYPED, "Replaces each model's args."),
+    Key("model_args", RAW_TEXT, "Replaces each model's args."),
     Key("pre_scripts", STEPS, "Run before each model."),
     Key("post_scripts", STEPS, "Run after each model that succeeded."),
-    Key("encapsulate_script", TYPED, "A prefix of each model's command."),
+    Key("encapsulate_script", RAW_TEXT, "A prefix of each model's command."),
     Key("tools", list_of(record(Key("name", TEXT, "An entry of tools.json.", required=True), *TOOL_KEYS)), "Tools."),
     Key("gen_sys_env_details", SWITCH, "Each record holds the host and the image's packages either way."),
-    Key("data", Shape(lambda node: dict(items_of(node)), {}), "Replaces entries of data.json."),
+    Key("data", ValueType(lambda node: dict(items_of(node)), {}), "Replaces entries of data.json."),
     *LOG_SCAN_KEYS,
 )
 _BY_SPELLING = {spelling: key for key in _KEYS for spelling in (key.name, *key.also)}

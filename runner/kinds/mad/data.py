@@ -15,7 +15,7 @@ from runner.kinds.mad.run_options import host_mount
 from runner.specs.job import Mount
 from runner.specs.mad import MadData, MadStep
 from runner.suite.document import Node, Origin
-from runner.suite.value_types import SWITCH, TEXT, TYPED, Key, Values, items_of, record
+from runner.suite.value_types import RAW_TEXT, SWITCH, TEXT, Key, Values, items_of, record
 
 _PROVIDERS = ("custom", "local")
 """In the order in which they are tried."""
@@ -23,7 +23,7 @@ _DEFAULT_HOME = "/data_dlm"
 _PROVIDER = record(
     Key("path", TEXT, "The data, or a custom provider's script.", required=True),
     Key("home", TEXT, "Where the container has it."),
-    Key("args", TYPED, "The script's arguments."),
+    Key("args", RAW_TEXT, "The script's arguments."),
     Key("readwrite", SWITCH, "Whether the job may write there."),
     Key("mirrorlocal", TEXT, "A folder on the host that keeps what the script fetched."),
 )

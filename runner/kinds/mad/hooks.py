@@ -14,7 +14,7 @@ from runner.kinds.mad.json_files import read_json
 from runner.kinds.mad.keys import project_path
 from runner.specs.mad import MadStep
 from runner.suite.document import Node, Origin
-from runner.suite.value_types import TYPED, Key, Values, items_of, record
+from runner.suite.value_types import RAW_TEXT, Key, Values, items_of, record
 
 _TOOLS_FILE = "scripts/common/tools.json"
 # madengine's other tools need its own helper scripts, which dlm does not ship.
@@ -23,7 +23,7 @@ _TOOL = record(
     *TOOL_KEYS,
     Key("pre_scripts", STEPS, "Run first."),
     Key("post_scripts", STEPS, "Run last."),
-    Key("description", TYPED, "A remark."),
+    Key("description", RAW_TEXT, "A remark."),
 )
 
 

@@ -7,10 +7,22 @@ import posixpath
 
 from runner.specs.mad import WORKSPACE, MadSpec
 from runner.suite.document import Node
-from runner.suite.value_types import PATH, SWITCH, TEXT, TYPED, WORDS, Key, Shape, Values, items_of, list_of, record
+from runner.suite.value_types import (
+    PATH,
+    RAW_TEXT,
+    SWITCH,
+    TEXT,
+    WORDS,
+    Key,
+    Values,
+    ValueType,
+    items_of,
+    list_of,
+    record,
+)
 
 MODEL_FIELDS = "mad"
-_ANYTHING: Shape[Node] = Shape(lambda node: node, {})
+_ANYTHING: ValueType[Node] = ValueType(lambda node: node, {})
 _SINGLE_NODE = {"launcher": "torchrun", "nnodes": "1"}
 
 LOG_SCAN_KEYS = (
@@ -20,19 +32,19 @@ LOG_SCAN_KEYS = (
 )
 MAD_KEYS = (
     Key("scripts", TEXT, "A script, or a folder that holds run.sh.", also=("script",), required=True),
-    Key("args", TYPED, "The script's arguments, as one text that bash interprets."),
+    Key("args", RAW_TEXT, "The script's arguments, as one text that bash interprets."),
     Key("dockerfile", TEXT, "The start of the Dockerfile's path, such as docker/pyt."),
     Key("dockercontext", TEXT, "The build context. Default: docker."),
     Key("url", TEXT, "A git repository to clone and run in."),
     Key("cred", TEXT, "An entry of credential.json."),
     Key("data", WORDS, "Entries of data.json."),
     Key("multiple_results", TEXT, "A CSV file of results that the script writes."),
-    Key("training_precision", TYPED, "A label for perf.csv."),
-    Key("additional_docker_run_options", TYPED, "Options of `docker run`.", field="docker_run_options"),
+    Key("training_precision", RAW_TEXT, "A label for perf.csv."),
+    Key("additional_docker_run_options", RAW_TEXT, "Options of `docker run`.", field="docker_run_options"),
     Key("is_deprecated", SWITCH, "Skip the model, unless --ignore-deprecated is given."),
     *LOG_SCAN_KEYS,
     Key("distributed", _ANYTHING, "Only torchrun on one node is carried out."),
-    Key("nnodes", TYPED, "Only 1 is carried out."),
+    Key("nnodes", RAW_TEXT, "Only 1 is carried out."),
     Key("slurm", _ANYTHING, "Refused: see the suite's `cluster`."),
     Key("k8s", _ANYTHING, "Refused.", also=("kubernetes",)),
     Key("folder", PATH, "The project's folder. Default: the suite's.", field="project_folder"),

@@ -18,8 +18,8 @@ from runner.records import Status
 from runner.specs.mad import UNNAMED_METRIC, MadSpec
 
 LARGEST_RESULTS_BYTES = 16 << 20
-MOST_RESULTS = 10_000
-MOST_METRIC_LINES = 100_000
+MAX_RESULTS = 10_000
+MAX_METRIC_LINES = 100_000
 
 ERROR_PATTERNS = (
     *("OutOfMemoryError", "HIP out of memory", "CUDA out of memory", "RuntimeError:", "AssertionError:"),
@@ -42,7 +42,7 @@ _METRIC_LINE = re.compile(
 _FALLBACK_LINE = re.compile(rb"train_samples_per_second['\"]?[ \t]*[:=]?[ \t]*(%s)" % _NUMBER)
 _MARK = re.compile(rb"\[dlm\] (clone|commit|pre-script|copy|data|clear|run|post-script|done)(?: ([0-9a-f]{40,64}))?")
 _REQUIRED_COLUMNS = ("model", "performance", "metric")
-_MOST_COLUMNS = 200
+_MAX_COLUMNS = 200
 _LONGEST_CELL = 300
 _TAIL_BYTES = 64 * 1024
 
@@ -103,7 +103,7 @@ class MadOutput:
             self.error_line = self._first_error(lines)
         if not self._reads_metrics:
             return
-        if self._metric_lines < MOST_METRIC_LINES and b"performance:" in lines:
+        if self._metric_lines < MAX_METRIC_LINES and b"performance:" in lines:
             for number, per, name in _METRIC_LINE.findall(lines):
                 self._metric_lines += 1
                 self._add_first(name.decode(errors="replace") or UNNAMED_METRIC, number.decode(), per)
@@ -153,13 +153,13 @@ def read_results(content: bytes, file_name: str, evidence: Evidence) -> list[dic
 def _rows(text: str) -> list[dict[str, str]]:
     reader = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True)
     lines = filter(any, reader)
-    header = [kept_text(cell, _LONGEST_CELL) for cell in next(lines, [])][:_MOST_COLUMNS]
+    header = [kept_text(cell, _LONGEST_CELL) for cell in next(lines, [])][:_MAX_COLUMNS]
     if missing := [column for column in _REQUIRED_COLUMNS if column not in header]:
         raise ValueError(f"its first line names no column {' or '.join(missing)}")
     rows: list[dict[str, str]] = []
     for cells in lines:
-        if len(rows) == MOST_RESULTS:
-            raise ValueError(f"it passes the limit of {MOST_RESULTS:,} rows")
+        if len(rows) == MAX_RESULTS:
+            raise ValueError(f"it passes the limit of {MAX_RESULTS:,} rows")
         if any(cells[len(header) :]):
             raise ValueError(f"line {reader.line_num} has more cells than the header")
         rows.append({column: _cell(cells, position) for position, column in enumerate(header) if column})

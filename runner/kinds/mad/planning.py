@@ -24,7 +24,7 @@ from runner.specs.mad import SECRET_MARK, MadBuild, MadSpec
 from runner.suite.contents import Entry
 from runner.suite.document import Node, Origin
 from runner.suite.settings import DOCKERFILE
-from runner.suite.value_types import TYPED, items_of, mapping_of
+from runner.suite.value_types import RAW_TEXT, items_of, mapping_of
 from runner.support import secrets
 from runner.support.cache import content_key
 
@@ -63,7 +63,7 @@ def credentials_of(name: str, project_folder: str) -> tuple[dict[str, str], dict
     if not known[name].is_mapping:
         raise known[name].error("this is not a mapping", 'Write {"username": ..., "password": ...}.')
     public, hidden = dict[str, str](), dict[str, str]()
-    for key, value in mapping_of(TYPED).read(known[name]).items():
+    for key, value in mapping_of(RAW_TEXT).read(known[name]).items():
         (public if key.lower() in _PUBLIC_CREDENTIALS else hidden)[f"{name}_{key.upper()}"] = value
     return public, hidden
 

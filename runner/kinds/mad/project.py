@@ -27,7 +27,7 @@ KNOWN_FIELDS = frozenset(("name", "description", "timeout", *_GPU_FIELDS, *_NATI
 
 
 @dataclass(frozen=True)
-class Model:
+class MadModel:
     entry: dict[str, Any]
     """As models.yaml would hold it."""
     origin: Origin
@@ -40,7 +40,7 @@ class Model:
         return Node.from_data(self.entry, self.origin, self.line, key=str(self.entry["name"])[:80])
 
 
-def find_models(path: Path, text: str) -> list[Model]:
+def find_models(path: Path, text: str) -> list[MadModel]:
     """Those of the project's own file, then those of each folder under scripts/."""
     project = Path(os.path.abspath(path)).parent
     models = _listed(text, Origin(str(path), project), "")
@@ -55,7 +55,7 @@ def find_models(path: Path, text: str) -> list[Model]:
     return models
 
 
-def generated_models(generator: Path, selected: Collection[str]) -> list[Model]:
+def generated_models(generator: Path, selected: Collection[str]) -> list[MadModel]:
     """The generator is the user's program, so it runs in a process of its own, under a deadline."""
     from runner.support.processes import run_process
 
@@ -74,11 +74,11 @@ def generated_models(generator: Path, selected: Collection[str]) -> list[Model]:
     return [_model(fields, origin, None, folder, generator) for fields, _ in listed]
 
 
-def _listed(text: str, origin: Origin, folder: str) -> list[Model]:
+def _listed(text: str, origin: Origin, folder: str) -> list[MadModel]:
     return [_model(fields, origin, line, folder) for fields, line in array_elements(text, origin.name)]
 
 
-def _model(fields: Any, origin: Origin, line: int | None, folder: str, generator: Path | None = None) -> Model:
+def _model(fields: Any, origin: Origin, line: int | None, folder: str, generator: Path | None = None) -> MadModel:
     if not (isinstance(fields, dict) and isinstance(fields.get("name"), str) and fields["name"].strip()):
         raise SuiteError("this model has no name", 'Write {"name": ..., "scripts": ...}.', file=origin.name, line=line)
     given = {key: value for key, value in fields.items() if value not in ("", None)}
@@ -96,7 +96,7 @@ def _model(fields: Any, origin: Origin, line: int | None, folder: str, generator
         **({"timeout": given["timeout"]} if not str(given.get("timeout", "-")).startswith("-") else {}),
         MODEL_FIELDS: mad,
     }
-    return Model(entry, origin, line, tuple(key for key in fields if key not in KNOWN_FIELDS), generator)
+    return MadModel(entry, origin, line, tuple(key for key in fields if key not in KNOWN_FIELDS), generator)
 
 
 def _gpus(count: Any) -> str:

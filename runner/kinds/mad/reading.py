@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.errors import SuiteError, suggest
-from runner.kinds.mad.project import KNOWN_FIELDS, Model, find_models, generated_models
+from runner.kinds.mad.project import KNOWN_FIELDS, MadModel, find_models, generated_models
 from runner.specs.job import Job
 from runner.specs.mad import MadSpec
 from runner.suite.contents import UNPLACED, Entry, Suite
@@ -53,7 +53,7 @@ def updated(entries: Sequence[Entry]) -> list[Entry]:
     return [dataclasses.replace(final[one.name], matrix=one.matrix) if one.generator else one for one in entries]
 
 
-def _entry(model: Model) -> Entry:
+def _entry(model: MadModel) -> Entry:
     """One broken model among hundreds gets an `error` row when it is selected, and stops no other."""
     node = model.node
     try:

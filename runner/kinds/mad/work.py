@@ -14,7 +14,7 @@ from runner.kinds.mad.output import LARGEST_RESULTS_BYTES, MadOutput, read_resul
 from runner.kinds.mad.workspace import PROJECT_MOUNT, Workspace
 from runner.kinds.script.evidence.collected import Evidence
 from runner.kinds.script.evidence.verdict import judge_script
-from runner.kinds.work import Command, Place
+from runner.kinds.work import Command, LaunchContext
 from runner.machine.gpus import discover_gpus
 from runner.records import Status, Verdict
 from runner.results.log_causes import telling_detail
@@ -57,10 +57,10 @@ def fetch(job: Job) -> None:
     """A MAD model downloads from inside its container, so nothing can be fetched ahead."""
 
 
-def preview(job: Job, place: Place) -> Command:
+def preview(job: Job, context: LaunchContext) -> Command:
     if refusal := _spec_of(job).refusal:
         raise SetupError(refusal)
-    return _command(job, place)
+    return _command(job, context)
 
 
 @dataclass(frozen=True)
@@ -68,21 +68,21 @@ class MadWork:
     job: Job
     checksum: str
 
-    def begin(self, place: Place) -> MadTrial:
+    def begin(self, context: LaunchContext) -> MadLaunch:
         spec = _spec_of(self.job)
         private = ("credential.json", posixpath.normpath(self.job.env.get(f"{spec.cred}_SSH_KEY_FILE", "")))
         workspace = Workspace.copy_of(
-            Path(spec.project_folder), place.out, work_folder=spec.work_folder, private=private
+            Path(spec.project_folder), context.out, work_folder=spec.work_folder, private=private
         )
         if not spec.keep_model_dir:
             is_profiled = bool(self.job.wrapper)
-            place.tidying.callback(
+            context.tidying.callback(
                 workspace.tidy, spec.work_folder, keep_work=is_profiled, results=_results_paths(spec)
             )
-        return MadTrial(self, workspace, _command(self.job, place))
+        return MadLaunch(self, workspace, _command(self.job, context))
 
 
-class MadTrial:
+class MadLaunch:
     def __init__(self, work: MadWork, workspace: Workspace, command: Command) -> None:
         self.command = command
         self._work = work
@@ -159,13 +159,13 @@ def _results_paths(spec: MadSpec) -> list[str]:
     return [path.removeprefix(f"{WORKSPACE}/") for path in dict.fromkeys(paths) if path.startswith(f"{WORKSPACE}/")]
 
 
-def _command(job: Job, place: Place) -> Command:
+def _command(job: Job, context: LaunchContext) -> Command:
     spec = _spec_of(job)
-    workspace = place.show(place.out, at=WORKSPACE, writable=True)
-    project = place.show(Path(spec.project_folder), at=PROJECT_MOUNT)
+    workspace = context.mount(context.out, at=WORKSPACE, writable=True)
+    project = context.mount(Path(spec.project_folder), at=PROJECT_MOUNT)
     words = (word for step in _steps(job) for word in step)
-    argv = ("bash", place.show(_STEPS, at="/dlm/mad_steps.sh"), spec.work_folder, *words)
-    env = {name: value for name, value in _variables(job, place).items() if name not in (*job.env, *job.secrets)}
+    argv = ("bash", context.mount(_STEPS, at="/dlm/mad_steps.sh"), spec.work_folder, *words)
+    env = {name: value for name, value in _variables(job, context).items() if name not in (*job.env, *job.secrets)}
     return Command(argv, workspace, {"DLM_OUT": workspace, "DLM_SUITE": project, **env}, holds_wrapper=True)
 
 
@@ -184,8 +184,8 @@ def _steps(job: Job) -> Iterator[tuple[str, ...]]:
         yield from (("post-script", step.path, step.args) for step in spec.post_scripts)
 
 
-def _variables(job: Job, place: Place) -> dict[str, str]:
-    spec, gpus = _spec_of(job), place.gpus
+def _variables(job: Job, context: LaunchContext) -> dict[str, str]:
+    spec, gpus = _spec_of(job), context.gpus
     always = {
         "MAD_MODEL_NAME": job.model,
         "JENKINS_BUILD_NUMBER": spec.build_number,

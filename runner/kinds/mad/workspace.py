@@ -19,7 +19,7 @@ from runner.support.files import remove_tree
 PROJECT_MOUNT = "/dlm/suite"
 LARGEST_COPIED_BYTES = 64 << 20
 """A larger file is linked to, read-only."""
-MOST_FILES = 200_000
+MAX_FILES = 200_000
 
 _TOOL_OUTPUTS = ("*_output.csv", "*_trace.csv")
 
@@ -37,8 +37,8 @@ class Workspace:
         copied: dict[str, _Stamp] = {}
         for name, is_folder, is_linked in _contents(project.resolve(), root.resolve(), work_folder, private):
             stopping.check()
-            if len(copied) >= MOST_FILES:
-                cause = f"the project {project} passes the limit of {MOST_FILES:,} files, and each job gets a copy"
+            if len(copied) >= MAX_FILES:
+                cause = f"the project {project} passes the limit of {MAX_FILES:,} files, and each job gets a copy"
                 raise SetupError(cause, "Move its data elsewhere, and name that in data.json.")
             if is_linked:
                 (root / name).symlink_to(f"{PROJECT_MOUNT}/{name}")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from runner.accuracy.model_info import Facts
+from runner.accuracy.model_info import ModelInfo
 from runner.specs.base import variant_text
 from runner.specs.job import Job
 from runner.worker.values import Values
@@ -18,7 +18,7 @@ def golden_folder(job: Job, named: str) -> Path:
     return Path(named, variant)
 
 
-def save_golden(job: Job, named: str, facts: Facts, samples: Iterable[tuple[Values, Values]]) -> str:
+def save_golden(job: Job, named: str, facts: ModelInfo, samples: Iterable[tuple[Values, Values]]) -> str:
     """Returns a note for the row. Raises `OSError`."""
     from runner.accuracy.inputs.stored import write_test_data
 

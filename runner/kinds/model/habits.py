@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from runner.accuracy.model_info import Facts, Habit
-from runner.accuracy.reference.cached import Prepared
+from runner.accuracy.model_info import Habit, ModelInfo
+from runner.accuracy.reference.cached import CachedReference
 from runner.accuracy.tolerance.compare import worst_status
 from runner.errors import SetupError
 from runner.kinds.model.outputs import Outputs
@@ -17,7 +17,7 @@ from runner.worker.capabilities import NEWEST_QDQ_RULES, QdqRules, qdq_rules, ve
 from runner.worker.engines.ort_options import MIGRAPHX_PROVIDER, WEBGPU_PROVIDER
 from runner.worker.protocol import Response
 
-SecondReference = Callable[[Habit], Prepared]
+SecondReference = Callable[[Habit], CachedReference]
 """Makes one, or takes it from the cache. Raises `SetupError`."""
 
 _WITH_CLAMPS = "matched the reference that clamps at each quantizer, as ONNX defines"
@@ -60,7 +60,7 @@ class Recognition:
         return cls(f"The engine runs this model as it is designed to, since it {design.note}", True, design, results)
 
 
-def first_reference_notes(facts: Facts, response: Response) -> list[str]:
+def first_reference_notes(facts: ModelInfo, response: Response) -> list[str]:
     """For a row that matched the first reference, where it had the choice of two."""
     return [_WITH_CLAMPS] if facts.qdq_pairs and gpu_qdq_rules(response) else []
 
@@ -112,7 +112,7 @@ def _may_be_optimised(outputs: Outputs, response: Response) -> bool:
     return is_provider and is_wide and outputs.spec.engine.optimization != "off"
 
 
-def _lost_relu(facts: Facts) -> str:
+def _lost_relu(facts: ModelInfo) -> str:
     return (
         "MIGraphX dropped a clamp that stood for a ReLU or a Clip: the outputs match a reference without it. "
         f"The model has {len(facts.relu_quantizers)} such quantizers, the first being '{facts.relu_quantizers[0]}'. "
@@ -120,7 +120,7 @@ def _lost_relu(facts: Facts) -> str:
     )
 
 
-def _sums_in_fp16(facts: Facts, response: Response) -> bool:
+def _sums_in_fp16(facts: ModelInfo, response: Response) -> bool:
     """Only where that is known, since a small fault has an error of the same size."""
     is_fp16 = any(traits.precision == "fp16" for traits in facts.outputs.values())
     return is_fp16 and response.software.get("provider") == WEBGPU_PROVIDER

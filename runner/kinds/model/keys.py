@@ -15,14 +15,14 @@ from runner.suite.value_types import (
     DURATION,
     NUMBER,
     PATH,
+    RAW_TEXT,
     SHARE,
     SWITCH,
     TEXT,
-    TYPED,
     WORDS,
     Key,
-    Shape,
     Values,
+    ValueType,
     between,
     choice,
     either,
@@ -75,7 +75,7 @@ def _read_size_range(node: Node) -> SizeRange:
     return sizes
 
 
-_SIZE_RANGE = Shape(_read_size_range, {"anyOf": [_RANGE_KEYS.schema, {"type": ["string", "array"]}]})
+_SIZE_RANGE = ValueType(_read_size_range, {"anyOf": [_RANGE_KEYS.schema, {"type": ["string", "array"]}]})
 
 
 def _read_axis(node: Node) -> int | str | SizeRange:
@@ -114,14 +114,19 @@ def _input_spec(values: Values) -> InputSpec:
     return InputSpec(**values)
 
 
-_SHAPE = Shape(_read_shape, list_of(Shape(_read_axis, {"anyOf": [TEXT.schema, _RANGE_KEYS.schema]})).schema)
+_SHAPE = ValueType(_read_shape, list_of(ValueType(_read_axis, {"anyOf": [TEXT.schema, _RANGE_KEYS.schema]})).schema)
 _INPUT = either(
     scalar=_SHAPE.then(lambda shape: InputSpec(shape=shape)),
     mapping=record(
         Key("shape", _SHAPE, "Sizes, names of dimensions, or {min, max} for a dynamic axis.", also=("dims",)),
         Key("range", list_of(NUMBER, split=True).then(_two_ends), "The lowest and highest random value."),
         Key("fill", NUMBER, "One value for every element."),
-        Key("values", Shape(_read_values, {"type": ["array", "number", "string"]}), "Every element.", also=("value",)),
+        Key(
+            "values",
+            ValueType(_read_values, {"type": ["array", "number", "string"]}),
+            "Every element.",
+            also=("value",),
+        ),
     ).then(_input_spec),
 )
 
@@ -160,7 +165,7 @@ def _read_tolerances(node: Node) -> tuple[Tolerance, dict[str, Tolerance]]:
 
 
 _TOLERANCES_SCHEMA = record(*_TOLERANCE_KEYS, Key("outputs", _OUTPUT_TOLERANCES, "Tolerances by output.")).schema
-_TOLERANCES = Shape(
+_TOLERANCES = ValueType(
     _read_tolerances, {"anyOf": [_LIMIT.schema, {**_TOLERANCES_SCHEMA, "additionalProperties": _ONE_TOLERANCE.schema}]}
 )
 
@@ -175,7 +180,7 @@ _PREPROCESS = record(
     Key("layout", choice(("nchw", "nhwc")), "The order of the axes."),
 ).then(lambda values: Preprocess(**values))
 
-_LABELS: Shape[tuple[str, ...] | Values] = Shape(
+_LABELS: ValueType[tuple[str, ...] | Values] = ValueType(
     lambda node: WORDS.read(node) if node.is_list or "," in (node.text or "") else SOURCE.read(node),
     {"anyOf": [WORDS.schema, SOURCE.schema]},
 )
@@ -210,7 +215,7 @@ MODEL_KEYS = (
     Key("onnx", SOURCE, "The ONNX model: a path, or {url}, {hub, file}, {prepare} or {model}."),
     Key("tf", SOURCE, "A frozen TensorFlow graph, in place of onnx.", also=("tensorflow",)),
     Key("engine", choice(get_args(EngineName), {"onnxruntime": "ort"}), "What executes the model. Default: ort."),
-    Key("provider", Shape(_read_provider, {"type": "string"}), "onnxruntime's execution provider.", also=("ep",)),
+    Key("provider", ValueType(_read_provider, {"type": "string"}), "onnxruntime's execution provider.", also=("ep",)),
     Key("target", choice(("gpu", "cpu", "ref")), "MIGraphX's target."),
     Key("precision", choice(get_args(Precision), _PRECISION_WORDS), "What the engine converts the model to."),
     Key(
@@ -219,8 +224,8 @@ MODEL_KEYS = (
         "onnxruntime's graph optimisation level. Default: all.",
         also=("optimisation", "optimization_level", "graph_optimization_level"),
     ),
-    Key("provider_options", mapping_of(TYPED), "Options of the execution provider."),
-    Key("session_options", mapping_of(TYPED), "Options of onnxruntime's session."),
+    Key("provider_options", mapping_of(RAW_TEXT), "Options of the execution provider."),
+    Key("session_options", mapping_of(RAW_TEXT), "Options of onnxruntime's session."),
     Key("threads", DIMENSION, "Threads within an operator, on the CPU."),
     Key("offload_copy", SWITCH, "Let MIGraphX copy inputs and outputs to and from the GPU. Default: on."),
     Key("exhaustive_tune", SWITCH, "Let MIGraphX try every kernel. Default: off."),
@@ -244,7 +249,7 @@ MODEL_KEYS = (
     Key("tolerance", _TOLERANCES, "One number for atol and rtol, or limits. Default: by precision.", ("tolerances",)),
     Key("argmax", SWITCH, "Compare the position of each row's largest value."),
     Key("reference_model", SOURCE, "Another model, whose outputs are the reference."),
-    Key("reference_provider", Shape(_read_provider, {"type": "string"}), "Make the reference on this provider."),
+    Key("reference_provider", ValueType(_read_provider, {"type": "string"}), "Make the reference on this provider."),
     Key("reference_timeout", DURATION, "The time limit for making the reference.", field="reference_timeout_s"),
     Key("golden", PATH, "A folder of stored outputs to use as the reference."),
     Key("save_golden", PATH, "A folder to store the outputs in."),

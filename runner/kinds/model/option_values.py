@@ -16,7 +16,7 @@ from runner.records import Row, Run, Status
 from runner.support import progress
 from runner.worker.values import Value
 
-_MOST_VALUES_IN_FULL = 200
+_MAX_VALUES_IN_FULL = 200
 
 
 def show_values(run: Run, *, everything: bool) -> None:
@@ -54,5 +54,5 @@ def _show_row(row: Row, everything: bool) -> None:
 
 def _show(title: str, value: Value) -> None:
     for place, tensor in leaves(value).items():
-        text = np.array2string(numbers_of(tensor), threshold=_MOST_VALUES_IN_FULL, max_line_width=100)
+        text = np.array2string(numbers_of(tensor), threshold=_MAX_VALUES_IN_FULL, max_line_width=100)
         progress.say(f"{title}{place.removesuffix('{}')}:\n{text}")

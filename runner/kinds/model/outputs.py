@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runner.accuracy.model_info import Part
-from runner.accuracy.reference.cached import Prepared
+from runner.accuracy.reference.cached import CachedReference
 from runner.accuracy.tolerance.compare import compare_outputs, worst_status
 from runner.records import OutputResult, Status
 from runner.specs.model import ModelSpec, Tolerance
@@ -19,7 +19,7 @@ from runner.worker.values import BadValues, Values, load_values
 
 MAX_OUTPUT_BYTES = 8 << 30
 """The limit on the outputs of one run. Where there is a reference, it is far lower: see `_limit_bytes`."""
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 
 
 class UnreadableOutputs(Exception):
@@ -31,7 +31,7 @@ class Outputs:
     """The files of one launch. Every method may raise `UnreadableOutputs`."""
 
     spec: ModelSpec
-    prepared: Prepared
+    prepared: CachedReference
     out: Path
     file_name: Callable[[int, int], str] = protocol.output_file
 
@@ -44,7 +44,7 @@ class Outputs:
         """Each sample's outputs, their reference, and how far rounding moves that."""
         return self.actual(group), self.expected(group), self._stored("spread", group)
 
-    def against(self, second: Prepared) -> Outputs:
+    def against(self, second: CachedReference) -> Outputs:
         """The same outputs, to be held against a reference with an engine's habit."""
         spec = replace(self.spec, reference_provider=None)
         if self.spec.reference_model:  # the tolerances are then for what the coarser model costs
@@ -111,8 +111,8 @@ def summary(results: list[OutputResult]) -> tuple[Status, str]:
     if status is Status.FAIL and first.passing_tolerance:
         reason += f" (a tolerance of {first.passing_tolerance:g} would pass)"
     if others:
-        more = f" and {len(others) - _MOST_NAMED} more" if len(others) > _MOST_NAMED else ""
-        names = ", ".join(f"'{other.name}'" for other in others[:_MOST_NAMED])
+        more = f" and {len(others) - _MAX_NAMED} more" if len(others) > _MAX_NAMED else ""
+        names = ", ".join(f"'{other.name}'" for other in others[:_MAX_NAMED])
         reason += f". Also {'wrong' if status is Status.FAIL else 'inconclusive'}: {names}{more}"
     return status, reason
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from runner.accuracy.model_info import COARSENESS, STORED_OUTPUTS, Facts, OutputTraits, coarsest
+from runner.accuracy.model_info import COARSENESS, STORED_OUTPUTS, ModelInfo, OutputProperties, coarsest
 from runner.accuracy.tensors import Array, leaves, numbers_of
 from runner.accuracy.tolerance.rounding import on_scale, rounding_at
 from runner.kinds.model.habits import gpu_qdq_rules, undoes_int8
@@ -57,7 +57,7 @@ class _Int8Kernels:
 
 
 def describe_precision(
-    spec: ModelSpec, facts: Facts, response: Response, shown: Collection[Conversion] = ()
+    spec: ModelSpec, facts: ModelInfo, response: Response, shown: Collection[Conversion] = ()
 ) -> PrecisionReport:
     """`shown` is what each group's outputs showed of a conversion."""
     conversions = () if set(shown) == {"absent"} else response.converted_to
@@ -102,7 +102,7 @@ def conversion_shown(outputs: Outputs, group: int, response: Response) -> Conver
 
 
 def _shown_in(
-    name: str, traits: OutputTraits, actual: list[Values], expected: list[Values], spread: list[Values]
+    name: str, traits: OutputProperties, actual: list[Values], expected: list[Values], spread: list[Values]
 ) -> Conversion:
     signal = error = noise = 0.0
     for found, wanted, probed in zip(actual, expected, spread, strict=True):
@@ -124,7 +124,7 @@ def _shown_in(
     return "unknown" if 0 < noise < _TELLING_NOISE_SHARE * signal and error > _NOISE_SHARE * noise else "absent"
 
 
-def _has_products(facts: Facts) -> bool:
+def _has_products(facts: ModelInfo) -> bool:
     return any(re.search("Conv|MatMul|Gemm|Einsum|Attention|LSTM|GRU|RNN", each.type) for each in facts.operators)
 
 
@@ -133,7 +133,7 @@ def _squares(values: Array) -> float:
         return float(np.square(values, dtype=np.float64).sum())
 
 
-def _int8_kernels(facts: Facts, response: Response) -> _Int8Kernels | None:
+def _int8_kernels(facts: ModelInfo, response: Response) -> _Int8Kernels | None:
     """None where the model has no QDQ product, or the engine does not show what it made of them."""
     products, software = sum(each.count for each in facts.qdq_products), response.software
     if not products or not _has_run(response):
@@ -157,7 +157,7 @@ def _int8_kernels(facts: Facts, response: Response) -> _Int8Kernels | None:
     return None
 
 
-def _has_only_float_products(facts: Facts) -> bool:
+def _has_only_float_products(facts: ModelInfo) -> bool:
     return bool(facts.qdq_pairs) and _has_products(facts) and not _integer_products_in_file(facts)
 
 
@@ -165,17 +165,17 @@ def _has_run(response: Response) -> bool:
     return any(group.outputs_written for group in response.groups)
 
 
-def _integer_products_in_file(facts: Facts) -> int:
+def _integer_products_in_file(facts: ModelInfo) -> int:
     return sum(operator.count for operator in facts.operators if operator.type in _INTEGER_PRODUCTS)
 
 
-def _float_precision(facts: Facts, conversions: list[Precision]) -> Precision:
+def _float_precision(facts: ModelInfo, conversions: list[Precision]) -> Precision:
     """That of whatever is not int8."""
     narrowed = [name for name in conversions if name != "int8"]
     return coarsest(*(traits.half for traits in facts.outputs.values()), *narrowed)
 
 
-def _by_rules(facts: Facts, products: int, rules: QdqRules, version: str) -> _Int8Kernels:
+def _by_rules(facts: ModelInfo, products: int, rules: QdqRules, version: str) -> _Int8Kernels:
     left = [each for each in facts.qdq_products if set(each.needs) - set(rules.takes)]
     unmet = [need for need in QDQ_NEEDS if need not in rules.takes and any(need in each.needs for each in left)]
     obstacles = ", or with ".join(QDQ_NEEDS[need] for need in unmet)

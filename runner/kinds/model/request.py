@@ -10,9 +10,9 @@ from msgspec.structs import asdict
 
 from runner import worker
 from runner.accuracy.model_info import Port
-from runner.accuracy.reference.cached import Prepared
+from runner.accuracy.reference.cached import CachedReference
 from runner.errors import SetupError
-from runner.kinds.work import Command, Place
+from runner.kinds.work import Command, LaunchContext
 from runner.specs.job import Job
 from runner.specs.model import ModelSpec, Precision
 from runner.worker import protocol
@@ -28,7 +28,7 @@ _OUT = "/dlm/out"
 @dataclass(frozen=True)
 class WorkerFiles:
     model: Path
-    prepared: Prepared
+    prepared: CachedReference
     calibration_table: Path | None
     batch_folder: Path | None
     batches: tuple[str, ...]
@@ -61,19 +61,19 @@ def conversion_of(job: Job) -> Precision | None:
         raise SetupError(failure.message) from failure
 
 
-def worker_command(place: Place) -> Command:
-    folder = place.show(Path(worker.__file__).parent, at="/dlm/worker")
-    request = place.show(place.folder / REQUEST_FILE, at=f"/dlm/{REQUEST_FILE}")
-    out = place.show(place.out, at=_OUT, writable=True)
-    return Command((*place.runtime.python, f"{folder}/launch.py", request), workdir=out)
+def worker_command(context: LaunchContext) -> Command:
+    folder = context.mount(Path(worker.__file__).parent, at="/dlm/worker")
+    request = context.mount(context.folder / REQUEST_FILE, at=f"/dlm/{REQUEST_FILE}")
+    out = context.mount(context.out, at=_OUT, writable=True)
+    return Command((*context.runtime.python, f"{folder}/launch.py", request), workdir=out)
 
 
-def write_request(job: Job, place: Place, files: WorkerFiles) -> Command:
+def write_request(job: Job, context: LaunchContext, files: WorkerFiles) -> Command:
     spec, facts = model_of(job), files.prepared.facts
-    command = worker_command(place)
+    command = worker_command(context)
     # The folder beside this one holds the reference, which the worker must not see.
-    inputs = place.show(files.prepared.path("inputs").parent, at="/dlm/inputs")
-    batches = place.show(files.batch_folder, at="/dlm/batches") if files.batch_folder else ""
+    inputs = context.mount(files.prepared.path("inputs").parent, at="/dlm/inputs")
+    batches = context.mount(files.batch_folder, at="/dlm/batches") if files.batch_folder else ""
     groups = tuple(
         Group(
             tuple(f"{inputs}/{files.prepared.path('inputs', number, sample).name}" for sample in range(group.samples)),
@@ -83,7 +83,7 @@ def write_request(job: Job, place: Place, files: WorkerFiles) -> Command:
     )
     request = Request(
         model=Model(
-            path=_shown_model(place, files),
+            path=_shown_model(context, files),
             outputs=facts.all_outputs,
             output_ranks=facts.output_ranks,
             format=spec.format,
@@ -96,7 +96,7 @@ def write_request(job: Job, place: Place, files: WorkerFiles) -> Command:
         ),
         out=command.workdir,
         groups=groups,
-        engine=_settings(job, place, files),
+        engine=_settings(job, context, files),
         timing=Timing(**asdict(spec.timing)),
         kept_outputs=spec.outputs and tuple(facts.outputs),
         batches=tuple(f"{batches}/{name}" for name in files.batches),
@@ -105,7 +105,7 @@ def write_request(job: Job, place: Place, files: WorkerFiles) -> Command:
         profile_operators=spec.profile_operators,
         count_operators=bool(facts.qdq_products),
     )
-    (place.folder / REQUEST_FILE).write_bytes(protocol.encode(request))
+    (context.folder / REQUEST_FILE).write_bytes(protocol.encode(request))
     return command
 
 
@@ -114,18 +114,18 @@ def _is_fixed(port: Port) -> bool:
     return bool(port.dims) and all(isinstance(size, int) for size in port.dims or ())
 
 
-def _shown_model(place: Place, files: WorkerFiles) -> str:
+def _shown_model(context: LaunchContext, files: WorkerFiles) -> str:
     """File by file, since stored outputs often lie in the model's folder."""
     for name in files.prepared.facts.weights:
-        place.show(files.model.parent / name, at=str(PurePosixPath("/dlm/model", name)))
-    return place.show(files.model, at=f"/dlm/model/{files.model.name}")
+        context.mount(files.model.parent / name, at=str(PurePosixPath("/dlm/model", name)))
+    return context.mount(files.model, at=f"/dlm/model/{files.model.name}")
 
 
 def _provider_of(job: Job) -> str:
     return model_of(job).engine.provider or _PROVIDERS[job.vendor]
 
 
-def _settings(job: Job, place: Place, files: WorkerFiles) -> EngineSettings:
+def _settings(job: Job, context: LaunchContext, files: WorkerFiles) -> EngineSettings:
     engine, table = model_of(job).engine, files.calibration_table
     on_gpu = job.vendor is not None
     return EngineSettings(
@@ -140,7 +140,7 @@ def _settings(job: Job, place: Place, files: WorkerFiles) -> EngineSettings:
         threads=engine.threads,
         offload_copy=engine.offload_copy,
         exhaustive_tune=engine.exhaustive_tune,
-        calibration_table=place.show(table, at=f"/dlm/calibration/{table.name}") if table else None,
+        calibration_table=context.mount(table, at=f"/dlm/calibration/{table.name}") if table else None,
         compile_args=engine.compile_args,
         max_cpu_share=engine.max_cpu_share,
         verbose=engine.verbose,

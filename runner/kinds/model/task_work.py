@@ -26,9 +26,9 @@ from runner.support.cache import file_sha256
 from runner.support.files import UnsafeFile, open_untrusted
 from runner.support.units import count_text
 from runner.tasks import gates
-from runner.tasks.cached import Prepared, outline_of, prepare_batches, score_on_reference
+from runner.tasks.cached import CachedBatches, outline_of, prepare_batches, score_on_reference
 from runner.tasks.datasets import locate
-from runner.tasks.messages import Order, Outline, Scores, input_file
+from runner.tasks.messages import BatchRequest, Outline, Scores, input_file
 from runner.tasks.scoring import BadOutput, Scorer, UnsuitedOutput
 from runner.worker.protocol import CPU_PROVIDER
 from runner.worker.values import BadValues, load_values
@@ -70,8 +70,8 @@ def fetch(job: Job) -> None:
 class Task:
     job: Job
     model: Path
-    order: Order | None = None
-    prepared: Prepared | None = None
+    order: BatchRequest | None = None
+    prepared: CachedBatches | None = None
     """None where the data was not supplied."""
     baseline: Scores | None = None
 
@@ -109,7 +109,7 @@ class Task:
                     (out / name).unlink()
         return self._gated(self._described(verdict, self.prepared, scores), scores)
 
-    def _described(self, verdict: Verdict, prepared: Prepared, scores: Scores) -> Verdict:
+    def _described(self, verdict: Verdict, prepared: CachedBatches, scores: Scores) -> Verdict:
         spec, task = _specs_of(self.job)
         batches = prepared.batches
         notes = list(batches.notes)
@@ -176,13 +176,15 @@ def _specs_of(job: Job) -> tuple[ModelSpec, TaskSpec]:
     return job.work, job.work.task
 
 
-def _order_for(job: Job, model: Path, data: str, files: dict[str, str]) -> Order:
+def _order_for(job: Job, model: Path, data: str, files: dict[str, str]) -> BatchRequest:
     spec, task = _specs_of(job)
     outline = outline_of(model)
     engine = spec.engine.name or job.release.engine or "ort"
     takes_any_shape = spec.engine.provider in _TAKE_ANY_SHAPE if spec.engine.provider else job.vendor != "amd"
     one_shape = engine != "ort" or not takes_any_shape
-    return Order(task, data, _inputs_of(outline, spec), outline.outputs, files, _batch_of(spec), one_shape, spec.seed)
+    return BatchRequest(
+        task, data, _inputs_of(outline, spec), outline.outputs, files, _batch_of(spec), one_shape, spec.seed
+    )
 
 
 def _batch_of(spec: ModelSpec) -> int | None:
@@ -208,13 +210,13 @@ def _inputs_of(outline: Outline, spec: ModelSpec) -> tuple[Port, ...]:
     return (replace(port, dims=(batch, *(side if isinstance(side, int) else None for side in sides))),)
 
 
-def _check_gate(task: TaskSpec, prepared: Prepared) -> None:
+def _check_gate(task: TaskSpec, prepared: CachedBatches) -> None:
     classes = prepared.batches.classes
     if task.gated_score == "top5" and classes and classes <= 5:
         raise SetupError(f"with {classes} classes, a gate on top5 cannot fail", "Leave `metric` out, to gate on top1.")
 
 
-def _baseline_scores(spec: ModelSpec, order: Order, model: Path) -> Scores | None:
+def _baseline_scores(spec: ModelSpec, order: BatchRequest, model: Path) -> Scores | None:
     task = order.task
     if task.min_relative is None:
         return None
@@ -232,7 +234,7 @@ def _checksums(model: Path) -> dict[str, str]:
     return {"": file_sha256(model), **{name: file_sha256(model.parent / name) for name in weight_files(model)}}
 
 
-def _score(prepared: Prepared, out: Path, names: Sequence[str]) -> Scores:
+def _score(prepared: CachedBatches, out: Path, names: Sequence[str]) -> Scores:
     if len(names) != prepared.batches.count:
         raise BadOutput(f"the engine ran {len(names):,} of its {prepared.batches.count:,} batches")
     scorer = Scorer(prepared.batches.reading)

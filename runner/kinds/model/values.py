@@ -26,7 +26,7 @@ _SATURATION = (
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ValueVerdict:
     status: Status
     reason: str = ""
     phase: str = ""
@@ -53,7 +53,7 @@ class ValueJudge:
         """Whether it is dlm's, and not one that the user chose."""
         return not (self._facts.reference or self._spec.reference_model or self._spec.reference_provider)
 
-    def judge(self, number: int, group: InputGroup) -> Outcome:
+    def judge(self, number: int, group: InputGroup) -> ValueVerdict:
         """Raises `UnreadableOutputs`."""
         results = self._outputs.compare(number)
         status, reason = summary(results)
@@ -61,20 +61,20 @@ class ValueJudge:
             return self._wrong(number, group, results, reason)
         if status is Status.PASS:
             return self._matched(number, tuple(results))
-        return Outcome(status, reason, outputs=tuple(results))
+        return ValueVerdict(status, reason, outputs=tuple(results))
 
-    def _matched(self, number: int, results: tuple[OutputResult, ...]) -> Outcome:
+    def _matched(self, number: int, results: tuple[OutputResult, ...]) -> ValueVerdict:
         """Whether agreement with a reference, the first or a second, is evidence enough."""
         if self._facts.is_constant:
             results = tuple(
                 replace(each, status=Status.INCONCLUSIVE, reason="does not depend on the inputs") for each in results
             )
-            return Outcome(Status.INCONCLUSIVE, _CONSTANT, outputs=results)
+            return ValueVerdict(Status.INCONCLUSIVE, _CONSTANT, outputs=results)
         if self._is_set_to_convert:
             return self._with_conversion_checked(number, results)
-        return Outcome(Status.PASS, outputs=results)
+        return ValueVerdict(Status.PASS, outputs=results)
 
-    def _wrong(self, number: int, group: InputGroup, results: list[OutputResult], reason: str) -> Outcome:
+    def _wrong(self, number: int, group: InputGroup, results: list[OutputResult], reason: str) -> ValueVerdict:
         has_wrong_values = any(each.status is Status.FAIL and each.passing_tolerance for each in results)
         recognition = Recognition()
         has_mismatches = any(each.status is Status.FAIL and each.mismatch_share for each in results)
@@ -84,7 +84,7 @@ class ValueJudge:
             return dataclasses.replace(self._matched(number, recognition.results), design=recognition.design)
         causes = [] if recognition.is_explained else self._causes(number, has_wrong_values)
         reason = ". ".join(filter(None, [reason, *causes, recognition.cause]))
-        return Outcome(Status.FAIL, reason, "run" if group.name else "", tuple(results))
+        return ValueVerdict(Status.FAIL, reason, "run" if group.name else "", tuple(results))
 
     def _causes(self, number: int, has_wrong_values: bool) -> list[str]:
         """What else is known of outputs that are wrong."""
@@ -110,15 +110,15 @@ class ValueJudge:
         asked = {*self._response.converted_to, self._spec.engine.precision}
         return bool(asked - {None, "fp32", self._facts.own_precision})
 
-    def _with_conversion_checked(self, number: int, results: tuple[OutputResult, ...]) -> Outcome:
+    def _with_conversion_checked(self, number: int, results: tuple[OutputResult, ...]) -> ValueVerdict:
         conversion = conversion_shown(self._outputs, number, self._response)
         asked = self._spec.engine.precision
         # Without `precision`, an option or fast math only allowed it.
         if conversion != "absent" or asked in (None, "fp32"):
-            return Outcome(Status.PASS, outputs=results, conversion=conversion)
+            return ValueVerdict(Status.PASS, outputs=results, conversion=conversion)
         reason = (
             f"{asked} was asked for, but the outputs show none of its rounding, so the engine did not convert the "
             f"model, and the timing is that of {self._facts.own_precision}. "
             "Check that it has operators that the engine converts, or convert the file with a `prepare` step"
         )
-        return Outcome(Status.INCONCLUSIVE, reason, outputs=results, conversion=conversion)
+        return ValueVerdict(Status.INCONCLUSIVE, reason, outputs=results, conversion=conversion)

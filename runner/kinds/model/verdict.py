@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runner.accuracy.model_info import InputGroup, shape_text
-from runner.accuracy.reference.cached import Prepared, reference_version
+from runner.accuracy.reference.cached import CachedReference, reference_version
 from runner.accuracy.unsupported import with_culprit
 from runner.kinds.model.golden import save_golden
 from runner.kinds.model.habits import Design, SecondReference, first_reference_notes
@@ -20,8 +20,8 @@ from runner.kinds.model.metrics import accuracy_metrics, timing_metrics, usable_
 from runner.kinds.model.outputs import Outputs, UnreadableOutputs
 from runner.kinds.model.precision import describe_precision
 from runner.kinds.model.request import engine_name, model_of
-from runner.kinds.model.values import Outcome, ValueJudge
-from runner.kinds.work import Place
+from runner.kinds.model.values import ValueJudge, ValueVerdict
+from runner.kinds.work import LaunchContext
 from runner.records import CaseResult, OutputResult, Status, Verdict
 from runner.results.log_causes import known_cause, telling_lines
 from runner.results.store import LOG
@@ -42,32 +42,32 @@ _DOING = {"parse": "parsing", "compile": "compiling", "run": "running", "timing"
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ModelEvidence:
     job: Job
-    place: Place
-    prepared: Prepared
+    context: LaunchContext
+    prepared: CachedReference
     model_sha256: str
     task: Task | None
     second_reference: SecondReference | None = None
 
 
-def judge_launch(evidence: Evidence, ending: Ending) -> Verdict:
+def judge_launch(evidence: ModelEvidence, ending: Ending) -> Verdict:
     try:
-        response = _read(evidence.place, protocol.RESPONSE_FILE, Response)
-        progress = _read(evidence.place, protocol.PROGRESS_FILE, Progress)
+        response = _read(evidence.context, protocol.RESPONSE_FILE, Response)
+        progress = _read(evidence.context, protocol.PROGRESS_FILE, Progress)
         if has_cause_in_log(response):
-            response = with_causes_from(read_tail(evidence.place.folder / LOG), response)
+            response = with_causes_from(read_tail(evidence.context.folder / LOG), response)
         return _Judge(evidence, response).verdict(progress, ending)
     except UnreadableOutputs as error:
         return Verdict(Status.ERROR, str(error), "run")
 
 
 class _Judge:
-    def __init__(self, evidence: Evidence, response: Response) -> None:
+    def __init__(self, evidence: ModelEvidence, response: Response) -> None:
         self._evidence = evidence
         self._response = response
         self._job, self._spec, self._facts = evidence.job, model_of(evidence.job), evidence.prepared.facts
-        self._outputs = Outputs(self._spec, evidence.prepared, evidence.place.out)
+        self._outputs = Outputs(self._spec, evidence.prepared, evidence.context.out)
         self._values = ValueJudge(self._outputs, response, evidence.second_reference, fast_math=self._job.fast_math)
 
     def verdict(self, progress: Progress, ending: Ending) -> Verdict:
@@ -113,14 +113,14 @@ class _Judge:
         )
         if is_whole and (task := self._evidence.task):
             names = [protocol.batch_file(batch) for batch in range(min(response.batches_written, len(task.batches)))]
-            verdict = task.judge(verdict, self._evidence.place.out, names)
+            verdict = task.judge(verdict, self._evidence.context.out, names)
         if self._spec.save_golden:
             verdict = self._with_golden(verdict, self._spec.save_golden)
         if verdict.status is Status.PASS:
             self._remove_outputs()
         return verdict
 
-    def _group_outcome(self, number: int, group: InputGroup, result: GroupResult) -> Outcome | None:
+    def _group_outcome(self, number: int, group: InputGroup, result: GroupResult) -> ValueVerdict | None:
         """None where the worker did not get through it."""
         if result.failure:
             return self._failed(result.failure, group)
@@ -129,66 +129,68 @@ class _Judge:
             return None
         if group.problem and not in_release:
             remedy = "Give outputs to compare with: --golden, a test data folder or --reference-model"
-            return Outcome(Status.INCONCLUSIVE, f"there is no reference, since {group.problem.rstrip('.')}. {remedy}")
+            return ValueVerdict(
+                Status.INCONCLUSIVE, f"there is no reference, since {group.problem.rstrip('.')}. {remedy}"
+            )
         return self._values.judge(number, group)
 
-    def _failed(self, failure: Failure, group: InputGroup | None) -> Outcome:
+    def _failed(self, failure: Failure, group: InputGroup | None) -> ValueVerdict:
         status, message = Status(failure.kind), failure.message.rstrip(".")
         if status is Status.FAIL and group and group.rejected:
             remedy = "Give valid inputs with --inputs, --input-dim or --range; in a suite, with `inputs`"
-            return Outcome(Status.ERROR, f"the reference refuses these inputs too: {message}. {remedy}", "inputs")
+            return ValueVerdict(Status.ERROR, f"the reference refuses these inputs too: {message}. {remedy}", "inputs")
         if status is Status.UNSUPPORTED and failure.phase in ("start", "profile"):  # a setting, or the provider's rule
-            return Outcome(status, message, failure.phase)
+            return ValueVerdict(status, message, failure.phase)
         if status is Status.UNSUPPORTED:
             message = with_culprit(message, self._facts)
         if status is not Status.ERROR and failure.phase in _DOING:
             message = f"{_DOING[failure.phase]} failed: {message}"
         if failure.phase == "start" and engine_name(self._job) != "ort" and "--engine ort" not in message:
             message += ". Choose a release that has it, or use --engine ort"
-        return Outcome(status, message, failure.phase)
+        return ValueVerdict(status, message, failure.phase)
 
-    def _combined(self, outcomes: dict[str, Outcome]) -> Outcome:
+    def _combined(self, outcomes: dict[str, ValueVerdict]) -> ValueVerdict:
         if len(outcomes) < len(self._facts.groups):
-            return Outcome(Status.ERROR, "the worker finished without running every input", "run")
+            return ValueVerdict(Status.ERROR, "the worker finished without running every input", "run")
         worst = max(outcomes.values(), key=lambda outcome: _ORDER.index(outcome.status))
         names = [name for name, outcome in outcomes.items() if name and outcome.status is worst.status]
         if worst.status is Status.PASS or not names:
             return worst
         others = f" (and at {', '.join(names[1:])})" if names[1:] else ""
-        return Outcome(worst.status, f"at {names[0]}{others}: {worst.reason}", worst.phase)
+        return ValueVerdict(worst.status, f"at {names[0]}{others}: {worst.reason}", worst.phase)
 
-    def _given_up(self, failure: Failure, outcomes: dict[str, Outcome], progress: Progress) -> Outcome:
+    def _given_up(self, failure: Failure, outcomes: dict[str, ValueVerdict], progress: Progress) -> ValueVerdict:
         groups = self._facts.groups
         outcome = self._failed(failure, next((each for each in groups if each.name == progress.group), None))
         if progress.group and failure.phase != "start":
             is_for_all = failure.phase in ("parse", "compile") and not outcomes
             where = f"for {groups[0].name} to {groups[-1].size}" if is_for_all else f"at {progress.group}"
-            outcome = Outcome(outcome.status, f"{where}: {outcome.reason}", outcome.phase)
+            outcome = ValueVerdict(outcome.status, f"{where}: {outcome.reason}", outcome.phase)
         if wrong := [each for each in outcomes.values() if each.status is Status.FAIL]:
-            return Outcome(Status.FAIL, f"{wrong[0].reason}. Then {outcome.reason}", outcome.phase)
+            return ValueVerdict(Status.FAIL, f"{wrong[0].reason}. Then {outcome.reason}", outcome.phase)
         return outcome
 
-    def _cut_short(self, progress: Progress, ending: Ending) -> Outcome:
+    def _cut_short(self, progress: Progress, ending: Ending) -> ValueVerdict:
         phase = f"the {progress.phase} phase at {progress.group}" if progress.group else progress.phase
         if ending.timed_out or ending.out_of_memory:
-            return Outcome(Status.OOM if ending.out_of_memory else Status.TIMEOUT, "", phase)
-        log = read_tail(self._evidence.place.folder / LOG)
+            return ValueVerdict(Status.OOM if ending.out_of_memory else Status.TIMEOUT, "", phase)
+        log = read_tail(self._evidence.context.folder / LOG)
         told = "".join(telling_lines(log, 1)).rstrip(".")
         if ending.died:
-            return Outcome(Status.CRASH, told, phase)
+            return ValueVerdict(Status.CRASH, told, phase)
         reason = f"the worker {ending} in {phase if progress.group else f'the {phase} phase'}"
         reason += f": {told}" if told else ""
         reason += f". {cause.remedy}" if (cause := known_cause(log)) else ""
-        return Outcome(Status.ERROR if progress.phase == "start" else Status.CRASH, reason, phase)
+        return ValueVerdict(Status.ERROR if progress.phase == "start" else Status.CRASH, reason, phase)
 
-    def _case(self, name: str, outcomes: dict[str, Outcome], overall: Outcome) -> CaseResult:
+    def _case(self, name: str, outcomes: dict[str, ValueVerdict], overall: ValueVerdict) -> CaseResult:
         if outcome := outcomes.get(name):
             return CaseResult(name, outcome.status, outcome.reason)
         if name in (result.name for result in self._response.groups) or not outcomes:
             return CaseResult(name, overall.status, overall.reason)
         return CaseResult(name, Status.SKIPPED, "the job ended before this size")
 
-    def _reference_notes(self, overall: Outcome, design: Design | None) -> list[str]:
+    def _reference_notes(self, overall: ValueVerdict, design: Design | None) -> list[str]:
         if design:
             return [design.note]
         if overall.status is Status.PASS and self._values.has_own_reference:
@@ -196,7 +198,7 @@ class _Judge:
         return []
 
     def _notes(self, outputs: tuple[OutputResult, ...]) -> list[str]:
-        runtime, software = self._evidence.place.runtime, self._response.software
+        runtime, software = self._evidence.context.runtime, self._response.software
         is_own = runtime.executor == "local" and runtime.python[:1] == (sys.executable,)
         has_version = f"onnxruntime {software.get('onnxruntime')}" == reference_version()
         is_same = is_own or (has_version and software.get("provider") == protocol.CPU_PROVIDER)
@@ -247,14 +249,14 @@ class _Judge:
 
     def _remove_outputs(self) -> None:
         """Those of a job that passed are the reference over again, and would fill the disk night by night."""
-        for path in self._evidence.place.out.glob("*.values"):
+        for path in self._evidence.context.out.glob("*.values"):
             with suppress(OSError):
                 path.unlink()
 
 
-def _read(place: Place, name: str, kind: type[_Message]) -> _Message:
+def _read(context: LaunchContext, name: str, kind: type[_Message]) -> _Message:
     try:
-        content = read_untrusted(place.out, name, limit_bytes=protocol.MAX_RESPONSE_BYTES)
+        content = read_untrusted(context.out, name, limit_bytes=protocol.MAX_RESPONSE_BYTES)
         return kind() if content is None else msgspec.json.decode(content, type=kind)
     except (UnsafeFile, msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise UnreadableOutputs(f"the worker's {name} cannot be read: {error}") from error

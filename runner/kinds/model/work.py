@@ -10,14 +10,14 @@ import msgspec
 from msgspec.structs import replace
 
 from runner.accuracy.graph.model_files import loadable
-from runner.accuracy.model_info import Habit, Order
-from runner.accuracy.reference.cached import Prepared, prepare_habit, prepare_reference
+from runner.accuracy.model_info import Habit, ReferenceRequest
+from runner.accuracy.reference.cached import CachedReference, prepare_habit, prepare_reference
 from runner.assets.sources import download_only, obtain
 from runner.errors import SetupError
 from runner.kinds.model.golden import golden_folder
 from runner.kinds.model.request import WorkerFiles, conversion_of, engine_name, model_of, worker_command, write_request
-from runner.kinds.model.verdict import Evidence, judge_launch
-from runner.kinds.work import Command, Place
+from runner.kinds.model.verdict import ModelEvidence, judge_launch
+from runner.kinds.work import Command, LaunchContext
 from runner.records import Verdict
 from runner.specs.job import Job
 from runner.specs.model import ModelSpec
@@ -42,28 +42,28 @@ _MAX_PROGRESS_BYTES = 64 * 1024
 @dataclass(frozen=True)
 class ModelWork:
     job: Job
-    prepared: Prepared
+    prepared: CachedReference
     model: Path
     """With its weights beside it as plain files."""
     model_sha256: str
     calibration_table: Path | None
     task: Task | None
 
-    def begin(self, place: Place) -> _Trial:
+    def begin(self, context: LaunchContext) -> _Trial:
         batches = (self.task.folder, self.task.batches, self.task.outputs) if self.task else (None, (), ())
         files = WorkerFiles(self.model, self.prepared, self.calibration_table, *batches)
-        return _Trial(self, place, write_request(self.job, place, files))
+        return _Trial(self, context, write_request(self.job, context, files))
 
-    def second_reference(self, habit: Habit) -> Prepared:
+    def second_reference(self, habit: Habit) -> CachedReference:
         """It is made only once outputs have missed the first. Raises `SetupError`."""
-        order = Order(_spec_as_run(self.job), str(self.model))
+        order = ReferenceRequest(_spec_as_run(self.job), str(self.model))
         return prepare_habit(order, self.prepared, habit, timeout_s=_reference_timeout_s(self.job))
 
 
 @dataclass(frozen=True)
 class _Trial:
     work: ModelWork
-    place: Place
+    context: LaunchContext
     command: Command
 
     def read(self, lines: bytes) -> None:
@@ -71,14 +71,16 @@ class _Trial:
 
     def is_timing(self) -> bool:
         try:
-            content = read_untrusted(self.place.out, PROGRESS_FILE, limit_bytes=_MAX_PROGRESS_BYTES)
+            content = read_untrusted(self.context.out, PROGRESS_FILE, limit_bytes=_MAX_PROGRESS_BYTES)
             return content is not None and msgspec.json.decode(content, type=Progress).phase == "timing"
         except (UnsafeFile, msgspec.DecodeError, ValueError, RecursionError):  # `judge` reports one that stays so
             return False
 
     def judge(self, ending: Ending) -> Verdict:
         work = self.work
-        evidence = Evidence(work.job, self.place, work.prepared, work.model_sha256, work.task, work.second_reference)
+        evidence = ModelEvidence(
+            work.job, self.context, work.prepared, work.model_sha256, work.task, work.second_reference
+        )
         return judge_launch(evidence, ending)
 
 
@@ -98,7 +100,7 @@ def prepare(job: Job, runtime: Runtime) -> ModelWork:
     return ModelWork(job, prepared, runnable, identity, obtain(table) if table else None, task)
 
 
-def prepared_inputs(job: Job) -> Prepared:
+def prepared_inputs(job: Job) -> CachedReference:
     """The job's inputs and reference, from the cache where they are there. Raises `SetupError`."""
     spec = model_of(job)
     if spec.format == "tf" and (spec.reference_model or spec.reference_provider):
@@ -106,7 +108,7 @@ def prepared_inputs(job: Job) -> Prepared:
     if spec.reference_provider and (spec.reference_model or spec.golden):
         raise SetupError("a provider cannot be the reference together with another model or golden files", "Keep one.")
     stored = golden_folder(job, spec.golden) if spec.golden else spec.test_data
-    order = Order(
+    order = ReferenceRequest(
         _spec_as_run(job),
         str(model_file(spec.source)),
         reference_model=str(model_file(spec.reference_model)) if spec.reference_model else None,
@@ -129,8 +131,8 @@ def fetch(job: Job) -> None:
         task_work.fetch(job)
 
 
-def preview(job: Job, place: Place) -> Command:
-    return worker_command(place)
+def preview(job: Job, context: LaunchContext) -> Command:
+    return worker_command(context)
 
 
 def model_file(source: Source) -> Path:

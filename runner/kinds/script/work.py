@@ -15,7 +15,7 @@ from runner.kinds.script.evidence.collected import Evidence
 from runner.kinds.script.evidence.output import OutputReader
 from runner.kinds.script.evidence.result_files import read_result_files
 from runner.kinds.script.evidence.verdict import as_its_program_ended, judge_script
-from runner.kinds.work import Command, Place
+from runner.kinds.work import Command, LaunchContext
 from runner.records import Verdict
 from runner.results.log_causes import telling_detail
 from runner.specs.job import Job
@@ -53,8 +53,8 @@ def fetch(job: Job) -> None:
         download_only(source)
 
 
-def preview(job: Job, place: Place) -> Command:
-    return _command(_spec_of(job), place, {})
+def preview(job: Job, context: LaunchContext) -> Command:
+    return _command(_spec_of(job), context, {})
 
 
 @dataclass(frozen=True)
@@ -65,17 +65,17 @@ class ScriptWork:
     excluded: tuple[str, ...]
     search_path: str | None
 
-    def begin(self, place: Place) -> ScriptTrial:
-        env = {name: _show_with_neighbours(path, place, f"/dlm/files/{name}") for name, path in self.files.items()}
+    def begin(self, context: LaunchContext) -> ScriptLaunch:
+        env = {name: _show_with_neighbours(path, context, f"/dlm/files/{name}") for name, path in self.files.items()}
         if self.search_path:
             env["PATH"] = self.search_path
         if self.excluded:
             env["DLM_EXCLUDE_TESTS"] = "\n".join(self.excluded)
             env["GTEST_FILTER"] = _gtest_filter(self.job.env.get("GTEST_FILTER", "*"), self.excluded)
-        return ScriptTrial(self, place.out, _command(_spec_of(self.job), place, env))
+        return ScriptLaunch(self, context.out, _command(_spec_of(self.job), context, env))
 
 
-class ScriptTrial:
+class ScriptLaunch:
     def __init__(self, work: ScriptWork, out: Path, command: Command) -> None:
         self.command = command
         self._work = work
@@ -102,17 +102,17 @@ def _spec_of(job: Job) -> ScriptSpec:
     return job.work
 
 
-def _command(spec: ScriptSpec, place: Place, env: dict[str, str]) -> Command:
-    out = place.show(place.out, at="/dlm/out", writable=True)
-    suite = place.show(Path(spec.suite_folder), at="/dlm/suite")
+def _command(spec: ScriptSpec, context: LaunchContext, env: dict[str, str]) -> Command:
+    out = context.mount(context.out, at="/dlm/out", writable=True)
+    suite = context.mount(Path(spec.suite_folder), at="/dlm/suite")
     script, real_suite = Path(spec.path), Path(spec.suite_folder).resolve()
-    if place.runtime.executor == "local":
+    if context.runtime.executor == "local":
         shown = str(script)
     elif script.resolve().is_relative_to(real_suite):
         shown = f"{suite}/{script.resolve().relative_to(real_suite)}"
     else:
-        shown = _show_with_neighbours(script.resolve(), place, "/dlm/script")
-    argv = (*_interpreter(script, place.runtime), shown, *spec.args)
+        shown = _show_with_neighbours(script.resolve(), context, "/dlm/script")
+    argv = (*_interpreter(script, context.runtime), shown, *spec.args)
     # A buffer that a crash or a timeout throws away holds the very lines that explain it.
     return Command(argv, out, {"DLM_OUT": out, "DLM_SUITE": suite, "PYTHONUNBUFFERED": "1", **env})
 
@@ -125,13 +125,13 @@ def _interpreter(script: Path, runtime: Runtime) -> tuple[str, ...]:
     return ()
 
 
-def _show_with_neighbours(path: Path, place: Place, at: str) -> str:
+def _show_with_neighbours(path: Path, context: LaunchContext, at: str) -> str:
     """A script needs its helpers, and a model its external weights. A link's neighbours are not those."""
     if path.is_dir():
-        return place.show(path, at=at)
+        return context.mount(path, at=at)
     if path.is_symlink() or path.parent == path.parent.parent:
-        return place.show(path, at=f"{at}/{path.name}")
-    return f"{place.show(path.parent, at=at)}/{path.name}"
+        return context.mount(path, at=f"{at}/{path.name}")
+    return f"{context.mount(path.parent, at=at)}/{path.name}"
 
 
 def _search_path(job: Job, runtime: Runtime) -> str:

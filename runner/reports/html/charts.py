@@ -15,15 +15,15 @@ from runner.analysis.changes import Change
 from runner.analysis.series import Series
 from runner.records import Row
 from runner.reports.text import number_text
-from runner.reports.trends import LEAST_SPAN
+from runner.reports.trends import MIN_SPAN
 
 BINS = 32
 BIN_HEIGHT = 20
 RATIO_WIDTH = 120
 
-_MOST_DOTS = 30
-_MOST_STEPS = 1e9
-_LEAST_REACH = math.log(1.1)
+_MAX_DOTS = 30
+_MAX_STEPS = 1e9
+_MIN_REACH = math.log(1.1)
 _GREATEST_REACH = math.log(2)
 
 
@@ -51,7 +51,7 @@ class RatioScale:
     def from_changes(cls, changes: Sequence[Change]) -> RatioScale:
         ratios = [ratio for change in changes for ratio in (change.ratio, *(change.interval or ())) if ratio]
         widest = max((abs(math.log(ratio)) for ratio in ratios if 0 < ratio < math.inf), default=0.0)
-        return cls(min(max(widest, _LEAST_REACH), _GREATEST_REACH))
+        return cls(min(max(widest, _MIN_REACH), _GREATEST_REACH))
 
     def position(self, ratio: float) -> float:
         offset = math.log(ratio) / self.reach if ratio > 0 else -1.0
@@ -86,7 +86,7 @@ def histograms(rows: Sequence[Row]) -> dict[str, Histogram]:
     if not pooled:
         return {}
     low = min(samples[0] for samples in pooled.values()) / 1.01
-    high = max(max(samples[int(len(samples) * 0.98)] for samples in pooled.values()) * 1.02, low * (1 + LEAST_SPAN))
+    high = max(max(samples[int(len(samples) * 0.98)] for samples in pooled.values()) * 1.02, low * (1 + MIN_SPAN))
     edges = [low * (high / low) ** (index / BINS) for index in range(BINS)]
     return {job: Histogram(_outline(samples, edges), low, high, len(samples)) for job, samples in pooled.items()}
 
@@ -97,10 +97,10 @@ def trend_of(series: Series) -> Trend:
     values = np.array(series.values)
     typical = abs(series.values[len(values) // 2]) or float(np.abs(values).max()) or 1.0
     step = 10.0 ** max(math.floor(math.log10(typical)) - 3, -300)
-    reach = _MOST_STEPS * step
+    reach = _MAX_STEPS * step
     heights = np.rint(np.clip(-values, -reach, reach) / step).astype(np.int64)
     top, bottom = int(heights.min()), int(heights.max())
-    height = math.ceil(max(bottom - top, LEAST_SPAN * typical / step) * 1.1)
+    height = math.ceil(max(bottom - top, MIN_SPAN * typical / step) * 1.1)
     pairs = np.column_stack((np.arange(len(values)), heights)).ravel().tolist()
     starts = [0, *(point.position for point in series.changes), len(values) - 1]
     levels = [series.changes[0].before, *(point.after for point in series.changes)] if series.changes else []
@@ -108,7 +108,7 @@ def trend_of(series: Series) -> Trend:
         f"M{start} {max(-reach, min(-level, reach)) / step:.0f}H{end}"
         for (start, end), level in zip(pairwise(starts), levels, strict=False)
     )
-    dots = "".join(f"M{x} {y}h0" for x, y in enumerate(heights)) if len(values) <= _MOST_DOTS else ""
+    dots = "".join(f"M{x} {y}h0" for x, y in enumerate(heights)) if len(values) <= _MAX_DOTS else ""
     points = Markup(msgspec.json.encode(pairs)[1:-1].decode())
     return Trend(points, step, (top + bottom - height) // 2, height, path, dots)
 

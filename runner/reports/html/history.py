@@ -9,7 +9,7 @@ from runner.reports.html.charts import trend_of
 from runner.reports.html.pages import render_page
 from runner.reports.trends import Step, distinct_runs, events_of, history_headline, main_series, run_text
 
-MOST_CHARTS = 1000
+MAX_CHARTS = 1000
 """Past this, only the main metrics and those that changed are drawn, all of them."""
 
 
@@ -18,7 +18,7 @@ def render_history(history: Sequence[Series]) -> str:
     positions = {run.run: position for position, run in enumerate(runs)}
     axes = {id(series.runs): series.runs for series in history}
     main = main_series(history)
-    drawn = history if len(history) <= MOST_CHARTS else main
+    drawn = history if len(history) <= MAX_CHARTS else main
     return render_page(
         "history.html",
         headline=history_headline(history),

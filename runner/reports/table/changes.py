@@ -17,8 +17,8 @@ from runner.reports.table.columns import Cell, Column, Piece, page, paragraph, t
 from runner.reports.text import one_line
 from runner.support.units import count_text
 
-_MOST_DIFFERENCES = 20
-_MOST_DOUBTS = 5
+_MAX_DIFFERENCES = 20
+_MAX_DOUBTS = 5
 
 
 def render_comparisons(comparisons: Sequence[Comparison]) -> str:
@@ -55,10 +55,10 @@ def gate_lines(comparisons: Sequence[Comparison]) -> list[str]:
 
 def difference_lines(differences: Sequence[Difference], indent: int = 2) -> list[str]:
     lines = []
-    for name, before, after in map(difference_cells, differences[:_MOST_DIFFERENCES]):
+    for name, before, after in map(difference_cells, differences[:_MAX_DIFFERENCES]):
         lines += paragraph(f"{name}: {before} -> {after}", lead="- ".rjust(indent))
-    if len(differences) > _MOST_DIFFERENCES:
-        lines.append(f"{' ' * indent}and {len(differences) - _MOST_DIFFERENCES:,} more: see --format json")
+    if len(differences) > _MAX_DIFFERENCES:
+        lines.append(f"{' ' * indent}and {len(differences) - _MAX_DIFFERENCES:,} more: see --format json")
     return lines
 
 
@@ -102,5 +102,5 @@ def _doubts(lines: Sequence[ChangeLine]) -> list[tuple[str, str]]:
         )
         for reason, names in sorted(models.items(), key=lambda entry: -len(entry[1]))
     ]
-    rest = [("", f"{count_text(len(doubts) - _MOST_DOUBTS, 'more reason')}: see `dlm compare`")]
-    return doubts[:_MOST_DOUBTS] + (rest if len(doubts) > _MOST_DOUBTS else [])
+    rest = [("", f"{count_text(len(doubts) - _MAX_DOUBTS, 'more reason')}: see `dlm compare`")]
+    return doubts[:_MAX_DOUBTS] + (rest if len(doubts) > _MAX_DOUBTS else [])

@@ -11,9 +11,9 @@ from runner.reports.table.columns import paragraph
 from runner.reports.text import first_lines, one_line, path_text, shortened, some_names
 from runner.support.units import count_text
 
-_MOST_REASON_LINES = 12
-_MOST_GROUPS = 10
-_MOST_OUTPUTS = 50
+_MAX_REASON_LINES = 12
+_MAX_GROUPS = 10
+_MAX_OUTPUTS = 50
 _INDENT = 2
 
 
@@ -28,16 +28,16 @@ def output_lines(row: Row) -> list[str]:
     """Each output of a model, with every measure of its agreement with the reference."""
     outputs = outputs_of(row)
     lines = []
-    for output in outputs[:_MOST_OUTPUTS]:
+    for output in outputs[:_MAX_OUTPUTS]:
         name = shortened(one_line(output.name), 160)
         title = f"output {name} at {one_line(output.case)}" if output.case else f"output {name}"
         lines += paragraph(title, lead=f"{output.status}  ", lead_tone=tone_of(output.status))
         if output.reason:
-            lines += paragraph(first_lines(output.reason, _MOST_REASON_LINES), indent=_INDENT)
+            lines += paragraph(first_lines(output.reason, _MAX_REASON_LINES), indent=_INDENT)
         for label, figure in output_figures(output).items():
             lines += paragraph(figure, lead=f"  {label}", indent=20, lead_tone="quiet")
-    if len(outputs) > _MOST_OUTPUTS:
-        lines.append(f"{count_text(len(outputs) - _MOST_OUTPUTS, 'more output')}: see --format json")
+    if len(outputs) > _MAX_OUTPUTS:
+        lines.append(f"{count_text(len(outputs) - _MAX_OUTPUTS, 'more output')}: see --format json")
     return lines
 
 
@@ -46,7 +46,7 @@ def _cause_lines(cause: Cause) -> list[str]:
     title = f"{len(cause.rows):,} jobs" if is_shared else title_of(cause.rows[0].job)
     lines = paragraph(title, lead=f"{cause.status}  ", tone="strong", lead_tone=tone_of(cause.status))
     if cause.reason:
-        lines += paragraph(first_lines(cause.reason, _MOST_REASON_LINES), indent=_INDENT)
+        lines += paragraph(first_lines(cause.reason, _MAX_REASON_LINES), indent=_INDENT)
     indent = 2 * _INDENT if is_shared else _INDENT
     for row in cause.rows:
         if is_shared:
@@ -61,14 +61,14 @@ def _cause_lines(cause: Cause) -> list[str]:
 def _test_lines(row: Row, indent: int) -> list[str]:
     groups = failed_test_groups(row)
     lines = []
-    for group in groups[:_MOST_GROUPS]:
+    for group in groups[:_MAX_GROUPS]:
         count = f"{len(group.tests):,} tests: " if len(group.tests) > 1 else ""
         lines += paragraph(f"{count}{group.title}", lead=f"{' ' * indent}- ")
         if group.message:
             lines += paragraph(first_lines(group.message, 3, 400), indent=indent + _INDENT)
         if group.tests != (group.title,):
             lines += paragraph(some_names(group.tests), indent=indent + _INDENT, tone="quiet")
-    if rest := sum(len(group.tests) for group in groups[_MOST_GROUPS:]):
+    if rest := sum(len(group.tests) for group in groups[_MAX_GROUPS:]):
         lines += paragraph(f"and {count_text(rest, 'more failed test')}: see --format html or junit", indent=indent)
     return lines
 

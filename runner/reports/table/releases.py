@@ -13,9 +13,9 @@ from runner.reports.summary import Footnotes, release_names, rows_by_model, usua
 from runner.reports.table.columns import Cell, Column, Piece, table
 from runner.reports.text import one_line
 
-_MOST_BESIDE_BASELINE = 2
-_MOST_STATUS_PADDING = 7
-_MOST_SPEED_PADDING = 10
+_MAX_BESIDE_BASELINE = 2
+_MAX_STATUS_PADDING = 7
+_MAX_SPEED_PADDING = 10
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class _Padding:
 
     @classmethod
     def from_rows(cls, rows: Sequence[Row]) -> _Padding:
-        statuses = [len(row.status) for row in rows if len(row.status) <= _MOST_STATUS_PADDING]
-        speeds = [width for row in rows if (width := len(speed_text(row))) <= _MOST_SPEED_PADDING]
+        statuses = [len(row.status) for row in rows if len(row.status) <= _MAX_STATUS_PADDING]
+        speeds = [width for row in rows if (width := len(speed_text(row))) <= _MAX_SPEED_PADDING]
         return cls(max(statuses, default=0), max(speeds, default=0))
 
     def pieces(self, status: Status | None, speed: str, accuracy: str) -> list[Piece]:
@@ -46,8 +46,8 @@ def side_by_side(run: Run, comparisons: Sequence[Comparison], footnotes: Footnot
         job: line for each in comparisons if is_within_run(each) for job, line in line_for_each_job(each).items()
     }
     models = rows_by_model(run)
-    for start in range(0, len(others), _MOST_BESIDE_BASELINE):
-        yield _panel([baseline, *others[start : start + _MOST_BESIDE_BASELINE]], models, changes, footnotes)
+    for start in range(0, len(others), _MAX_BESIDE_BASELINE):
+        yield _panel([baseline, *others[start : start + _MAX_BESIDE_BASELINE]], models, changes, footnotes)
 
 
 def _panel(

@@ -26,7 +26,7 @@ from runner.reports.table.releases import side_by_side
 from runner.reports.text import first_lines, one_line, shortened
 from runner.support.units import duration_text
 
-_MOST_ROWS_IN_DETAIL = 4
+_MAX_ROWS_IN_DETAIL = 4
 
 
 def render_run(run: Run, comparisons: Sequence[Comparison]) -> str:
@@ -85,7 +85,7 @@ def _note_lines(run: Run, footnotes: Footnotes) -> list[str]:
 
 def _detail_blocks(run: Run) -> Iterator[list[str]]:
     """`dlm check` is about one model, so it shows all that was measured."""
-    if run.plan.command[1:2] != ("check",) or len(run.rows) > _MOST_ROWS_IN_DETAIL:
+    if run.plan.command[1:2] != ("check",) or len(run.rows) > _MAX_ROWS_IN_DETAIL:
         return
     for row in run.rows:
         if len(run.rows) > 1 and verdict_of(row).outputs:

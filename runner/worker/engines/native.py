@@ -13,7 +13,7 @@ from pathlib import Path
 
 from runner.worker.engines.rocm import rocm_folder
 
-_MOST_CAPTURED_BYTES = 1 << 22
+_MAX_CAPTURED_BYTES = 1 << 22
 
 
 def open_library(name: str) -> ctypes.CDLL:
@@ -48,5 +48,5 @@ def captured_stderr() -> Iterator[io.StringIO]:
         finally:
             os.dup2(saved, 2)
             os.close(saved)
-        file.seek(max(0, file.seek(0, os.SEEK_END) - _MOST_CAPTURED_BYTES))
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _MAX_CAPTURED_BYTES))
         captured.write(file.read().decode(errors="replace"))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import onnxruntime
 
-from runner.worker.capabilities import MOST_DECLINED_NODES
+from runner.worker.capabilities import MAX_DECLINED_NODES
 from runner.worker.engines.native import captured_stderr
 from runner.worker.engines.ort_options import MIGRAPHX_PROVIDER
 from runner.worker.engines.ort_session import Session
@@ -23,7 +23,7 @@ _DUMP_VARIABLE = "ORT_MIGRAPHX_DUMP_MODEL_OPS"
 _LISTING = re.compile(r"=+ Unsupported nodes =+(.*?)\*+ Unsupported nodes \*+", re.DOTALL)
 _LISTED_OPERATOR = re.compile(r"GetCapability\] (\w+)")
 _INFO, _WARNING = 1, 2
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 _DYNAMIC_INT8 = {"DynamicQuantizeLinear", "MatMulInteger", "ConvInteger", "DynamicQuantizeMatMul"}
 
 
@@ -33,11 +33,11 @@ def why_no_node(session: Session, model: Model, settings: EngineSettings, on_cpu
     declined = _declined_by_migraphx(session, model, settings, scratch) if provider == MIGRAPHX_PROVIDER else Counter()
     if not declined:
         operators = list(on_cpu)
-        cause = f"{provider} took no node, so all of the model ran on the CPU ({', '.join(operators[:_MOST_NAMED])})"
+        cause = f"{provider} took no node, so all of the model ran on the CPU ({', '.join(operators[:_MAX_NAMED])})"
         return f"{cause}. {remedy_for(operators)}"
-    listed = ", ".join(f"{count} {name}" for name, count in declined.most_common(_MOST_NAMED))
-    if sum(declined.values()) > MOST_DECLINED_NODES:
-        rule = f"with more than {MOST_DECLINED_NODES} such nodes it leaves the whole model to the CPU"
+    listed = ", ".join(f"{count} {name}" for name, count in declined.most_common(_MAX_NAMED))
+    if sum(declined.values()) > MAX_DECLINED_NODES:
+        rule = f"with more than {MAX_DECLINED_NODES} such nodes it leaves the whole model to the CPU"
     else:
         rule = "it leaves the small parts between them to the CPU too"
     return f"{provider} took no node: it declines {listed}, and {rule}. {remedy_for(declined)}"

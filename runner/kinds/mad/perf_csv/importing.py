@@ -35,7 +35,7 @@ from runner.support.files import locked, remove_tree
 _TIME_FORMAT = "%Y%m%d-%H%M%S"
 _RUN_NAME = re.compile(r"(\d{8}-\d{6})-(?:perf-(\w+)|\w+)")
 _ROOM_FOR_LATER_ROWS = timedelta(days=1)
-_MOST_GPUS = 1024
+_MAX_GPUS = 1024
 # madengine adds columns and rewrites numbers as the file grows, so only these say whether a row is already there.
 _IDENTITY = ("model", "args", "metric", "status", "machine_name")
 
@@ -201,7 +201,7 @@ def _gpus(row: PerfRow, names: dict[str, str]) -> tuple[Gpu, ...]:
     """The file lacks the GPU's name, which a series is kept under. This machine may have the same kind."""
     if not (arch := row["gpu_architecture"]):
         return ()
-    count = min(_MOST_GPUS, int(_number(row["n_gpus"])) or 1)
+    count = min(_MAX_GPUS, int(_number(row["n_gpus"])) or 1)
     return tuple(
         Gpu(index, "amd" if "gfx" in arch else "nvidia", arch=arch, name=names.get(arch, "")) for index in range(count)
     )

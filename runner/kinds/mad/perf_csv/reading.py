@@ -21,7 +21,7 @@ LARGEST_FILE_BYTES = 256 << 20
 _REQUIRED = ("model", "performance", "metric")
 _FIRST_MADS_NAMES = {"model_name": "model", "host_name": "machine_name", "sys_gpu_arch": "gpu_architecture"}
 _DELIMITERS = ",;\t|"
-_MOST_TITLE_LINES = 20
+_MAX_TITLE_LINES = 20
 _STATUSES = {
     **dict.fromkeys(("SUCCESS", "PASS", "PASSED"), "SUCCESS"),
     **dict.fromkeys(("FAILURE", "FAIL", "FAILED", "ERROR", "TIMEOUT"), "FAILURE"),
@@ -74,7 +74,7 @@ def _rows(path: Path, encoding: str) -> Iterator[PerfRow]:
 
 
 def _find_header(path: Path, encoding: str) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(islice(lines_of(path, encoding), _MOST_TITLE_LINES), start=1):
+    for number, line in enumerate(islice(lines_of(path, encoding), _MAX_TITLE_LINES), start=1):
         for delimiter in _DELIMITERS:
             header = _columns(line.replace('"', "").split(delimiter))
             if all(column in header for column in _REQUIRED):

@@ -17,7 +17,7 @@ from runner.accuracy.graph.reading import Graph, item, read_graph, subgraphs
 from runner.accuracy.tensors import type_of
 from runner.worker.values import Bits, Value, Values
 
-MOST_INLINED_BYTES = 1 << 30
+MAX_INLINED_BYTES = 1 << 30
 
 _SHAPE_READERS = ("Shape", "Size")
 _FIRST_IR_WITH_PLAIN_WEIGHTS = 4
@@ -34,7 +34,7 @@ class Cut:
     outputs: tuple[str, ...]
 
 
-class Network:
+class CuttableGraph:
     """A model's top graph. A node with branches or a body counts as one."""
 
     def __init__(self, path: Path) -> None:
@@ -152,7 +152,7 @@ class Network:
             if weight.data_location == pb.TensorProto.EXTERNAL
         ]
         lengths = [int(place.get("length") or files[place["location"]].stat().st_size) for _, place in places]
-        for (weight, place), length in zip(places, lengths, strict=True) if sum(lengths) <= MOST_INLINED_BYTES else ():
+        for (weight, place), length in zip(places, lengths, strict=True) if sum(lengths) <= MAX_INLINED_BYTES else ():
             with files[place["location"]].open("rb") as file:
                 file.seek(int(place.get("offset") or 0))
                 weight.raw_data = file.read(length)

@@ -12,35 +12,35 @@ from pathlib import Path
 
 from runner.errors import SetupError
 from runner.explain.experiments import OutOfTime
-from runner.explain.inquiry import Inquiry, Notes
-from runner.explain.symptoms import Failure, Sighting, has_wrong_output
-from runner.kinds.model.explain.cutting import CannotCut, Cut, Network, node_label
-from runner.kinds.model.explain.subgraphs import Specimen, Workshop
+from runner.explain.inquiry import ConfirmedCase, Notes
+from runner.explain.symptoms import FailureSymptom, Observation, has_wrong_output
+from runner.kinds.model.explain.cutting import CannotCut, Cut, CuttableGraph, node_label
+from runner.kinds.model.explain.subgraphs import FailingSubgraph, SubgraphTester
 from runner.kinds.model.request import model_of
 from runner.kinds.model.work import model_file, prepared_inputs
 from runner.records import Status
 from runner.specs.model import Tolerance
 from runner.support.units import count_text
 
-MOST_SAMPLES = 10
-MOST_SINGLE_REMOVALS = 12
+MAX_SAMPLES = 10
+MAX_SINGLE_REMOVALS = 12
 GRADUAL_SHARE = 0.25
 """An error builds up where the failing cut keeps this share of it without its first or its last node."""
 
-_MOST_NAMED = 8
+_MAX_NAMED = 8
 
 
 class NodeSearch:
     """It keeps what it has seen between calls."""
 
-    def __init__(self, inquiry: Inquiry) -> None:
-        assert isinstance(inquiry.symptom, Failure)
+    def __init__(self, inquiry: ConfirmedCase) -> None:
+        assert isinstance(inquiry.symptom, FailureSymptom)
         self._inquiry = inquiry
         self._failure = inquiry.symptom
         self._spec = model_of(inquiry.job)
-        self._shop: Workshop | None = None
+        self._shop: SubgraphTester | None = None
 
-    def __call__(self, inquiry: Inquiry, notes: Notes) -> None:
+    def __call__(self, inquiry: ConfirmedCase, notes: Notes) -> None:
         try:
             shop = self._shop = self._shop or self._failing_workshop(notes)
             if shop:
@@ -48,7 +48,7 @@ class NodeSearch:
         except (SetupError, CannotCut) as error:
             notes.tried.append(f"cutting the model: {error}")
 
-    def _failing_workshop(self, notes: Notes) -> Workshop | None:
+    def _failing_workshop(self, notes: Notes) -> SubgraphTester | None:
         """The first way of judging the whole model as a cut that shows the failure."""
         for shop, title in self._workshops():
             whole = shop.network.cut(self._outputs(shop.network))
@@ -60,10 +60,10 @@ class NodeSearch:
         notes.tried.append(f"cutting the model: on single samples of fixed shape it does not fail{own}")
         return None
 
-    def _workshops(self) -> Iterator[tuple[Workshop, str]]:
+    def _workshops(self) -> Iterator[tuple[SubgraphTester, str]]:
         """The default tolerance first: it allows for rounding at any scale, which one stated for an output does not."""
         spec, verdict, inquiry = self._spec, self._failure.verdict, self._inquiry
-        network, prepared = Network(model_file(spec.source)), prepared_inputs(inquiry.lab.limited(inquiry.job))
+        network, prepared = CuttableGraph(model_file(spec.source)), prepared_inputs(inquiry.lab.limited(inquiry.job))
         red = [test.name for test in verdict.tests if test.status.is_red]
         group = next((number for number, each in enumerate(prepared.facts.groups) if each.name in red), 0)
         wrong = [output.name for output in verdict.outputs if output.status is Status.FAIL]
@@ -72,17 +72,17 @@ class NodeSearch:
             [None, model_file(spec.reference_model)] if wrong and spec.reference_model else [None]
         )
         for twin_path in twins:
-            twin = Network(twin_path) if twin_path else None
+            twin = CuttableGraph(twin_path) if twin_path else None
             for tolerance in dict.fromkeys([Tolerance(), *stated]):
                 how = (" against the reference model" if twin else "") + (
                     " at its tolerance" * (tolerance != Tolerance())
                 )
-                for sample in range(min(prepared.facts.groups[group].samples, MOST_SAMPLES)):
+                for sample in range(min(prepared.facts.groups[group].samples, MAX_SAMPLES)):
                     feeds = prepared.values("inputs", group, sample)
-                    shop = Workshop(inquiry.lab, inquiry.job, self._failure, network, feeds, tolerance, twin)
+                    shop = SubgraphTester(inquiry.lab, inquiry.job, self._failure, network, feeds, tolerance, twin)
                     yield shop, f"the whole model on sample {sample}{how}"
 
-    def _outputs(self, network: Network) -> tuple[str, ...]:
+    def _outputs(self, network: CuttableGraph) -> tuple[str, ...]:
         is_wrong = has_wrong_output(self._failure.verdict)
         return self._spec.outputs if is_wrong and self._spec.outputs else network.outputs
 
@@ -90,11 +90,11 @@ class NodeSearch:
 class Reduction:
     """One search, from a whole model that fails."""
 
-    def __init__(self, shop: Workshop, outputs: tuple[str, ...], status: Status, notes: Notes) -> None:
+    def __init__(self, shop: SubgraphTester, outputs: tuple[str, ...], status: Status, notes: Notes) -> None:
         self._shop, self._network, self._outputs, self._status, self._notes = shop, shop.network, outputs, status, notes
         self._order = self._network.in_order(outputs)
         self._looked: set[Cut] = set()
-        self._best: Specimen
+        self._best: FailingSubgraph
         self._fails(self._network.cut(outputs), "the whole model")
 
     def carry_out(self) -> None:
@@ -151,7 +151,7 @@ class Reduction:
         nearest = self._network.nearest_first(self._best.cut)
         if self._builds_up():
             return
-        for position in nearest[:0:-1][-MOST_SINGLE_REMOVALS:]:
+        for position in nearest[:0:-1][-MAX_SINGLE_REMOVALS:]:
             if position in (cut := self._best.cut).nodes:
                 title = f"without {node_label(self._network.nodes[position])}"
                 self._fails(self._network.cut(cut.outputs, cut.nodes - {position}), title)
@@ -176,7 +176,7 @@ class Reduction:
         cut, outcome = self._best.cut, self._best.sighting.experiment.outcome
         nodes = [self._network.nodes[position] for position in self._order if position in cut.nodes]
         labels = [node_label(node) for node in nodes]
-        named = " + ".join(labels) if len(labels) <= _MOST_NAMED else f"{labels[0]} ... {labels[-1]}"
+        named = " + ".join(labels) if len(labels) <= _MAX_NAMED else f"{labels[0]} ... {labels[-1]}"
         growth = self._builds_up()
         evidence = (
             f"The cut: {outcome}",
@@ -219,10 +219,10 @@ class Reduction:
         sighting = self._shop.look(cut, title)
         self._looked.add(cut)
         if sighting and sighting.state == "present":
-            self._best = self._notes.specimen = Specimen(self._shop, cut, sighting)
+            self._best = self._notes.specimen = FailingSubgraph(self._shop, cut, sighting)
             return True
         return False
 
 
-def _error(sighting: Sighting) -> float:
+def _error(sighting: Observation) -> float:
     return max((output.rms_error or 0.0 for output in sighting.experiment.verdict.outputs), default=0.0)

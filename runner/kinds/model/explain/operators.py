@@ -6,18 +6,18 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from runner.explain.inquiry import Inquiry, Notes
-from runner.explain.symptoms import Slowdown
+from runner.explain.inquiry import ConfirmedCase, Notes
+from runner.explain.symptoms import SlowdownSymptom
 from runner.specs.job import Job
 from runner.specs.model import ModelSpec, TimingSpec
 
 _PROFILES = 3
-_MOST_LISTED = 10
+_MAX_LISTED = 10
 _SHARE_THAT_MATTERS = 0.25
 
 
-def compare_operators(inquiry: Inquiry, notes: Notes) -> None:
-    assert isinstance(inquiry.symptom, Slowdown)
+def compare_operators(inquiry: ConfirmedCase, notes: Notes) -> None:
+    assert isinstance(inquiry.symptom, SlowdownSymptom)
     sides = [_profiled(job) for job in (inquiry.symptom.baseline, inquiry.job)]
     old: list[dict[str, float]] = []
     new: list[dict[str, float]] = []
@@ -32,7 +32,7 @@ def compare_operators(inquiry: Inquiry, notes: Notes) -> None:
     before, after = ({name: [profile.get(name, 0.0) for profile in side] for name in names} for side in (old, new))
     rises = {name: median(after[name]) - median(before[name]) for name in names}
     lines = {name: f"{name}: {median(before[name]):.3g} -> {median(after[name]):.3g} ms" for name in names}
-    listed = [lines[name] for name in sorted(names, key=lambda name: -abs(rises[name]))[:_MOST_LISTED]]
+    listed = [lines[name] for name in sorted(names, key=lambda name: -abs(rises[name]))[:_MAX_LISTED]]
     worst, total = max(names, key=rises.__getitem__), sum(rises.values())
     if total <= 0 or rises[worst] < _SHARE_THAT_MATTERS * total or min(after[worst]) <= max(before[worst]):
         notes.tried.append(f"profiling: no operator stands out ({'; '.join(listed[:3])})")

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from runner.assets.sources import obtain
 from runner.explain.experiments import Experiment, OutOfTime
-from runner.explain.inquiry import Explanation, Inquiry, Notes
+from runner.explain.inquiry import ConfirmedCase, Explanation, Notes
 from runner.explain.logs import log_ends
 from runner.explain.rendering import bug_report
 from runner.explain.settings import with_settings
@@ -26,10 +26,12 @@ from runner.suite.jobs import on_release
 from runner.support.files import remove_tree
 
 if TYPE_CHECKING:
-    from runner.kinds.model.explain.subgraphs import Specimen
+    from runner.kinds.model.explain.subgraphs import FailingSubgraph
 
 
-def write_reproducer(folder: Path, inquiry: Inquiry, notes: Sequence[Notes], explanation: Explanation) -> Explanation:
+def write_reproducer(
+    folder: Path, inquiry: ConfirmedCase, notes: Sequence[Notes], explanation: Explanation
+) -> Explanation:
     """Where no model could be cut out, the command is the one that repeats the job."""
     remove_tree(folder)
     folder.mkdir(parents=True)
@@ -61,13 +63,13 @@ def write_reproducer(folder: Path, inquiry: Inquiry, notes: Sequence[Notes], exp
     return explanation
 
 
-def _export(specimen: Specimen, inquiry: Inquiry, folder: Path) -> Job:
+def _export(specimen: FailingSubgraph, inquiry: ConfirmedCase, folder: Path) -> Job:
     if table := model_of(inquiry.job).engine.calibration_table:
         shutil.copyfile(obtain(table), folder / TABLE_FILE)
     return specimen.workshop.export(specimen.cut, folder)
 
 
-def _trials(job: Job, inquiry: Inquiry, notes: Sequence[Notes]) -> Iterator[str]:
+def _trials(job: Job, inquiry: ConfirmedCase, notes: Sequence[Notes]) -> Iterator[str]:
     """The folder is run as its reader would run it."""
     inquiry.lab.begin_turn(1.0)
     trials = {f"on {job.release.name}": job}

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from runner.accuracy.graph.protos import TYPE_CODES, pb
 from runner.accuracy.inputs.stored import write_test_data
-from runner.accuracy.reference.cached import Prepared
+from runner.accuracy.reference.cached import CachedReference
 from runner.errors import SetupError
-from runner.explain.experiments import Lab
-from runner.explain.symptoms import Failure, Sighting
-from runner.kinds.model.explain.cutting import CannotCut, Cut, Network
+from runner.explain.experiments import ExperimentRunner
+from runner.explain.symptoms import FailureSymptom, Observation
+from runner.kinds.model.explain.cutting import CannotCut, Cut, CuttableGraph
 from runner.kinds.model.request import model_of
 from runner.kinds.model.work import prepared_inputs
 from runner.specs.job import Job
@@ -33,15 +33,15 @@ _TRACED_WHOLE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Specimen:
+class FailingSubgraph:
     """A cut that shows the failure."""
 
-    workshop: Workshop
+    workshop: SubgraphTester
     cut: Cut
-    sighting: Sighting
+    sighting: Observation
 
 
-class Workshop:
+class SubgraphTester:
     """Cuts of one model, on one sample, held to one tolerance.
 
     With a `twin`, a cut is compared with the same part of that model. Methods may raise `OutOfTime`.
@@ -49,13 +49,13 @@ class Workshop:
 
     def __init__(
         self,
-        lab: Lab,
+        lab: ExperimentRunner,
         job: Job,
-        failure: Failure,
-        network: Network,
+        failure: FailureSymptom,
+        network: CuttableGraph,
         feeds: Values,
         tolerance: Tolerance,
-        twin: Network | None = None,
+        twin: CuttableGraph | None = None,
     ) -> None:
         self.network = network
         self.twin = twin
@@ -63,9 +63,9 @@ class Workshop:
         self._lab, self._job, self._failure, self._feeds = lab, job, failure, feeds
         self._is_budgeted = True
         self._traced: Values = dict(feeds)
-        self._seen: dict[Cut, Sighting | None] = {}
+        self._seen: dict[Cut, Observation | None] = {}
 
-    def look(self, cut: Cut, title: str) -> Sighting | None:
+    def look(self, cut: Cut, title: str) -> Observation | None:
         """None where the cut cannot be made."""
         if cut not in self._seen:
             try:
@@ -74,7 +74,7 @@ class Workshop:
                 self._seen[cut] = None
         return self._seen[cut]
 
-    def look_at_nothing(self) -> Sighting:
+    def look_at_nothing(self) -> Observation:
         """A model in the same format whose one node does nothing. Where that fails too, no node is at fault."""
         model = self.network.model_of(Cut(frozenset(), ()), {})
         model.graph.node.add(op_type="Identity", input=["x"], output=["y"])
@@ -109,7 +109,7 @@ class Workshop:
         write_test_data(folder, [(_fed(model, values), expected)])
         return self._job_in(folder)
 
-    def _look(self, cut: Cut, title: str) -> Sighting:
+    def _look(self, cut: Cut, title: str) -> Observation:
         values = self._values(self.network.needs(cut))
         with self._scratch_job(self.network, self.network.model_of(cut, values), values) as job:
             if self.twin:
@@ -131,7 +131,7 @@ class Workshop:
         return {name: self._traced[name] for name in names}
 
     @contextmanager
-    def _scratch_job(self, network: Network, model: pb.ModelProto, values: Values) -> Iterator[Job]:
+    def _scratch_job(self, network: CuttableGraph, model: pb.ModelProto, values: Values) -> Iterator[Job]:
         model.doc_string = os.urandom(8).hex()
         folder = self._lab.scratch / f"cut-{model.doc_string}"
         try:
@@ -142,7 +142,7 @@ class Workshop:
             remove_tree(folder)
 
     @contextmanager
-    def _reference(self, job: Job) -> Iterator[Prepared]:
+    def _reference(self, job: Job) -> Iterator[CachedReference]:
         """It leaves the cache afterwards. No other run can be using it, since a scratch model's text is random."""
         try:
             prepared = prepared_inputs(self._lab.limited(job) if self._is_budgeted else job)

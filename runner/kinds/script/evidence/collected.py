@@ -13,15 +13,15 @@ from runner.records import CaseResult, Metric, Status
 from runner.specs.base import Better
 from runner.specs.script import MetricSpec
 
-MOST_TESTS = 100_000
-MOST_METRICS = 1_000
+MAX_TESTS = 100_000
+MAX_METRICS = 1_000
 LONGEST_NAME = 300
 LONGEST_MESSAGE = 2_000
 
 _ROOM_FOR_LATE_FAILURES = 1_000
 _ALL_MESSAGES_CHARS = 8 << 20
 _SHORT_MESSAGE = 100
-_MOST_REMARKS = 10
+_MAX_REMARKS = 10
 _SEVERITY = {Status.SKIPPED: 0, Status.PASS: 1, Status.XFAIL: 1, Status.XPASS: 1, Status.INCONCLUSIVE: 2}
 
 
@@ -61,8 +61,8 @@ class Evidence:
             explains = status is earlier.status and message and not earlier.message
             if _severity(status) <= _severity(earlier.status) and not explains:
                 return
-        elif len(self.tests) >= MOST_TESTS + (_ROOM_FOR_LATE_FAILURES if _severity(status) > 1 else 0):
-            self.note(f"only the first {MOST_TESTS:,} tests are listed, and the failures after them")
+        elif len(self.tests) >= MAX_TESTS + (_ROOM_FOR_LATE_FAILURES if _severity(status) > 1 else 0):
+            self.note(f"only the first {MAX_TESTS:,} tests are listed, and the failures after them")
             self.unlisted_passes += status is Status.PASS
             if status.is_red:
                 self.fail("more tests failed than can be listed")
@@ -80,8 +80,8 @@ class Evidence:
         spec = self._specs.get(name, MetricSpec())
         if not math.isfinite(value):
             self.fail(f"the script reported {value} for {name}")
-        elif len(self.metrics) >= MOST_METRICS and name not in self.metrics and name not in self._specs:
-            self.note(f"only the first {MOST_METRICS:,} metrics are kept")
+        elif len(self.metrics) >= MAX_METRICS and name not in self.metrics and name not in self._specs:
+            self.note(f"only the first {MAX_METRICS:,} metrics are kept")
         else:
             unit = kept_text(unit or unit_of(name), _SHORT_MESSAGE) if spec.unit is None else spec.unit
             self.metrics[name] = Metric(value, unit, spec.better or better or direction_of(name, unit))
@@ -97,7 +97,7 @@ class Evidence:
 
 
 def _remark(remarks: list[str], text: str) -> None:
-    if len(remarks) < _MOST_REMARKS and text not in remarks and (text := kept_text(text, 500)) not in remarks:
+    if len(remarks) < _MAX_REMARKS and text not in remarks and (text := kept_text(text, 500)) not in remarks:
         remarks.append(text)
 
 

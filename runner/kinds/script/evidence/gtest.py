@@ -14,7 +14,7 @@ _LINE = re.compile(rb"\[( RUN      |       OK |  FAILED  |  SKIPPED |  PASSED  |
 _RESULT = re.compile(r"([^\s,]+)(?:, where .*?)?(?: \((\d{1,15}) ms\))?")
 _STATUSES = {"OK": Status.PASS, "FAILED": Status.FAIL, "SKIPPED": Status.SKIPPED}
 _COUNT = re.compile(r"(Running )?(\d{1,15}) tests?\b")
-_MOST_RUNNING = 1000
+_MAX_RUNNING = 1000
 _CONTEXT_BYTES = 600
 
 
@@ -111,7 +111,7 @@ class GtestReader:
             self._open_programs = max(0, self._open_programs - 1)
 
     def _start(self, name: str) -> None:
-        if name in self._running or len(self._running) >= _MOST_RUNNING:
+        if name in self._running or len(self._running) >= _MAX_RUNNING:
             lost = name if name in self._running else next(iter(self._running))
             message = f"the program ended during this test\n{self._running.pop(lost).ending}"
             self._evidence.add_test(lost, Status.CRASH, message)

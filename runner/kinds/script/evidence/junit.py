@@ -11,7 +11,7 @@ from runner.kinds.script.evidence.collected import LONGEST_MESSAGE, Evidence
 from runner.records import Status
 from runner.support.units import size_text
 
-MOST_ELEMENTS = 2_000_000
+MAX_ELEMENTS = 2_000_000
 _DEEPEST = 100
 _BLOCK_BYTES = 1 << 20
 _LONGEST_TAG_BYTES = 8 << 20
@@ -75,8 +75,8 @@ class JunitReader:
             raise NotJunit
         self._open.append(tag)
         self._elements += 1
-        if self._elements > MOST_ELEMENTS or len(self._open) > _DEEPEST:
-            raise ValueError(f"the limit is {MOST_ELEMENTS:,} elements, nested {_DEEPEST} deep")
+        if self._elements > MAX_ELEMENTS or len(self._open) > _DEEPEST:
+            raise ValueError(f"the limit is {MAX_ELEMENTS:,} elements, nested {_DEEPEST} deep")
         if tag in _ROOTS:
             self._evidence.expects_tests = True
             claimed = sum(int(_number(attributes.get(key)) or 0) for key in ("failures", "errors"))

@@ -11,7 +11,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from runner.kinds.script.evidence.collected import MOST_METRICS, Evidence
+from runner.kinds.script.evidence.collected import MAX_METRICS, Evidence
 from runner.kinds.script.evidence.lines import NUMBER, find_marker, marked_lines
 from runner.records import Status
 
@@ -34,7 +34,7 @@ _RATE = re.compile(rf"Rate: ({NUMBER})(?: inferences)?/sec")
 _TOTAL = re.compile(rf"Total time: ({NUMBER})ms(?: \(.*Mean: ({NUMBER})ms, Median: ({NUMBER})ms\))?")
 _PERCENTILES = re.compile(rf"Percentiles \(90%, 95%, 99%\): \(({NUMBER})ms, ({NUMBER})ms, ({NUMBER})ms\)")
 _LOWER_PRECISION = re.compile(r" --(?:fp16|bf16|fp8)\b")
-_MOST_DETAILS = 12
+_MAX_DETAILS = 12
 
 
 @dataclass
@@ -74,7 +74,7 @@ class DriverReader:
         """The lines that could change anything now."""
         call = self._call
         markers = (*_BOUNDS, *(_REPORT if call.in_report else ()))
-        if len(call.failure) >= _MOST_DETAILS:
+        if len(call.failure) >= _MAX_DETAILS:
             return markers
         return (*markers, *_VERDICTS, *(_DETAILS if call.takes_details else ()))
 
@@ -106,14 +106,14 @@ class DriverReader:
             if self._call.completed:
                 self._close()
         elif _FAILED.match(line) or (line.startswith(_USAGE_FAULTS) and self._call.command and not self._call.model):
-            self._call.failure += [line][: _MOST_DETAILS - len(self._call.failure)]
+            self._call.failure += [line][: _MAX_DETAILS - len(self._call.failure)]
         elif line.startswith((_SUCCESS, "PASSED: MIGraphX meets tolerance")):
             self._call.verified = True
         elif line.startswith("rms_tol: "):
             self._call.promises_verdict = True
         elif _DETAIL.match(line) and self._call.takes_details:
             details = self._call.failure or self._call.remarks
-            details += [line][: _MOST_DETAILS - len(details)]
+            details += [line][: _MAX_DETAILS - len(details)]
         else:
             self._read_report(line)
 
@@ -148,12 +148,12 @@ class DriverReader:
         """Outside a call of the driver, each is a test of its own, so that excluding one hides no other."""
         for failure in re.split(r"\n(?=FAILED:)", "\n".join(lines)):
             self._evidence.add_test(failure.partition("\n")[0].removeprefix("FAILED:"), Status.FAIL, failure)
-        if len(lines) >= _MOST_DETAILS:
+        if len(lines) >= _MAX_DETAILS:
             self._evidence.fail("the log may hold more FAILED lines than are listed")
 
     def _numbered(self, name: str) -> str:
         """Keep several calls on one model apart."""
-        if len(self._names) < MOST_METRICS:
+        if len(self._names) < MAX_METRICS:
             self._names[name] += 1
         return f"{name} #{self._names[name]}" if self._names[name] > 1 else name
 

@@ -16,7 +16,7 @@ from runner.support.units import size_text
 
 RESULT_JSON_BYTES = 16 << 20
 ALL_JUNIT_BYTES = 512 << 20
-MOST_ENTRIES = 200_000
+MAX_ENTRIES = 200_000
 DEEPEST_FOLDER = 8
 
 _NAMED_LIKE_A_REPORT = re.compile(r"junit|test|result|report", re.IGNORECASE)
@@ -65,9 +65,9 @@ def _xml_files(folder: Path, evidence: Evidence) -> Iterator[str]:
         try:
             with os.scandir(folder / prefix) as entries:
                 for entry in entries:
-                    if (seen := seen + 1) > MOST_ENTRIES:
+                    if (seen := seen + 1) > MAX_ENTRIES:
                         evidence.cannot_read(
-                            f"the folder holds over {MOST_ENTRIES:,} files, too many to find reports in"
+                            f"the folder holds over {MAX_ENTRIES:,} files, too many to find reports in"
                         )
                         return
                     if entry.is_dir(follow_symlinks=False):

@@ -14,7 +14,7 @@ from runner.support.units import count_text
 _FATAL_SIGNALS = (signal.SIGILL, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGKILL, signal.SIGSEGV)
 # What a shell or `timeout` gives for a command that timed out, was not found or was signalled. Test runners use others.
 _SHELL_STATUSES = range(124, 160)
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 _NOTHING_REPORTED = (
     "it exited with status 0 and reported nothing. Print `performance: <number> <name>`, write result.json or JUnit "
     "XML in $DLM_OUT, or set `exit_code_only: true`."
@@ -94,8 +94,8 @@ def _status_without_failures(evidence: Evidence, tests: list[CaseResult], exit_o
 def _failure_text(failed: list[CaseResult], total: int) -> str:
     if total == 1:
         return _joined(f"{failed[0].name} failed", "; ".join(failed[0].message.splitlines()[:3]))
-    more = f" and {len(failed) - _MOST_NAMED:,} more" if len(failed) > _MOST_NAMED else ""
-    return f"{len(failed):,} of {total:,} tests failed: {', '.join(test.name for test in failed[:_MOST_NAMED])}{more}"
+    more = f" and {len(failed) - _MAX_NAMED:,} more" if len(failed) > _MAX_NAMED else ""
+    return f"{len(failed):,} of {total:,} tests failed: {', '.join(test.name for test in failed[:_MAX_NAMED])}{more}"
 
 
 def _first_line(text: str) -> str:
