@@ -15,7 +15,7 @@ class ExitStatus(IntEnum):
 
 
 class DlmError(Exception):
-    """Something that the user can mend: a cause, and the next step."""
+    """Something that the user can fix: a cause, and the next step."""
 
     exit_status = ExitStatus.FAILED
 
@@ -52,7 +52,7 @@ class MachineError(DlmError):
 
 
 class SetupError(DlmError):
-    """An image, download or input that some jobs need is not to be had. They get `error` rows, and the run goes on."""
+    """An image, download or input that some jobs need is not available. They get `error` rows, and the run goes on."""
 
     def __init__(self, cause: str, remedy: str = "", *, log: str = "") -> None:
         super().__init__(cause, remedy)
@@ -64,15 +64,19 @@ class Interrupted(Exception):
     """dlm got a signal and is stopping."""
 
 
-def suggest(word: str, choices: Iterable[str], *, most_listed: int = 12) -> str:
-    """A remedy for a mistyped word: the nearest choice, else the choices."""
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A question that offers the choice nearest to a mistyped word, or an empty text where none is near."""
     import difflib
 
+    by_lower_case = {choice.lower(): choice for choice in sorted(choices)}
+    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f"Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
+
+
+def suggest(word: str, choices: Iterable[str], *, most_listed: int = 12) -> str:
+    """A remedy for a mistyped word: the nearest choice, else the choices."""
     known = sorted(set(choices))
-    by_lower_case = {choice.lower(): choice for choice in known}
-    if nearest := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
-        return f"Did you mean '{by_lower_case[nearest[0]]}'?"
     if not known:
         return ""
     more = f" and {len(known) - most_listed} more" if len(known) > most_listed else ""
-    return f"Choose from {', '.join(known[:most_listed])}{more}."
+    return did_you_mean(word, known) or f"Choose from {', '.join(known[:most_listed])}{more}."

@@ -43,6 +43,34 @@ class Status(str, Enum):
     def is_unfinished(self) -> bool:
         return self in (Status.CANCELLED, Status.PENDING, Status.RUNNING)
 
+    @property
+    def severity(self) -> int:
+        """Higher is worse."""
+        return len(WORST_FIRST) - WORST_FIRST.index(self)
+
+    def overrules(self, earlier: Status) -> bool:
+        """Whether this replaces an earlier status of the same job or test. The first failure always stands."""
+        return self.severity > earlier.severity and not earlier.is_red
+
+
+WORST_FIRST = (
+    Status.FAIL,
+    Status.CRASH,
+    Status.TIMEOUT,
+    Status.OOM,
+    Status.UNSUPPORTED,
+    Status.ERROR,
+    Status.INCONCLUSIVE,
+    Status.CANCELLED,
+    Status.PENDING,
+    Status.RUNNING,
+    Status.XFAIL,
+    Status.XPASS,
+    Status.PASS,
+    Status.SKIPPED,
+)
+"""The one ranking of statuses."""
+
 
 class Metric(Frozen, frozen=True):
     value: float
@@ -103,6 +131,16 @@ class Host(Frozen, frozen=True):
     """The GPU driver's version."""
 
 
+class Phase:
+    """The values of `Verdict.phase` that dlm acts on. They are stored, so they never change. Others are only shown."""
+
+    RELEASE = "release"
+    PREPARE = "prepare"
+    START = "start"
+    REFERENCE = "reference"
+    TASK = "task"
+
+
 class Verdict(Frozen, frozen=True):
     """What one launch showed."""
 
@@ -126,6 +164,8 @@ class Verdict(Frozen, frozen=True):
     """Whatever else it takes to repeat the launch: seed, options, reference."""
     faults: tuple[str, ...] = ()
     """Where `reason` joins failures that have nothing to do with each other, each of them."""
+    doubts: tuple[str, ...] = ()
+    """Those of the `notes` that a reader must not miss, such as that the task was not scored."""
 
 
 class Attempt(Frozen, frozen=True):
@@ -210,6 +250,8 @@ class Row(Frozen, frozen=True):
     launches: tuple[Attempt, ...] = ()
     """The last try of each round: the units of evidence for a comparison."""
     attempts: tuple[Attempt, ...] = ()
+    doubts: tuple[str, ...] = ()
+    """Those of the `notes` that a reader must not miss."""
 
     @property
     def variant_text(self) -> str:

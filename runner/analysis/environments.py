@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -10,10 +9,10 @@ import msgspec
 
 from runner.analysis.changes import Difference
 from runner.analysis.metrics import launch_of
+from runner.kinds.registry import kind_of
 from runner.records import Attempt, Plan, Row
 from runner.specs.base import setting_text
 from runner.specs.job import Job
-from runner.specs.model import ModelSpec
 
 Environment = Mapping[str, Mapping[str, str]]
 """Facts by group. Those of the group "" go by their bare names."""
@@ -114,16 +113,7 @@ def _gpu_text(launch: Attempt) -> str:
 
 
 def _settings(job: Job) -> dict[str, str]:
-    settings = {"fast_math": setting_text(job.fast_math)}
-    if isinstance(job.work, ModelSpec):
-        for name, value in msgspec.structs.asdict(job.work.engine).items():
-            if isinstance(value, dict):
-                settings.update({f"{name}.{key}": text for key, text in value.items()})
-            elif isinstance(value, tuple):
-                settings[name] = shlex.join(value)
-            elif isinstance(value, bool | int | float | str):
-                settings["engine" if name == "name" else name] = setting_text(value)
-    return settings
+    return {"fast_math": setting_text(job.fast_math), **kind_of(job).compared_settings(job)}
 
 
 def _brief(value: str) -> str:

@@ -7,10 +7,10 @@ import re
 from collections.abc import Collection
 from functools import lru_cache
 
+from runner.kinds.registry import kind_of
 from runner.records import Attempt, Row, Status
 from runner.specs.base import Better, Frozen
 from runner.specs.job import Job
-from runner.specs.model import ModelSpec
 
 DEFAULT_MIN_CHANGE = 0.03
 SCORE_MIN_CHANGE = 0.005
@@ -20,8 +20,6 @@ _SCORE_WORDS = re.compile(r"accuracy|acc|top[15]|f1|exact|spearman|pearson|bleu|
 _TIMING_WORDS = re.compile(r"time|latency|throughput|per|[mun]?s|sec(?:onds)?")
 _FROM_THE_SAME_SAMPLES = re.compile(r"latency_(?:p9\d+|mean)|throughput")
 _COSTS = ("load_time", "compile_time", "first_run", "peak_memory")
-# A launch measures these once, or from its few slowest iterations.
-_UNSTEADY = ("load_time", "compile_time", "first_run", "latency_p99")
 
 
 class Readings(Frozen, frozen=True):
@@ -80,7 +78,7 @@ def min_change(job: Job, name: str) -> float:
             return spec.min_change
     if is_score(name):
         return SCORE_MIN_CHANGE
-    if isinstance(job.work, ModelSpec) and base in _UNSTEADY:
+    if base in kind_of(job).unsteady_metrics:
         return max(UNSTEADY_MIN_CHANGE, job.min_change or 0)
     return DEFAULT_MIN_CHANGE if job.min_change is None else job.min_change
 

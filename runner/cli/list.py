@@ -164,7 +164,7 @@ def _as_lines(suite: Suite, listed: list[_Listed], jobs: list[Job]) -> Iterator[
 
 def _releases(jobs: list[Job]) -> list[tuple[Release, bool]]:
     """Each release once, and whether it runs as an image: only then are its addresses used."""
-    return list({job.release.name: (job.release, job.executor == "docker") for job in jobs}.values())
+    return list({job.release.name: (job.release, job.in_container) for job in jobs}.values())
 
 
 def _details(one: _Listed) -> Iterator[str]:

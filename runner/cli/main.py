@@ -81,7 +81,7 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
-    from runner.errors import UsageError, suggest
+    from runner.errors import UsageError, did_you_mean, suggest
 
     if argv[0] not in COMMANDS:
         raise UsageError(f"there is no command '{argv[0]}'", suggest(argv[0], COMMANDS, most_listed=len(COMMANDS)))
@@ -91,8 +91,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     options, unknown = build_parser(argv[:1]).parse_known_args(argv)
     if unknown:
         word = unknown[0].partition("=")[0]
-        hint = suggest(word, options.parser._option_string_actions) if word.startswith("-") else ""
-        remedy = hint if hint.startswith("Did") else f"See `dlm {argv[0]} --help`."
+        hint = did_you_mean(word, options.parser._option_string_actions) if word.startswith("-") else ""
+        remedy = hint or f"See `dlm {argv[0]} --help`."
         raise UsageError(f"`dlm {argv[0]}` does not take '{word}'", remedy)
     options.argv = ("dlm", *argv)
     return options

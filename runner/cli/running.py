@@ -145,7 +145,7 @@ def _on_cluster(
 
 
 def _check_keep_alive(launcher: Launcher, jobs: Sequence[Job]) -> None:
-    kept = [job for job in jobs if job.executor == "docker" and not launcher.pool.reason_to_skip(job)]
+    kept = [job for job in jobs if job.in_container and not launcher.pool.reason_to_skip(job)]
     if not kept:
         raise UsageError("--keep-alive keeps containers, and these jobs run in none", "Add --executor docker.")
     kept = [job for job in kept if needs_gpus(job) and not launcher.pool.shortage(job)]

@@ -1,30 +1,42 @@
-"""The module that knows each kind of work. It is imported late, so that scripts never pay for numpy."""
+"""Find the kinds of job. Each folder beside this file is one, so a new kind needs no line here."""
 
 from __future__ import annotations
 
 import importlib
-from typing import Protocol, cast
+import importlib.util
+from functools import cache
+from pathlib import Path
+from types import ModuleType
 
-from runner.kinds.work import Command, LaunchContext, Work
-from runner.specs.job import Job
-from runner.specs.mad import MadSpec
-from runner.specs.model import ModelSpec
-from runner.specs.release import Runtime
-from runner.specs.script import ScriptSpec
-
-_MODULES = {ModelSpec: "model.work", ScriptSpec: "script.work", MadSpec: "mad.work"}
+from runner.errors import UsageError
+from runner.kinds.interface import Kind
+from runner.specs.job import CustomSpec, Job
 
 
-class Kind(Protocol):
-    def fetch(self, job: Job) -> None:
-        """Do the downloads only, for cluster nodes that are offline."""
+@cache
+def kind_names() -> tuple[str, ...]:
+    return tuple(sorted(file.parent.name for file in Path(__file__).parent.glob("*/kind.py")))
 
-    def prepare(self, job: Job, runtime: Runtime) -> Work:
-        """Make all that the job needs. Raises `SetupError`."""
 
-    def preview(self, job: Job, context: LaunchContext) -> Command:
-        """The command for a dry run, with nothing prepared."""
+def kind_name(job: Job) -> str:
+    if isinstance(job.work, CustomSpec):
+        return job.work.kind
+    return str(job.work.__struct_config__.tag)
 
 
 def kind_of(job: Job) -> Kind:
-    return cast(Kind, importlib.import_module(f"runner.kinds.{_MODULES[type(job.work)]}"))
+    name = kind_name(job)
+    module = module_of(name, "kind")
+    if module is None:
+        raise UsageError(f"{job.model} is a job of the kind '{name}', which this dlm lacks", "Upgrade dlm.")
+    kind: Kind = module.KIND
+    return kind
+
+
+@cache
+def module_of(kind: str, part: str) -> ModuleType | None:
+    """The module `runner.kinds.<kind>.<part>`, or None where the kind has none. It is imported on first use."""
+    name = f"{__package__}.{kind}.{part}"
+    if kind not in kind_names() or importlib.util.find_spec(name) is None:
+        return None
+    return importlib.import_module(name)

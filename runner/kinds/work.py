@@ -1,4 +1,4 @@
-"""What the pipeline needs from each kind of job: a model, a script, or a MAD model."""
+"""A prepared job and one launch of it, as the launcher sees them whatever their kind."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class LaunchContext:
 
     def mount(self, path: Path, *, at: str, writable: bool = False) -> str:
         """Let the job see a file or folder, and return its path for the job: `at` in a container, else its own."""
-        if self.runtime.executor == "local":
+        if not self.runtime.in_container:
             return str(path)
         self.mounts.append(Mount(source=str(path.resolve()), target=at, writable=writable))
         return at
@@ -62,8 +62,8 @@ class JobLaunch(Protocol):
     def judge(self, ending: Ending) -> Verdict:
         """Say what the launch showed.
 
-        Where it died, keep what had finished and give the `phase`, and any telling detail as the `reason`. The
-        pipeline then sets the status and says how it died.
+        Where it died, keep what had finished and give the `phase`, and any useful detail as the `reason`. The
+        launcher then sets the status and says how it died.
         """
 
 

@@ -151,7 +151,7 @@ def _unmasked(option: _Option) -> _Option:
 def _kept_words(option: _Option, job: Job) -> _Option:
     """What follows an option's own value is the model of `dlm check`."""
     name = option[0]
-    is_built = job.release.dockerfile or (job.executor == "docker" and not job.release.image)
+    is_built = job.release.dockerfile or (job.in_container and not job.release.image)
     if name == "--rerun-failed":
         return ()
     if name in _WITH_ONE_VALUE or name in _RELEASE_OPTIONS or (name in _BUILD_OPTIONS and not is_built):

@@ -9,15 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.analysis.changes import ChangeVerdict, Comparison
-from runner.records import Row, Run, Status
+from runner.records import WORST_FIRST, Row, Run, Status
 from runner.reports.changes import gate_text, verdict_counts
 from runner.reports.rows import device_kind, remarks_of
 from runner.reports.text import one_line, path_text, shortened
 from runner.support.units import count_text
 
 DEFAULT_RESULTS = "dlm-results"
-
-WORST_FIRST = sorted(Status, key=lambda status: (not status.is_red, status.is_green, status is not Status.XPASS))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from runner.specs.job import Job
 
 # Further rounds of these would cost time and tell nothing new.
 _FINAL = (Status.ERROR, Status.UNSUPPORTED, Status.TIMEOUT, Status.SKIPPED)
-_MILD_FIRST = (Status.SKIPPED, Status.PASS, Status.XPASS, Status.XFAIL, Status.INCONCLUSIVE)
 
 
 def planned_rounds(schedule: Schedule) -> int:
@@ -58,7 +57,10 @@ def row_of(
         return Row(job, unfinished.status, unfinished.reason, log=log, attempts=tuple(attempts))
 
     verdicts = [with_known_failures(job, launch) for launch in launches]
-    shown, verdict = max(zip(launches, verdicts, strict=True), key=lambda pair: _severity(pair[1].status))
+    shown, verdict = launches[0], verdicts[0]
+    for launch, its_verdict in zip(launches, verdicts, strict=True):
+        if its_verdict.status.overrules(verdict.status):
+            shown, verdict = launch, its_verdict
     status, reason, notes = verdict.status, verdict.reason, verdict.notes
     rounds = planned_rounds(schedule)
     if not status.is_red and needs_launch(job, judged, rounds, retries=0):
@@ -97,10 +99,6 @@ def exit_status(rows: Iterable[Row]) -> ExitStatus:
 
 def _last_tries(attempts: Iterable[Attempt]) -> list[Attempt]:
     return list({attempt.round: attempt for attempt in attempts}.values())
-
-
-def _severity(status: Status) -> int:
-    return _MILD_FIRST.index(status) if status in _MILD_FIRST else len(_MILD_FIRST)
 
 
 def _median_metrics(shown: Attempt, launches: Sequence[Attempt]) -> dict[str, Metric]:

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from runner.errors import SetupError
 from runner.executors.launch import Launch, device_paths
+from runner.kinds.registry import kind_of
 from runner.kinds.work import Command, LaunchContext
 from runner.machine.device_files import gives_gpus
 from runner.machine.gpus import VISIBILITY_VARIABLES, device_nodes, visibility_env
 from runner.machine.leases import gpu_key
 from runner.specs.base import Setting
 from runner.specs.job import ContainerSpec, Job
-from runner.specs.model import ModelSpec
 from runner.support import secrets
 from runner.support.telemetry import telemetry_env
 
@@ -40,8 +40,8 @@ def launch_of(
     if not rehearsal:
         _check_visibility(job, env, len(context.gpus))
     options = _without_gpu_access(job.container) if in_container else job.container
-    if options.network is None and isinstance(job.work, ModelSpec):
-        options = replace(options, network="none")
+    if options.network is None:
+        options = replace(options, network=kind_of(job).default_network)
     return Launch(
         argv=command.argv if command.holds_wrapper else (*job.wrapper, *command.argv),
         workdir=command.workdir,

@@ -15,7 +15,12 @@ ExecutorName = Literal["docker", "local"]
 
 
 class Frozen(msgspec.Struct, frozen=True):
-    """Unknown fields are passed over on reading, so a field with a default can be added within a format version."""
+    """Unknown fields are ignored on reading, so a field with a default can be added within a format version."""
+
+
+def runs_in_container(executor: ExecutorName) -> bool:
+    """Whether its jobs run in an image. The others run among the host's own files and variables."""
+    return executor != "local"
 
 
 def setting_text(value: Setting) -> str:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
-from runner.specs.base import ExecutorName, Frozen, Setting, Variant, Vendor, variant_text
+from runner.specs.base import ExecutorName, Frozen, Setting, Variant, Vendor, runs_in_container, variant_text
 from runner.specs.mad import MadSpec
 from runner.specs.model import ModelSpec
 from runner.specs.release import Release
@@ -59,12 +59,24 @@ class ReleaseSkip(Frozen, frozen=True):
     """Default: either."""
 
 
+class CustomSpec(Frozen, frozen=True, tag="custom"):
+    """The work of a kind of job that has no stored type of its own."""
+
+    kind: str
+    """The name of its folder in `runner/kinds/`."""
+    settings: dict[str, Any] = {}
+    """Whatever the kind needs, as JSON values."""
+
+
+WorkSpec = ModelSpec | ScriptSpec | MadSpec | CustomSpec
+
+
 class Job(Frozen, frozen=True):
     id: str
     """Unique within a run, the same in every run, and safe as a folder name."""
     model: str
     release: Release
-    work: ModelSpec | ScriptSpec | MadSpec
+    work: WorkSpec
     variant: Variant = {}
     tags: tuple[str, ...] = ()
     owner: str = ""
@@ -90,13 +102,17 @@ class Job(Frozen, frozen=True):
     skip_on: tuple[ReleaseSkip, ...] = ()
 
     @property
+    def in_container(self) -> bool:
+        return runs_in_container(self.executor)
+
+    @property
     def title(self) -> str:
         variant = f" [{variant_text(self.variant)}]" if self.variant else ""
         return f"{self.model}{variant} on {self.release.name}"
 
 
 class ClusterSpec(Frozen, frozen=True):
-    """Where Slurm is to run the jobs."""
+    """Where a cluster is to run the jobs."""
 
     partition: str | None = None
     constraint: str | None = None
@@ -105,3 +121,5 @@ class ClusterSpec(Frozen, frozen=True):
     """Further `sbatch` options."""
     registry: str | None = None
     """Where `dlm build --push` put the images. Without one, each node builds its own."""
+    name: str = "slurm"
+    """The name of its folder in `runner/clusters/`."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from runner.specs.base import ExecutorName, Frozen, Vendor
+from runner.specs.base import ExecutorName, Frozen, Vendor, runs_in_container
 
 Verification = Literal["verified", "vendor-docs", "third-party", "pattern", "doubtful"]
 """What is known of an address, from the most to the least. Only `verified` means that it was fetched and built on."""
@@ -60,3 +60,7 @@ class Runtime(Frozen, frozen=True):
     """`repository@sha256:...`, for an image that a registry holds."""
     packages: dict[str, str] = {}
     build_seconds: float = 0.0
+
+    @property
+    def in_container(self) -> bool:
+        return runs_in_container(self.executor)

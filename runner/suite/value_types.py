@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from runner.errors import suggest
+from runner.errors import did_you_mean, suggest
 from runner.specs.base import Frozen
 from runner.suite.document import Node
 from runner.support import units
@@ -289,15 +289,12 @@ def record(*keys: Key, free_prefixes: tuple[str, ...] = ()) -> ValueType[Values]
 
 
 def _suggest_key(spelling: str, by_spelling: Mapping[str, Key]) -> str:
-    hint = suggest(spelling, by_spelling)
-    names = {key.name for key in by_spelling.values()}
-    if hint.startswith("Did"):
+    if hint := did_you_mean(spelling, by_spelling):
         return hint
-    return (
-        suggest(spelling, names, most_listed=20)
-        if len(names) <= 20
-        else "docs/suites.md and `dlm schema` list the keys."
-    )
+    names = {key.name for key in by_spelling.values()}
+    if len(names) > 20:
+        return "docs/suites.md and `dlm schema` list the keys."
+    return suggest(spelling, names, most_listed=20)
 
 
 def _record_schema(keys: tuple[Key, ...], free_prefixes: tuple[str, ...]) -> Schema:

@@ -27,6 +27,8 @@ def parameters_of(thing):
     is_code = inspect.isroutine(thing) or inspect.isclass(thing) or hasattr(thing, "__wrapped__")
     if not (is_code and callable(thing)) or isinstance(thing, enum.EnumMeta):
         return ""
+    if getattr(thing, "_is_protocol", False):
+        return ""
     try:
         signature = inspect.signature(thing)
     except ValueError:  # an exception that inherits its constructor

@@ -29,7 +29,6 @@ from runner.specs.base import Frozen
 from runner.specs.model import ModelSpec, Tolerance
 from runner.worker.values import Values
 
-_RANKS = (Status.PASS, Status.INCONCLUSIVE, Status.FAIL)
 _LOWEST_PASSING_COSINE = 0.7
 _OTHER_INPUTS = "give inputs for which it is {}: a range (--range NAME=LOW,HIGH, or `range` in a suite) or --inputs"
 
@@ -93,7 +92,7 @@ def compare_output(
         numeric = [pair for pair in pairs if pair.expected.dtype != object]
         measured = distances(numeric) if numeric and any(pair.finite.any() for pair in numeric) else None
         findings = (_judge_values(pairs, traits, criteria, measured), _judge_infinite(pairs))
-    worst = max(reversed(findings), key=lambda finding: _RANKS.index(finding.status))
+    worst = max(reversed(findings), key=lambda finding: finding.status.severity)
     has_no_tolerance = findings[1].status is Status.FAIL or findings[0].tolerance == "exact"
     reason = worst.reason
     if worst.status is Status.FAIL and measured and not has_no_tolerance:
@@ -109,7 +108,7 @@ def compare_output(
 
 def worst_status(statuses: Iterable[Status]) -> Status:
     """Fail outranks inconclusive, which outranks pass. With no evidence it is inconclusive."""
-    return max(statuses, key=_RANKS.index, default=Status.INCONCLUSIVE)
+    return max(statuses, key=lambda status: status.severity, default=Status.INCONCLUSIVE)
 
 
 def _judge_infinite(pairs: Sequence[Pair]) -> _Finding:

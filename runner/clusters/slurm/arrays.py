@@ -9,13 +9,12 @@ from collections.abc import Iterator, Sequence
 
 from runner.clusters.slurm.commands import ClusterLimits
 from runner.clusters.slurm.submission import Array
+from runner.kinds.registry import kind_of
 from runner.records import Schedule
 from runner.results.rows import planned_rounds
 from runner.scheduling.batches import Batch, batches_of
 from runner.scheduling.gpu_pool import needs_gpus
 from runner.specs.job import ClusterSpec, Job
-from runner.specs.model import ModelSpec
-from runner.specs.script import ScriptSpec
 
 # Room in a task's time limit for starting, judging and waiting on the cache.
 _SLACK_S = 600
@@ -28,7 +27,7 @@ def arrays_of(jobs: Sequence[Job], schedule: Schedule, limits: ClusterLimits) ->
     """First the prepare steps and references, which need no GPU. Then one task for each batch."""
     by_model: dict[str, list[str]] = {}
     for job in jobs:
-        if isinstance(job.work, ModelSpec) or (isinstance(job.work, ScriptSpec) and job.work.files):
+        if kind_of(job).sources(job):
             by_model.setdefault(job.model, []).append(job.id)
     preparing = _minutes(schedule.build_timeout_s or math.inf, limits)
     arrays = [

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from runner.errors import SuiteError, suggest
+from runner.errors import SuiteError, did_you_mean
 from runner.kinds.mad.project import KNOWN_FIELDS, MadModel, find_models, generated_models
 from runner.specs.job import Job
 from runner.specs.mad import MadSpec
@@ -66,7 +66,7 @@ def _entry(model: MadModel) -> Entry:
         entry = Entry(Job(id="", model=NAME.read(fields["name"]), release=UNPLACED, work=spec, tags=tags))
     warnings = []
     for field in model.unknown_fields:
-        hint = suggest(field, KNOWN_FIELDS)
+        hint = did_you_mean(field, KNOWN_FIELDS)
         cause = f"neither madengine nor dlm reads the field '{field}'"
-        warnings.append(str(node.error(cause, hint if hint.startswith("Did") else "")))
+        warnings.append(str(node.error(cause, hint)))
     return dataclasses.replace(entry, warnings=tuple(warnings), generator=model.generator)

@@ -53,10 +53,6 @@ def prepare(job: Job, runtime: Runtime) -> MadWork:
     return MadWork(job, file_sha256(script))
 
 
-def fetch(job: Job) -> None:
-    """A MAD model downloads from inside its container, so nothing can be fetched ahead."""
-
-
 def preview(job: Job, context: LaunchContext) -> Command:
     if refusal := _spec_of(job).refusal:
         raise SetupError(refusal)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import get_args
 
-from runner.errors import suggest
+from runner.errors import did_you_mean, suggest
 from runner.specs.model import EngineName, InputSpec, Optimization, Precision, SizeRange, Tolerance
 from runner.specs.task import Interpolation, Pooling, Preprocess, TaskKind
 from runner.suite.document import Node
@@ -157,7 +157,7 @@ def _read_tolerances(node: Node) -> tuple[Tolerance, dict[str, Tolerance]]:
             limits[key.name] = key.shape.read(value)
         elif name in ("outputs", "per_output"):
             by_output |= _OUTPUT_TOLERANCES.read(value)
-        elif not value.is_mapping and (hint := suggest(name, (key.name for key in _TOLERANCE_KEYS))).startswith("Did"):
+        elif not value.is_mapping and (hint := did_you_mean(name, (key.name for key in _TOLERANCE_KEYS))):
             raise value.error(f"there is no key '{name}' here", f"{hint} An output of that name goes under 'outputs'.")
         else:
             by_output[name] = _ONE_TOLERANCE.read(value)

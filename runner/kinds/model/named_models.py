@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner.accuracy.inputs.stored_layout import set_folders
-from runner.errors import UsageError, suggest
+from runner.errors import UsageError, did_you_mean
 from runner.support.progress import printable
 
 DEEPEST_SEARCH = 3
@@ -41,8 +41,8 @@ def _models_of(typed: str) -> list[NamedModel]:
         raise UsageError(f"the path {printable(typed)} holds a control character or is not UTF-8", "Rename it.")
     if not (typed and path.exists()):
         fault = f"is a link to {os.readlink(path)}, which does not exist" if path.is_symlink() else "does not exist"
-        hint = suggest(path.name, os.listdir(path.parent)) if path.parent.is_dir() else ""
-        raise UsageError(f"the model '{typed}' {fault}", hint if hint.startswith("Did") else "")
+        hint = did_you_mean(path.name, os.listdir(path.parent)) if path.parent.is_dir() else ""
+        raise UsageError(f"the model '{typed}' {fault}", hint)
     if not path.is_dir():
         return [NamedModel(_name_of(path), str(path))]
     if not (models := list(_models_in(path, DEEPEST_SEARCH))):

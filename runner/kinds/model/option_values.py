@@ -9,8 +9,8 @@ import numpy as np
 from runner.accuracy.model_info import shape_text
 from runner.accuracy.tensors import leaves, numbers_of
 from runner.errors import SetupError
+from runner.kinds.model.kind import model_of
 from runner.kinds.model.outputs import Outputs, UnreadableOutputs
-from runner.kinds.model.request import model_of
 from runner.kinds.model.work import prepared_inputs
 from runner.records import Row, Run, Status
 from runner.support import progress

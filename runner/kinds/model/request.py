@@ -12,9 +12,10 @@ from runner import worker
 from runner.accuracy.model_info import Port
 from runner.accuracy.reference.cached import CachedReference
 from runner.errors import SetupError
+from runner.kinds.model.kind import model_of
 from runner.kinds.work import Command, LaunchContext
 from runner.specs.job import Job
-from runner.specs.model import ModelSpec, Precision
+from runner.specs.model import Precision
 from runner.worker import protocol
 from runner.worker.engines.ort_options import allows_tf32
 from runner.worker.failures import EngineFailure
@@ -35,11 +36,6 @@ class WorkerFiles:
     batch_outputs: tuple[str, ...]
 
 
-def model_of(job: Job) -> ModelSpec:
-    assert isinstance(job.work, ModelSpec)
-    return job.work
-
-
 def engine_name(job: Job) -> str:
     spec = model_of(job)
     needs_migraphx = spec.format == "tf" or spec.engine.target
@@ -54,7 +50,7 @@ def conversion_of(job: Job) -> Precision | None:
     settings = EngineSettings(
         provider=_provider_of(job), fast_math=job.fast_math, provider_options=engine.provider_options
     )
-    inherited = os.environ if job.executor == "local" else {}
+    inherited = {} if job.in_container else os.environ
     try:
         return "tf32" if allows_tf32(settings, {**inherited, **job.release.env, **job.env}) else engine.precision
     except EngineFailure as failure:

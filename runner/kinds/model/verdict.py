@@ -15,11 +15,12 @@ from runner.accuracy.reference.cached import CachedReference, reference_version
 from runner.accuracy.unsupported import with_culprit
 from runner.kinds.model.golden import save_golden
 from runner.kinds.model.habits import Design, SecondReference, first_reference_notes
+from runner.kinds.model.kind import model_of
 from runner.kinds.model.log_causes import has_cause_in_log, with_causes_from
 from runner.kinds.model.metrics import accuracy_metrics, timing_metrics, usable_samples
 from runner.kinds.model.outputs import Outputs, UnreadableOutputs
 from runner.kinds.model.precision import describe_precision
-from runner.kinds.model.request import engine_name, model_of
+from runner.kinds.model.request import engine_name
 from runner.kinds.model.values import ValueJudge, ValueVerdict
 from runner.kinds.work import LaunchContext
 from runner.records import CaseResult, OutputResult, Status, Verdict
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
 SAME_BUILD = "the reference is the same build of onnxruntime, with optimisations off"
 
 _Message = TypeVar("_Message", Progress, Response)
-_ORDER = (Status.PASS, Status.INCONCLUSIVE, Status.ERROR, Status.UNSUPPORTED, Status.OOM, Status.FAIL)
 _DOING = {"parse": "parsing", "compile": "compiling", "run": "running", "timing": "running", "profile": "running"}
 
 
@@ -152,7 +152,7 @@ class _Judge:
     def _combined(self, outcomes: dict[str, ValueVerdict]) -> ValueVerdict:
         if len(outcomes) < len(self._facts.groups):
             return ValueVerdict(Status.ERROR, "the worker finished without running every input", "run")
-        worst = max(outcomes.values(), key=lambda outcome: _ORDER.index(outcome.status))
+        worst = max(outcomes.values(), key=lambda outcome: outcome.status.severity)
         names = [name for name, outcome in outcomes.items() if name and outcome.status is worst.status]
         if worst.status is Status.PASS or not names:
             return worst
@@ -199,7 +199,7 @@ class _Judge:
 
     def _notes(self, outputs: tuple[OutputResult, ...]) -> list[str]:
         runtime, software = self._evidence.context.runtime, self._response.software
-        is_own = runtime.executor == "local" and runtime.python[:1] == (sys.executable,)
+        is_own = not runtime.in_container and runtime.python[:1] == (sys.executable,)
         has_version = f"onnxruntime {software.get('onnxruntime')}" == reference_version()
         is_same = is_own or (has_version and software.get("provider") == protocol.CPU_PROVIDER)
         by_onnxruntime = self._reference().startswith(reference_version()) and not self._spec.reference_provider

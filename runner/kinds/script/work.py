@@ -15,6 +15,7 @@ from runner.kinds.script.evidence.collected import Evidence
 from runner.kinds.script.evidence.output import OutputReader
 from runner.kinds.script.evidence.result_files import read_result_files
 from runner.kinds.script.evidence.verdict import as_its_program_ended, judge_script
+from runner.kinds.script.kind import script_of
 from runner.kinds.work import Command, LaunchContext
 from runner.records import Verdict
 from runner.results.log_causes import telling_detail
@@ -32,7 +33,7 @@ _NOT_FOUND = 127
 
 
 def prepare(job: Job, runtime: Runtime) -> ScriptWork:
-    spec = _spec_of(job)
+    spec = script_of(job)
     script = Path(spec.path)
     try:
         checksum = file_sha256(script) if script.is_file() else None
@@ -42,19 +43,12 @@ def prepare(job: Job, runtime: Runtime) -> ScriptWork:
         raise SetupError(f"the script {script} is not a file", "Its path is relative to the suite file.")
     if script.suffix not in (".sh", ".py") and not os.access(script, os.X_OK):
         raise SetupError(f"the script {script} is not executable", "Run chmod +x on it, or end its name in .sh or .py.")
-    search_path = _search_path(job, runtime) if runtime.executor == "local" else None
+    search_path = None if runtime.in_container else _search_path(job, runtime)
     return ScriptWork(job, checksum, _obtain_files(spec), _exclusions(spec), search_path)
 
 
-def fetch(job: Job) -> None:
-    for source in _spec_of(job).files.values():
-        from runner.assets.sources import download_only
-
-        download_only(source)
-
-
 def preview(job: Job, context: LaunchContext) -> Command:
-    return _command(_spec_of(job), context, {})
+    return _command(script_of(job), context, {})
 
 
 @dataclass(frozen=True)
@@ -72,7 +66,7 @@ class ScriptWork:
         if self.excluded:
             env["DLM_EXCLUDE_TESTS"] = "\n".join(self.excluded)
             env["GTEST_FILTER"] = _gtest_filter(self.job.env.get("GTEST_FILTER", "*"), self.excluded)
-        return ScriptLaunch(self, context.out, _command(_spec_of(self.job), context, env))
+        return ScriptLaunch(self, context.out, _command(script_of(self.job), context, env))
 
 
 class ScriptLaunch:
@@ -86,7 +80,7 @@ class ScriptLaunch:
         self._output.feed(lines)
 
     def judge(self, ending: Ending) -> Verdict:
-        spec, evidence = _spec_of(self._work.job), self._output.evidence
+        spec, evidence = script_of(self._work.job), self._output.evidence
         phase = self._output.finish(as_its_program_ended(ending))
         read_result_files(self._out, evidence)
         if ending.exit_code == _NOT_FOUND and f"exec: {self.command.argv[0]}: not found" in self._output.tail:
@@ -97,16 +91,11 @@ class ScriptLaunch:
         return replace(verdict, workload={key: value for key, value in workload.items() if value})
 
 
-def _spec_of(job: Job) -> ScriptSpec:
-    assert isinstance(job.work, ScriptSpec)
-    return job.work
-
-
 def _command(spec: ScriptSpec, context: LaunchContext, env: dict[str, str]) -> Command:
     out = context.mount(context.out, at="/dlm/out", writable=True)
     suite = context.mount(Path(spec.suite_folder), at="/dlm/suite")
     script, real_suite = Path(spec.path), Path(spec.suite_folder).resolve()
-    if context.runtime.executor == "local":
+    if not context.runtime.in_container:
         shown = str(script)
     elif script.resolve().is_relative_to(real_suite):
         shown = f"{suite}/{script.resolve().relative_to(real_suite)}"
@@ -121,7 +110,7 @@ def _interpreter(script: Path, runtime: Runtime) -> tuple[str, ...]:
     if script.suffix == ".py":
         return runtime.python
     if script.suffix == ".sh":
-        return (shutil.which("bash") or "/bin/sh",) if runtime.executor == "local" else _BASH_ELSE_SH
+        return _BASH_ELSE_SH if runtime.in_container else (shutil.which("bash") or "/bin/sh",)
     return ()
 
 

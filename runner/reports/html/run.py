@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runner.analysis.changes import Comparison
-from runner.records import Finding, Row, Run, Status
+from runner.records import WORST_FIRST, Finding, Row, Run, Status
 from runner.reports.changes import ChangeLine, change_lines, is_within_run, line_for_each_job
 from runner.reports.failures import causes_of, failed_test_groups, log_excerpt
 from runner.reports.html.charts import Histogram, RatioScale, histograms
@@ -15,7 +15,6 @@ from runner.reports.html.pages import render_page
 from runner.reports.repeat import repeat_commands
 from runner.reports.rows import main_metric, needs_attention, remarks_of
 from runner.reports.summary import (
-    WORST_FIRST,
     Footnotes,
     comparisons_headline,
     next_steps,
@@ -41,7 +40,8 @@ class _Cell:
         rank = WORST_FIRST.index(self.row.status)
         if self.change and self.change.tone == "bad":
             return -1 if self.row.status.is_red else min(rank, WORST_FIRST.index(Status.INCONCLUSIVE) - 0.5)
-        return min(rank, WORST_FIRST.index(Status.PASS))
+        is_quiet = self.row.status.is_green and self.row.status is not Status.XPASS
+        return WORST_FIRST.index(Status.PASS) if is_quiet else rank
 
     @property
     def kinds(self) -> list[str]:

@@ -11,7 +11,8 @@ from contextlib import suppress
 from msgspec.structs import asdict, replace
 
 from runner.errors import UsageError
-from runner.kinds.model.request import engine_name, model_of
+from runner.kinds.model.kind import model_of
+from runner.kinds.model.request import engine_name
 from runner.records import Attempt
 from runner.releases.table import find_release
 from runner.specs.job import Job

@@ -16,7 +16,7 @@ from runner.explain.inquiry import ConfirmedCase, Notes
 from runner.explain.symptoms import FailureSymptom, Observation, has_wrong_output
 from runner.kinds.model.explain.cutting import CannotCut, Cut, CuttableGraph, node_label
 from runner.kinds.model.explain.subgraphs import FailingSubgraph, SubgraphTester
-from runner.kinds.model.request import model_of
+from runner.kinds.model.kind import model_of
 from runner.kinds.model.work import model_file, prepared_inputs
 from runner.records import Status
 from runner.specs.model import Tolerance

@@ -19,7 +19,7 @@ from runner.explain.logs import log_ends
 from runner.explain.rendering import bug_report
 from runner.explain.settings import with_settings
 from runner.kinds.model.explain.check_command import TABLE_FILE, check_command, is_portable
-from runner.kinds.model.request import model_of
+from runner.kinds.model.kind import model_of
 from runner.specs.base import variant_text
 from runner.specs.job import Job
 from runner.suite.jobs import on_release

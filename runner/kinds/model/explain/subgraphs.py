@@ -18,7 +18,7 @@ from runner.errors import SetupError
 from runner.explain.experiments import ExperimentRunner
 from runner.explain.symptoms import FailureSymptom, Observation
 from runner.kinds.model.explain.cutting import CannotCut, Cut, CuttableGraph
-from runner.kinds.model.request import model_of
+from runner.kinds.model.kind import model_of
 from runner.kinds.model.work import prepared_inputs
 from runner.specs.job import Job
 from runner.specs.model import ModelSpec, Tolerance

@@ -22,7 +22,6 @@ _ROOM_FOR_LATE_FAILURES = 1_000
 _ALL_MESSAGES_CHARS = 8 << 20
 _SHORT_MESSAGE = 100
 _MAX_REMARKS = 10
-_SEVERITY = {Status.SKIPPED: 0, Status.PASS: 1, Status.XFAIL: 1, Status.XPASS: 1, Status.INCONCLUSIVE: 2}
 
 
 class Evidence:
@@ -59,9 +58,9 @@ class Evidence:
         name = kept_text(name, LONGEST_NAME)
         if earlier := self.tests.get(name):
             explains = status is earlier.status and message and not earlier.message
-            if _severity(status) <= _severity(earlier.status) and not explains:
+            if not status.overrules(earlier.status) and not explains:
                 return
-        elif len(self.tests) >= MAX_TESTS + (_ROOM_FOR_LATE_FAILURES if _severity(status) > 1 else 0):
+        elif len(self.tests) >= MAX_TESTS + (_ROOM_FOR_LATE_FAILURES if not status.is_green else 0):
             self.note(f"only the first {MAX_TESTS:,} tests are listed, and the failures after them")
             self.unlisted_passes += status is Status.PASS
             if status.is_red:
@@ -99,10 +98,6 @@ class Evidence:
 def _remark(remarks: list[str], text: str) -> None:
     if len(remarks) < _MAX_REMARKS and text not in remarks and (text := kept_text(text, 500)) not in remarks:
         remarks.append(text)
-
-
-def _severity(status: Status) -> int:
-    return _SEVERITY.get(status, 3)
 
 
 def _pattern_of(glob: str) -> str:

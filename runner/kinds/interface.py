@@ -1,0 +1,42 @@
+"""What each kind of job tells the rest of dlm about running it. A kind's `kind.py` holds one `Kind`, as `KIND`."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+from runner.kinds.work import Command, LaunchContext, Work
+from runner.specs.job import Job
+from runner.specs.release import Runtime
+from runner.specs.sources import Source
+
+
+class Kind(ABC):
+    """Comparing and listing load this too, so a kind imports its heavy parts inside the methods that need them."""
+
+    default_network: str | None = None
+    """The container's network where the entry names none. None leaves it to the container engine."""
+    unsteady_metrics: tuple[str, ...] = ()
+    """Metrics that a launch measures only once, so that a change must be larger to count."""
+
+    @abstractmethod
+    def prepare(self, job: Job, runtime: Runtime) -> Work:
+        """Make all that the job needs. Raises `SetupError`."""
+
+    @abstractmethod
+    def preview(self, job: Job, context: LaunchContext) -> Command:
+        """The command for a dry run, with nothing prepared."""
+
+    def sources(self, job: Job) -> list[Source]:
+        """The files that the job needs. A cluster prepares a job that has any before it takes a GPU for it."""
+        return []
+
+    def fetch(self, job: Job) -> None:
+        """Do the downloads only, for cluster nodes that are offline."""
+        for source in self.sources(job):
+            from runner.assets.sources import download_only
+
+            download_only(source)
+
+    def compared_settings(self, job: Job) -> dict[str, str]:
+        """The settings that a comparison lists where they differ between its two sides."""
+        return {}

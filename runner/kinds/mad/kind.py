@@ -1,0 +1,23 @@
+"""A model of a MAD or madengine suite. It downloads inside its container, so it has no sources to fetch ahead."""
+
+from __future__ import annotations
+
+from runner.kinds.interface import Kind
+from runner.kinds.work import Command, LaunchContext, Work
+from runner.specs.job import Job
+from runner.specs.release import Runtime
+
+
+class MadKind(Kind):
+    def prepare(self, job: Job, runtime: Runtime) -> Work:
+        from runner.kinds.mad import work
+
+        return work.prepare(job, runtime)
+
+    def preview(self, job: Job, context: LaunchContext) -> Command:
+        from runner.kinds.mad import work
+
+        return work.preview(job, context)
+
+
+KIND = MadKind()

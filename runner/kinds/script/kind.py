@@ -1,0 +1,33 @@
+"""A script or test program."""
+
+from __future__ import annotations
+
+from runner.kinds.interface import Kind
+from runner.kinds.work import Command, LaunchContext, Work
+from runner.specs.job import Job
+from runner.specs.release import Runtime
+from runner.specs.script import ScriptSpec
+from runner.specs.sources import Source
+
+
+class ScriptKind(Kind):
+    def prepare(self, job: Job, runtime: Runtime) -> Work:
+        from runner.kinds.script import work
+
+        return work.prepare(job, runtime)
+
+    def preview(self, job: Job, context: LaunchContext) -> Command:
+        from runner.kinds.script import work
+
+        return work.preview(job, context)
+
+    def sources(self, job: Job) -> list[Source]:
+        return list(script_of(job).files.values())
+
+
+def script_of(job: Job) -> ScriptSpec:
+    assert isinstance(job.work, ScriptSpec)
+    return job.work
+
+
+KIND = ScriptKind()
