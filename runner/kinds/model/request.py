@@ -12,6 +12,7 @@ from runner import worker
 from runner.accuracy.model_info import Port
 from runner.accuracy.reference.cached import CachedReference
 from runner.errors import SetupError
+from runner.kinds.model.engine_choice import engine_name as engine_name
 from runner.kinds.model.kind import model_of
 from runner.kinds.work import Command, LaunchContext
 from runner.specs.job import Job
@@ -34,12 +35,6 @@ class WorkerFiles:
     batch_folder: Path | None
     batches: tuple[str, ...]
     batch_outputs: tuple[str, ...]
-
-
-def engine_name(job: Job) -> str:
-    spec = model_of(job)
-    needs_migraphx = spec.format == "tf" or spec.engine.target
-    return spec.engine.name or job.release.engine or ("migraphx" if needs_migraphx else "ort")
 
 
 def conversion_of(job: Job) -> Precision | None:

@@ -14,6 +14,7 @@ from runner.accuracy.model_info import Port
 from runner.assets.external_weights import weight_files
 from runner.assets.sources import download_only, obtain
 from runner.errors import SetupError
+from runner.kinds.model.engine_choice import engine_name
 from runner.kinds.model.request import conversion_of
 from runner.kinds.model.task_files import files_of
 from runner.records import Metric, Status, Verdict
@@ -179,9 +180,8 @@ def _specs_of(job: Job) -> tuple[ModelSpec, TaskSpec]:
 def _order_for(job: Job, model: Path, data: str, files: dict[str, str]) -> BatchRequest:
     spec, task = _specs_of(job)
     outline = outline_of(model)
-    engine = spec.engine.name or job.release.engine or "ort"
     takes_any_shape = spec.engine.provider in _TAKE_ANY_SHAPE if spec.engine.provider else job.vendor != "amd"
-    one_shape = engine != "ort" or not takes_any_shape
+    one_shape = engine_name(job) != "ort" or not takes_any_shape
     return BatchRequest(
         task, data, _inputs_of(outline, spec), outline.outputs, files, _batch_of(spec), one_shape, spec.seed
     )

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from runner.accuracy.model_info import InputGroup, shape_text
 from runner.accuracy.reference.cached import CachedReference, reference_version
 from runner.accuracy.unsupported import with_culprit
+from runner.kinds.model.engine_choice import engine_name
 from runner.kinds.model.golden import save_golden
 from runner.kinds.model.habits import Design, SecondReference, first_reference_notes
 from runner.kinds.model.kind import model_of
@@ -20,7 +21,6 @@ from runner.kinds.model.log_causes import has_cause_in_log, with_causes_from
 from runner.kinds.model.metrics import accuracy_metrics, timing_metrics, usable_samples
 from runner.kinds.model.outputs import Outputs, UnreadableOutputs
 from runner.kinds.model.precision import describe_precision
-from runner.kinds.model.request import engine_name
 from runner.kinds.model.values import ValueJudge, ValueVerdict
 from runner.kinds.work import LaunchContext
 from runner.records import CaseResult, OutputResult, Status, Verdict

@@ -14,9 +14,10 @@ from runner.accuracy.model_info import Habit, ReferenceRequest
 from runner.accuracy.reference.cached import CachedReference, prepare_habit, prepare_reference
 from runner.assets.sources import download_only, obtain
 from runner.errors import SetupError
+from runner.kinds.model.engine_choice import engine_name
 from runner.kinds.model.golden import golden_folder
 from runner.kinds.model.kind import model_of
-from runner.kinds.model.request import WorkerFiles, conversion_of, engine_name, worker_command, write_request
+from runner.kinds.model.request import WorkerFiles, conversion_of, worker_command, write_request
 from runner.kinds.model.verdict import ModelEvidence, judge_launch
 from runner.kinds.work import Command, LaunchContext
 from runner.records import Verdict

@@ -1,0 +1,24 @@
+"""Decide which engine runs a model."""
+
+from __future__ import annotations
+
+from runner.specs.job import Job
+from runner.specs.model import EngineSpec, ModelSpec
+from runner.specs.release import Release
+
+
+def chosen_engine(engine: EngineSpec, model_format: str, release: Release | None = None) -> str:
+    """Return the engine that the entry names, else the release's, else the one that the model's settings need."""
+    if engine.name:
+        return engine.name
+    if release and release.engine:
+        return release.engine
+    if model_format == "tf" or engine.target:
+        return "migraphx"
+    return "ort"
+
+
+def engine_name(job: Job) -> str:
+    """Return the engine that runs a model's job."""
+    assert isinstance(job.work, ModelSpec)
+    return chosen_engine(job.work.engine, job.work.format, job.release)
