@@ -1,17 +1,28 @@
-"""Results as JSON. A number that is not finite becomes null."""
+"""Results as typed documents, and those as JSON. A number that is not finite becomes null."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from runner.analysis.changes import Comparison
 from runner.analysis.series import Series
 from runner.records import SCHEMA, Attempt, Row, Run
+from runner.reports.documents import (
+    AttemptDocument,
+    ChangeDocument,
+    ComparisonDocument,
+    ComparisonsDocument,
+    HistoryDocument,
+    JobDocument,
+    PointDocument,
+    RoundDocument,
+    RunDocument,
+    SeriesDocument,
+)
 from runner.reports.repeat import repeat_commands
 from runner.reports.rows import device_text, verdict_of
 from runner.reports.summary import status_counts
@@ -21,142 +32,160 @@ from runner.reports.trends import distinct_runs
 _LIST_OF_NUMBERS = re.compile(r"\[\n[-+.,\deE\s]+\]")
 
 
-class _Point(msgspec.Struct, gc=False):
-    run: str
-    value: float
-
-
 def render_run(run: Run, comparisons: Sequence[Comparison]) -> str:
-    plan = run.plan
-    repeats = repeat_commands(run)
-    return _encoded(
-        {
-            "schema": SCHEMA,
-            "run": plan.run,
-            "started": plan.started,
-            "live": run.live,
-            "folder": _path(run.folder),
-            "command": plan.command,
-            "suite": plan.suite,
-            "labels": plan.labels,
-            "host": plan.host,
-            "dlm_version": plan.dlm_version,
-            "counts": {str(status): count for status, count in status_counts(run.rows).items()},
-            "jobs": [_job(row, run, repeats[row.job.id]) for row in run.rows],
-            **_comparisons(comparisons),
-            "findings": run.findings,
-            "problems": [_path(problem) for problem in run.problems],
-        }
-    )
+    return _encoded(run_document(run, comparisons))
 
 
 def render_comparisons(comparisons: Sequence[Comparison]) -> str:
-    return _encoded({"schema": SCHEMA, **_comparisons(comparisons)})
+    return _encoded(comparisons_document(comparisons))
 
 
 def render_history(history: Sequence[Series]) -> str:
-    """One line a series, since there can be a million points."""
-    shared = {id(series.runs): series.runs for series in history}
-    run_ids = {key: [run.run for run in runs] for key, runs in shared.items()}
-    lines = b",\n".join([msgspec.json.encode(_series(series, run_ids[id(series.runs)])) for series in history])
+    """Write a `HistoryDocument` one series at a time and one to a line, since there can be a million points."""
+    lines = b",\n".join(map(msgspec.json.encode, _series_documents(history)))
     runs = msgspec.json.encode(distinct_runs(history))
     return (b'{"schema": %d, "series": [\n%b\n], "runs": %b}\n' % (SCHEMA, lines, runs)).decode()
 
 
-def _series(series: Series, run_ids: Sequence[str]) -> dict[str, Any]:
-    names = ("model", "release", "variant", "metric", "unit", "better", "machine", "gpu", "changes")
-    return {**{name: getattr(series, name) for name in names}, "points": list(map(_Point, run_ids, series.values))}
+def run_document(run: Run, comparisons: Sequence[Comparison]) -> RunDocument:
+    plan = run.plan
+    repeats = repeat_commands(run)
+    compared = comparisons_document(comparisons)
+    return RunDocument(
+        schema=SCHEMA,
+        run=plan.run,
+        started=plan.started,
+        live=run.live,
+        folder=_valid_text(run.folder),
+        command=plan.command,
+        suite=plan.suite,
+        labels=plan.labels,
+        host=plan.host,
+        dlm_version=plan.dlm_version,
+        counts={str(status): count for status, count in status_counts(run.rows).items()},
+        jobs=tuple(_job_document(row, run, repeats[row.job.id]) for row in run.rows),
+        changes=compared.changes,
+        comparisons=compared.comparisons,
+        findings=run.findings,
+        problems=tuple(_valid_text(problem) for problem in run.problems),
+    )
 
 
-def _comparisons(comparisons: Sequence[Comparison]) -> dict[str, Any]:
-    """Each change holds the position of its comparison."""
-    return {
-        "changes": [
-            {**msgspec.structs.asdict(change), "comparison": position}
-            for position, comparison in enumerate(comparisons)
-            for change in comparison.changes
-        ],
-        "comparisons": [
-            {
-                name: getattr(each, name)
-                for name in ("baseline", "candidate", "paired", "jobs_in_common", "fails_gate", "differences", "notes")
-            }
-            for each in comparisons
-        ],
-    }
+def comparisons_document(comparisons: Sequence[Comparison]) -> ComparisonsDocument:
+    changes = tuple(
+        ChangeDocument(**msgspec.structs.asdict(change), comparison=position)
+        for position, comparison in enumerate(comparisons)
+        for change in comparison.changes
+    )
+    return ComparisonsDocument(SCHEMA, changes, tuple(map(_comparison_document, comparisons)))
 
 
-def _job(row: Row, run: Run, repeat: str) -> dict[str, Any]:
+def history_document(history: Sequence[Series]) -> HistoryDocument:
+    return HistoryDocument(SCHEMA, tuple(_series_documents(history)), tuple(distinct_runs(history)))
+
+
+def _series_documents(history: Sequence[Series]) -> Iterator[SeriesDocument]:
+    # Series that cover the same runs share one tuple of them, so its ids are listed once.
+    shared = {id(series.runs): series.runs for series in history}
+    run_ids = {key: [run.run for run in runs] for key, runs in shared.items()}
+    for series in history:
+        yield SeriesDocument(
+            model=series.model,
+            release=series.release,
+            variant=series.variant,
+            metric=series.metric,
+            unit=series.unit,
+            better=series.better,
+            machine=series.machine,
+            gpu=series.gpu,
+            changes=series.changes,
+            points=tuple(map(PointDocument, run_ids[id(series.runs)], series.values)),
+        )
+
+
+def _comparison_document(comparison: Comparison) -> ComparisonDocument:
+    return ComparisonDocument(
+        baseline=comparison.baseline,
+        candidate=comparison.candidate,
+        paired=comparison.paired,
+        jobs_in_common=comparison.jobs_in_common,
+        fails_gate=comparison.fails_gate,
+        differences=comparison.differences,
+        notes=comparison.notes,
+    )
+
+
+def _job_document(row: Row, run: Run, repeat: str) -> JobDocument:
     job, verdict = row.job, verdict_of(row)
     shown = row.shown or Attempt(job.id, verdict)
-    return {
-        "id": job.id,
-        "model": job.model,
-        "release": job.release.name,
-        "variant": job.variant,
-        "status": row.status,
-        "reason": row.reason,
-        "seconds": row.seconds,
-        "gpus": shown.gpus,
-        "log": _path(row.log),
-        "metrics": row.metrics,
-        "tests": row.tests,
-        "outputs": verdict.outputs,
-        "notes": row.notes,
-        "warnings": row.warnings,
-        "flaky": row.flaky,
-        "phase": verdict.phase,
-        "tags": job.tags,
-        "owner": job.owner,
-        "executor": job.executor,
-        "ran_on": device_text(row),
-        "image": shown.image,
-        "image_digest": shown.image_digest,
-        "software": verdict.software,
-        "packages": shown.packages,
-        "workload": verdict.workload,
-        "details": verdict.details,
-        "host": row.shown.host if row.shown else None,
-        "repeat": repeat,
-        "spec": job,
-        "rounds": [_round(launch) for launch in row.launches],
-        "attempts": [_attempt(attempt, run) for attempt in row.attempts],
-    }
+    return JobDocument(
+        id=job.id,
+        model=job.model,
+        release=job.release.name,
+        variant=job.variant,
+        status=row.status,
+        reason=row.reason,
+        seconds=row.seconds,
+        gpus=shown.gpus,
+        log=_valid_text(row.log),
+        metrics=row.metrics,
+        tests=row.tests,
+        outputs=verdict.outputs,
+        notes=row.notes,
+        warnings=row.warnings,
+        flaky=row.flaky,
+        phase=verdict.phase,
+        tags=job.tags,
+        owner=job.owner,
+        executor=job.executor,
+        ran_on=device_text(row),
+        image=shown.image,
+        image_digest=shown.image_digest,
+        software=verdict.software,
+        packages=shown.packages,
+        workload=verdict.workload,
+        details=verdict.details,
+        host=row.shown.host if row.shown else None,
+        repeat=repeat,
+        spec=job,
+        rounds=tuple(map(_round_document, row.launches)),
+        attempts=tuple(_attempt_document(attempt, run) for attempt in row.attempts),
+    )
 
 
-def _round(launch: Attempt) -> dict[str, Any]:
-    return {
-        "round": launch.round,
-        "status": launch.verdict.status,
-        "metrics": {name: metric.value for name, metric in launch.verdict.metrics.items()},
-        "samples_ms": launch.verdict.samples_ms,
-    }
+def _round_document(launch: Attempt) -> RoundDocument:
+    return RoundDocument(
+        round=launch.round,
+        status=launch.verdict.status,
+        metrics={name: metric.value for name, metric in launch.verdict.metrics.items()},
+        samples_ms=launch.verdict.samples_ms,
+    )
 
 
-def _attempt(attempt: Attempt, run: Run) -> dict[str, Any]:
-    return {
-        "round": attempt.round,
-        "number": attempt.number,
-        "status": attempt.verdict.status,
-        "reason": attempt.verdict.reason,
-        "phase": attempt.verdict.phase,
-        "started": attempt.started,
-        "seconds": attempt.seconds,
-        "build_seconds": attempt.build_seconds,
-        "exit_code": attempt.exit_code,
-        "host": attempt.host.name,
-        "gpus": [gpu.index for gpu in attempt.gpus],
-        "cores": attempt.cores,
-        "command": attempt.command,
-        "log": _path(os.path.join(run.folder, attempt.log)) if attempt.log else "",
-    }
+def _attempt_document(attempt: Attempt, run: Run) -> AttemptDocument:
+    return AttemptDocument(
+        round=attempt.round,
+        number=attempt.number,
+        status=attempt.verdict.status,
+        reason=attempt.verdict.reason,
+        phase=attempt.verdict.phase,
+        started=attempt.started,
+        seconds=attempt.seconds,
+        build_seconds=attempt.build_seconds,
+        exit_code=attempt.exit_code,
+        host=attempt.host.name,
+        gpus=tuple(gpu.index for gpu in attempt.gpus),
+        cores=attempt.cores,
+        command=attempt.command,
+        log=_valid_text(os.path.join(run.folder, attempt.log)) if attempt.log else "",
+    )
 
 
-def _path(path: str) -> str:
-    """A file's name may hold bytes that are no text."""
+def _valid_text(path: str) -> str:
+    """Replace the bytes of a file's name that are not UTF-8, which JSON cannot hold."""
     return path.encode(errors="replace").decode()
 
 
-def _encoded(document: dict[str, Any]) -> str:
+def _encoded(document: RunDocument | ComparisonsDocument) -> str:
     text = msgspec.json.format(msgspec.json.encode(document), indent=2).decode()
     return _LIST_OF_NUMBERS.sub(lambda numbers: "".join(numbers[0].split()), text) + "\n"

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from xml.etree import ElementTree
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -91,6 +92,21 @@ def test_json_of_a_comparison():
     ]
     assert changes[2]["interval"][0] < changes[2]["ratio"] < changes[2]["interval"][1]
     assert strict_json(json_report.render_run(run, comparisons))["changes"] == changes
+
+
+def test_the_typed_documents_hold_what_the_json_says():
+    run, comparisons = two_releases()
+    history = [series_of("m", nights(12), step_at=6)]
+    document = json_report.run_document(run, comparisons)
+    slower = next(job for job in document.jobs if (job.model, job.release) == ("slower", "new"))
+    assert slower.status == "pass"
+    assert slower.metrics["latency_p50"].value == pytest.approx(12, rel=0.05)
+    for typed, text in (
+        (document, json_report.render_run(run, comparisons)),
+        (json_report.comparisons_document(comparisons), json_report.render_comparisons(comparisons)),
+        (json_report.history_document(history), json_report.render_history(history)),
+    ):
+        assert msgspec.json.decode(text, type=type(typed)) == typed
 
 
 def test_json_and_csv_of_a_history():
