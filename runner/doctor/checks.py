@@ -14,7 +14,7 @@ from typing import Any, Literal
 from docker.errors import DockerException
 
 from runner import __version__
-from runner.clusters.slurm.grant import read_grant
+from runner.clusters.registry import cluster_class, cluster_names
 from runner.errors import DlmError, MachineError, SetupError
 from runner.executors.engine import EngineTraits
 from runner.machine import nvml
@@ -23,6 +23,7 @@ from runner.machine.gpus import VENDOR_NAMES, VISIBILITY_VARIABLES, check_access
 from runner.machine.host import describe_host
 from runner.machine.leases import lease_folder, try_lease
 from runner.machine.sensors import open_sensors
+from runner.machine.slurm_grant import read_grant
 from runner.machine.sysfs import host_root, read_text
 from runner.records import Gpu
 from runner.releases.network import host_network
@@ -69,8 +70,8 @@ def machine_checks(gpus: Sequence[Gpu]) -> Iterator[Check]:
     yield _network()
     yield from _engine(gpus)
     yield from _gpus(gpus, host.driver) if gpus else [_no_gpus()]
-    sbatch = shutil.which("sbatch")
-    yield Check("slurm", "ok" if sbatch else "absent", sbatch or "there is no sbatch, which --cluster slurm needs")
+    for name in cluster_names():
+        yield _cluster(name)
 
 
 def release_checks(
@@ -131,6 +132,13 @@ def _check_release(
     if release.python:
         prepare_release(release, "local", timeout_s=_IMPORT_TIMEOUT_S)
     return caveats
+
+
+def _cluster(name: str) -> Check:
+    try:
+        return Check(name, "ok", cluster_class(name).find_client())
+    except MachineError as error:
+        return Check(name, "absent", error.cause, error.remedy)
 
 
 def _reference() -> Check:

@@ -12,7 +12,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runner.cli.selection import chosen_releases
-from runner.clusters.slurm.grant import granted_gpus
 from runner.doctor.checks import Check
 from runner.doctor.gpu_listing import listing_script, mismatch
 from runner.errors import MachineError, UsageError
@@ -20,6 +19,7 @@ from runner.machine.architectures import effective_arch
 from runner.machine.drivers import version_numbers
 from runner.machine.gpus import VENDOR_NAMES, discover_gpus
 from runner.machine.sensors import Sampler, SensorReading, open_sensors
+from runner.machine.slurm_grant import granted_gpus
 from runner.records import Attempt, Gpu, Schedule, Status
 from runner.releases.packages import host_rocm
 from runner.releases.table import builtin_releases

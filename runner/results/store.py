@@ -23,7 +23,7 @@ from runner.support.files import remove_tree, try_lock, write_atomically
 PLAN = "plan.json"
 RECORD = "record.json"
 LOG = "log.txt"
-SUBMISSION = "slurm/submission.json"
+_SUBMISSION = "submission.json"
 _END = "ended.json"
 _FINDINGS = "findings.json"
 _OWNER_LOCK = "owner.lock"
@@ -105,7 +105,8 @@ class RunFolder:
                 time.sleep(0.02)
             if not is_ours or _is_on_cluster(path):
                 raise UsageError(f"run {folder.plan.run} is still going", "See how far it is with `dlm report`.")
-            (path / SUBMISSION).unlink(missing_ok=True)
+            if cluster := submitted_to(path):
+                submission_file(path, cluster).unlink(missing_ok=True)
             (path / _END).unlink(missing_ok=True)
             with folder._owned():
                 yield folder
@@ -183,6 +184,19 @@ def is_detached(folder: Path) -> bool:
     return _is_on_cluster(folder) and not _has_owner(folder)
 
 
+def submission_file(folder: Path, cluster: str) -> Path:
+    """The file in which a cluster notes what it was given. While it exists, a run that has not ended is live."""
+    return folder / cluster / _SUBMISSION
+
+
+def submitted_to(folder: Path) -> str | None:
+    """The name of the cluster that a run was last handed to, or None for a run on one machine."""
+    for file in folder.glob(f"*/{_SUBMISSION}"):
+        if file.is_file():
+            return file.parent.name
+    return None
+
+
 def run_stamp(folder: Path) -> str | None:
     """A text that changes whenever the run does; None for one that is going on or has died."""
     try:
@@ -242,7 +256,7 @@ def _has_owner(folder: Path) -> bool:
 
 
 def _is_on_cluster(folder: Path) -> bool:
-    return (folder / SUBMISSION).exists() and not (folder / _END).exists()
+    return not (folder / _END).exists() and submitted_to(folder) is not None
 
 
 def _read_row(folder: Path, plan: Plan, job: Job, cancelled: Verdict | None, problems: list[str]) -> Row:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from fnmatch import fnmatchcase
 
-from runner.clusters.slurm.grant import Grant, read_grant
 from runner.errors import MachineError, SetupError
 from runner.executors.labels import OwnedContainer
 from runner.machine.gpus import VENDOR_NAMES, discover_gpus
 from runner.machine.leases import Lease, gpu_key, try_lease
+from runner.machine.slurm_grant import Grant, read_grant
 from runner.records import Gpu
 from runner.scheduling.gpu_choice import GpuChoice, choose_gpus, may_take_integrated, rocm_env
 from runner.specs.base import Vendor

@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from runner.clusters.slurm.grant import granted_gpus, read_grant
 from runner.errors import MachineError
 from runner.machine.gpus import discover_gpus
+from runner.machine.slurm_grant import granted_gpus, read_grant
 from runner.support.units import parse_indexes
 from tests.rigs.gpus import GpuHost, make_node, nvidia_host
 from tests.rigs.needs import need_program, need_root
@@ -188,7 +188,7 @@ def test_nvidias_device_files_need_not_be_in_pci_order(tmp_path, configure, gres
     configure(gres_conf, "gpu:2")
     env = {**os.environ, **nvidia_host(tmp_path / "host"), "SLURM_JOB_GPUS": "0", "CUDA_VISIBLE_DEVICES": visible}
     code = (
-        "from runner.machine.gpus import discover_gpus; from runner.pipeline.slurm.grant import granted_gpus;"
+        "from runner.machine.gpus import discover_gpus; from runner.machine.slurm_grant import granted_gpus;"
         "print(*(gpu.uuid for gpu in granted_gpus(discover_gpus())))"
     )
 

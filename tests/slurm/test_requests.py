@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from runner.clusters.slurm.arrays import arrays_of, sbatch_options
 from runner.clusters.slurm.commands import ClusterLimits, parse_limits
-from runner.clusters.slurm.grant import gpu_files, granted_gpus
 from runner.clusters.slurm.submission import Array
 from runner.errors import MachineError
+from runner.machine.slurm_grant import gpu_files, granted_gpus
 from runner.records import Gpu, Schedule
 from runner.specs.job import ClusterSpec, Job
 from runner.specs.release import Release

@@ -9,16 +9,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from runner.clusters.jobs import give_up, jobs_to_submit
 from runner.clusters.slurm import commands
 from runner.clusters.slurm.arrays import arrays_of, sbatch_options
 from runner.clusters.slurm.monitor import Monitor
-from runner.clusters.slurm.submission import SharedPath, Submission, give_up
-from runner.errors import Interrupted, SetupError
-from runner.kinds.registry import kind_of
-from runner.records import Status, Verdict
-from runner.results.rows import next_round
+from runner.clusters.slurm.submission import SharedPath, Submission
+from runner.errors import SetupError
 from runner.results.store import RunFolder
-from runner.scheduling.launcher import Launcher, Refusal, refusal_for
+from runner.scheduling.launcher import Launcher, refusal_for
 from runner.specs.job import ClusterSpec, Job
 from runner.support import progress, secrets, stopping
 from runner.support.cache import cache_root
@@ -32,7 +30,7 @@ def run_on_slurm(
     folder: RunFolder, launcher: Launcher, cluster: ClusterSpec, limits: commands.ClusterLimits, *, detach: bool
 ) -> None:
     """Unless it detaches, whatever ends dlm cancels the arrays too."""
-    jobs = [job for job in folder.plan.jobs if _is_fit_to_submit(folder, launcher, job)]
+    jobs = jobs_to_submit(folder, launcher)
     name = f"dlm-{folder.plan.run}-{os.urandom(2).hex()}"
     arrays = tuple(arrays_of(jobs, launcher.schedule, limits))
     submission = Submission(name, launcher.schedule, arrays, _shared_paths(folder, name), cluster.registry)
@@ -49,25 +47,6 @@ def run_on_slurm(
         with stopping.deferred():
             Monitor(folder, launcher, submission).revoke()
         raise
-
-
-def _is_fit_to_submit(folder: RunFolder, launcher: Launcher, job: Job) -> bool:
-    """Do the job's downloads, since the nodes may be offline."""
-    if next_round(job, folder.attempts(job.id), launcher.schedule) is None:
-        return False
-    refusal = Refusal(Verdict(Status.SKIPPED, job.skip_reason))
-    if not job.skip_reason:
-        try:
-            if job.executor == "local" and not job.release.python:
-                launcher.runtime(job)
-            kind_of(job).fetch(job)
-            return True
-        except Interrupted:
-            raise
-        except Exception as error:
-            refusal = refusal_for(error, "download")
-    give_up(folder, launcher, job, refusal)
-    return False
 
 
 def _shared_paths(folder: RunFolder, name: str) -> tuple[SharedPath, ...]:

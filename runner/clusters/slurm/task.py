@@ -11,15 +11,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from runner.clusters.slurm.submission import Submission, TaskFiles, give_up
+from runner.clusters.jobs import give_up, prepare_jobs
+from runner.clusters.slurm.submission import Submission
+from runner.clusters.tasks import TaskFiles
 from runner.errors import DlmError, Interrupted, MachineError, SetupError
-from runner.kinds.registry import kind_of
 from runner.results.store import RunFolder
 from runner.scheduling.gpu_pool import needs_gpus
 from runner.scheduling.launcher import EngineUnavailable, Launcher, refusal_for
 from runner.scheduling.scheduler import Scheduler
-from runner.specs.job import Job
-from runner.specs.release import Runtime
 from runner.support import stopping
 
 _WATCH_INTERVAL_S = 0.5
@@ -53,7 +52,7 @@ def _carry_out(folder: RunFolder, submission: Submission, number: int, index: in
     with Launcher(schedule, run_id=folder.plan.run, registry=submission.registry) as launcher:
         launcher.host = replace(launcher.host, name=os.environ.get("SLURMD_NODENAME", launcher.host.name))
         if array.kind == "prepare":
-            _prepare(folder, launcher, jobs)
+            prepare_jobs(folder, launcher, jobs)
             return
         try:
             if any(map(needs_gpus, jobs)) and not os.environ.get("SLURM_JOB_GPUS"):
@@ -65,21 +64,6 @@ def _carry_out(folder: RunFolder, submission: Submission, number: int, index: in
             refusal = refusal_for(SetupError(f"on node {launcher.host.name}, {error.cause}", remedy), "cluster")
             for job in jobs:
                 give_up(folder, launcher, job, refusal)
-
-
-def _prepare(folder: RunFolder, launcher: Launcher, jobs: list[Job]) -> None:
-    """Fill the shared cache. No image is made: only the node that gets the job knows whether its GPUs suit it."""
-    for job in jobs:
-        try:
-            runtime = Runtime("docker", env=job.release.env) if job.executor == "docker" else launcher.runtime(job)
-        except (DlmError, OSError):  # it may yet work on the node that gets the job
-            continue
-        try:
-            kind_of(job).prepare(replace(job, gpus=0), runtime)
-        except Interrupted:
-            raise
-        except Exception as error:
-            give_up(folder, launcher, job, refusal_for(error, "prepare"))
 
 
 def _stop_when_revoked(files: TaskFiles) -> None:

@@ -11,10 +11,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from runner.clusters.slurm.configuration import GresDevice, NodeConfiguration, gpu_files, read_configuration
 from runner.errors import MachineError
 from runner.machine.gpus import VENDOR_NAMES
 from runner.machine.nvml import device_minors
+from runner.machine.slurm_configuration import GresDevice, NodeConfiguration, gpu_files, read_configuration
 from runner.machine.sysfs import host_root
 from runner.records import Gpu
 from runner.specs.base import Vendor
