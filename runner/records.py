@@ -8,6 +8,7 @@ from typing import Any, Literal
 from runner.specs.base import Better, Frozen, Variant, Vendor, variant_text
 from runner.specs.job import ClusterSpec, Job, Toggles
 from runner.specs.release import Release
+from runner.specs.request import RunRequest
 
 SCHEMA = 1
 
@@ -228,6 +229,16 @@ class Plan(Frozen, frozen=True):
     host: Host = Host()
     dlm_version: str = ""
     schema: int = SCHEMA
+    request: RunRequest | None = None
+    """What was asked for, with secrets masked. A plan of dlm 1.0 has only the words of its commands."""
+
+    @property
+    def is_check(self) -> bool:
+        """Whether the jobs come from `dlm check`, and so from no suite."""
+        if self.request:
+            return self.request.check is not None
+        first_command = self.earlier_commands[0] if self.earlier_commands else self.command
+        return first_command[1:2] == ("check",)
 
 
 class Row(Frozen, frozen=True):

@@ -1,0 +1,119 @@
+"""What `dlm run` or `dlm check` was asked for, from the command line or from Python. A run's plan stores it.
+
+A field is named as its option is, and its default stands for an option that was not given.
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from runner.specs.base import ExecutorName, Frozen
+from runner.specs.model import ModelSpec
+from runner.specs.release import Release
+
+DEFAULT_RESULTS = "dlm-results"
+MAX_ROUNDS = 1000
+
+Assignments = tuple[tuple[str, str], ...]
+"""The names and values of a repeatable `NAME=VALUE` option, in the order given."""
+
+
+class Selection(Frozen, frozen=True):
+    """Which entries of which suite, and which of their variants."""
+
+    models: str | None = None
+    tags: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    settings: Assignments = ()
+    """From `--set`."""
+    fast_math: bool | None = None
+    data: Assignments = ()
+    seed: int | None = None
+
+
+class ReleaseOptions(Frozen, frozen=True):
+    """What the jobs run on, and what they are given there."""
+
+    release_choices: tuple[str | Release, ...] = ()
+    """The names from `--rocm` and `--release`, and a release for each `--image`."""
+    executor: ExecutorName | None = None
+    device: Literal["cpu", "gpu"] | None = None
+    timeout: float | None = None
+    env: Assignments = ()
+    secret: tuple[str, ...] = ()
+    """Each is `NAME` or `NAME=VALUE`."""
+    wrap: tuple[str, ...] | None = None
+    base_image: str | None = None
+    wheel_url: str | None = None
+    build_arg: Assignments = ()
+
+
+class MadOptions(Frozen, frozen=True):
+    """The run flags of MAD and madengine."""
+
+    additional_context: str | None = None
+    additional_context_file: str | None = None
+    data_config: str | None = None
+    tools_config: str | None = None
+    force_mirror_local: str | None = None
+    keep_model_dir: bool = False
+    clean_docker_cache: bool = False
+    skip_model_run: bool = False
+    disable_skip_gpu_arch: bool = False
+    ignore_deprecated: bool = False
+
+
+class RunOptions(Frozen, frozen=True):
+    """How a run is scheduled and stored. None of these changes what a job does."""
+
+    gpus: tuple[int, ...] | None = None
+    jobs: int | None = None
+    rounds: int | Literal["auto"] | None = None
+    rounds_budget: float | None = None
+    retries: int | None = None
+    build_timeout: float | None = None
+    baseline: str | None = None
+    label: Assignments = ()
+    results: str = DEFAULT_RESULTS
+    live_output: bool = False
+    keep_alive: bool = False
+    resume: str | None = None
+    rerun_failed: str | None = None
+
+
+class ClusterOptions(Frozen, frozen=True):
+    cluster: str | None = None
+    partition: str | None = None
+    constraint: str | None = None
+    account: str | None = None
+    sbatch: tuple[str, ...] = ()
+    registry: str | None = None
+    detach: bool = False
+
+
+class NamedModel(Frozen, frozen=True):
+    name: str
+    path: str
+    test_data: str | None = None
+    """Its own folder, where that holds test data."""
+
+
+class CheckOptions(Frozen, frozen=True):
+    """The models of `dlm check`, and how each is to be checked."""
+
+    models: tuple[NamedModel, ...]
+    spec: ModelSpec
+    """What the options say about every model. Its source is empty."""
+    fast_math: bool = False
+    prefers_gpu: bool = False
+    """Whether MIGraphX's target is `gpu` where nothing else decides, as in its accuracy_checker.py."""
+
+
+class RunRequest(Frozen, frozen=True):
+    selection: Selection = Selection()
+    releases: ReleaseOptions = ReleaseOptions()
+    mad: MadOptions = MadOptions()
+    running: RunOptions = RunOptions()
+    cluster: ClusterOptions = ClusterOptions()
+    check: CheckOptions | None = None
+    """Given by `dlm check`, which reads no suite."""
