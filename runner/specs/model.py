@@ -9,6 +9,7 @@ from runner.specs.sources import Source
 from runner.specs.task import TaskSpec
 
 EngineName = Literal["ort", "migraphx", "onnx-mlir"]
+"""The built-in engines."""
 Precision = Literal["fp32", "tf32", "fp16", "bf16", "int8"]
 Optimization = Literal["off", "basic", "extended", "all"]
 
@@ -42,8 +43,11 @@ class Tolerance(Frozen, frozen=True):
 
 
 class EngineSpec(Frozen, frozen=True):
-    name: EngineName | None = None
-    """Default: the release's engine, else `ort`."""
+    name: str | None = None
+    """An `EngineName`, `package.module:Class`, or a file's absolute path with an optional `:Class`.
+
+    `kinds.model.engine_choice` has the default.
+    """
     provider: str | None = None
     """Default: MIGraphX on AMD, CUDA on NVIDIA, else the CPU."""
     target: str | None = None

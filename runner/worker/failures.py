@@ -24,6 +24,7 @@ class EngineFailure(Exception):
         *,
         is_in_log: bool = False,
         ends_job: bool = False,
+        has_remedy: bool = False,
     ) -> None:
         """Without a `phase`, it is the one that the worker is in. With `ends_job`, no other group is tried."""
         text = " ".join(message.encode(errors="replace").decode().split())
@@ -34,10 +35,11 @@ class EngineFailure(Exception):
         self.message = text
         self.phase = phase
         self.is_in_log = is_in_log
+        self.has_remedy = has_remedy
         self.ends_job = ends_job or kind == "error"
 
     def record(self, current_phase: Phase) -> Failure:
-        return Failure(self.kind, self.phase or current_phase, self.message, self.is_in_log)
+        return Failure(self.kind, self.phase or current_phase, self.message, self.is_in_log, self.has_remedy)
 
 
 def kind_of(message: str, otherwise: FailureKind) -> FailureKind:

@@ -25,6 +25,7 @@ FailureKind = Literal["error", "unsupported", "fail", "oom"]
 @dataclass(frozen=True)
 class EngineSettings:
     name: str = "ort"
+    """A built-in engine, `package.module:Class`, or with `file` its name: `mine.py` or `mine.py:Class`."""
     provider: str = CPU_PROVIDER
     target: str = "gpu"
     precision: str | None = None
@@ -43,6 +44,8 @@ class EngineSettings:
     verbose: bool = False
     probe_saturation: bool = False
     """On onnxruntime's CPU provider, set `software["u8s8"]` to `saturates` or `exact`."""
+    file: str | None = None
+    """The Python file of an external engine."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,8 @@ class Failure:
     message: str
     is_in_log: bool = False
     """Whether MIGraphX told the cause only to standard error."""
+    has_remedy: bool = False
+    """Whether the message of an engine that did not start already says which engine or release to use."""
 
 
 @dataclass(frozen=True)

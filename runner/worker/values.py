@@ -95,6 +95,11 @@ def save_values(path: str | os.PathLike[str], values: Mapping[str, Value]) -> No
     os.replace(partial, path)
 
 
+def check_storable(value: Value) -> None:
+    """Raise `BadValues` for a value that `save_values` cannot write."""
+    _describe(value, [])
+
+
 def load_values(file: BinaryIO) -> Values:
     """Read a file, which may come from anyone. Raises `BadValues`."""
     size = file.seek(0, os.SEEK_END)

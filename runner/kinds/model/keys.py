@@ -6,6 +6,7 @@ import re
 from typing import get_args
 
 from runner.errors import did_you_mean, suggest
+from runner.kinds.model.external_engine import FILE_FORM, MODULE_FORM
 from runner.specs.model import EngineName, InputSpec, Optimization, Precision, SizeRange, Tolerance
 from runner.specs.task import Interpolation, Pooling, Preprocess, TaskKind
 from runner.suite.document import Node
@@ -54,6 +55,27 @@ def _read_provider(node: Node) -> str:
         raise node.error(f"{shown(node)} is not a provider", suggest(text, (name.lower() for name in _PROVIDERS)))
     return text
 
+
+_BUILT_IN_ENGINE = choice(get_args(EngineName), {"onnxruntime": "ort"})
+
+
+def _read_engine(node: Node) -> str:
+    """Read a built-in engine's name or an external one. A file's path becomes absolute, and nothing is imported."""
+    text = TEXT.read(node)
+    if file := re.fullmatch(FILE_FORM, text):
+        return PATH.read(node.part(file[1])) + (file[2] or "")
+    if re.fullmatch(MODULE_FORM, text):
+        return text
+    if re.search(r"[.:/]", text):
+        remedy = "Write package.module:Class, file.py or file.py:Class."
+        raise node.error(f"{shown(node)} does not name an external engine", remedy)
+    return _BUILT_IN_ENGINE.read(node)
+
+
+_ENGINE = ValueType(
+    _read_engine,
+    {"anyOf": [_BUILT_IN_ENGINE.schema, {"type": "string", "pattern": f"^({FILE_FORM}|{MODULE_FORM})$"}]},
+)
 
 _RANGE_KEYS = record(
     Key("min", DIMENSION, "The smallest size.", required=True),
@@ -214,7 +236,7 @@ _PRECISION_WORDS = {"float32": "fp32", "float16": "fp16", "half": "fp16", "bfloa
 MODEL_KEYS = (
     Key("onnx", SOURCE, "The ONNX model: a path, or {url}, {hub, file}, {prepare} or {model}."),
     Key("tf", SOURCE, "A frozen TensorFlow graph, in place of onnx.", also=("tensorflow",)),
-    Key("engine", choice(get_args(EngineName), {"onnxruntime": "ort"}), "What executes the model. Default: ort."),
+    Key("engine", _ENGINE, "What executes the model: ort (the default), migraphx, onnx-mlir, file.py or module:Class."),
     Key("provider", ValueType(_read_provider, {"type": "string"}), "onnxruntime's execution provider.", also=("ep",)),
     Key("target", choice(("gpu", "cpu", "ref")), "MIGraphX's target."),
     Key("precision", choice(get_args(Precision), _PRECISION_WORDS), "What the engine converts the model to."),

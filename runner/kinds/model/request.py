@@ -13,6 +13,7 @@ from runner.accuracy.model_info import Port
 from runner.accuracy.reference.cached import CachedReference
 from runner.errors import SetupError
 from runner.kinds.model.engine_choice import engine_name as engine_name
+from runner.kinds.model.external_engine import EngineFile
 from runner.kinds.model.kind import model_of
 from runner.kinds.work import Command, LaunchContext
 from runner.specs.job import Job
@@ -35,6 +36,7 @@ class WorkerFiles:
     batch_folder: Path | None
     batches: tuple[str, ...]
     batch_outputs: tuple[str, ...]
+    engine_file: EngineFile | None = None
 
 
 def conversion_of(job: Job) -> Precision | None:
@@ -119,8 +121,12 @@ def _provider_of(job: Job) -> str:
 def _settings(job: Job, context: LaunchContext, files: WorkerFiles) -> EngineSettings:
     engine, table = model_of(job).engine, files.calibration_table
     on_gpu = job.vendor is not None
+    name, file = engine_name(job), None
+    if external := files.engine_file:
+        name, file = external.name, context.mount(external.path, at=f"/dlm/engine/{external.path.name}")
     return EngineSettings(
-        name=engine_name(job),
+        name=name,
+        file=file,
         provider=_provider_of(job),
         target=engine.target or job.release.target or ("gpu" if on_gpu else "ref"),
         precision=engine.precision,

@@ -14,6 +14,7 @@ from runner.accuracy.model_info import InputGroup, shape_text
 from runner.accuracy.reference.cached import CachedReference, reference_version
 from runner.accuracy.unsupported import with_culprit
 from runner.kinds.model.engine_choice import engine_name
+from runner.kinds.model.external_engine import EngineFile
 from runner.kinds.model.golden import save_golden
 from runner.kinds.model.habits import Design, SecondReference, first_reference_notes
 from runner.kinds.model.kind import model_of
@@ -23,7 +24,7 @@ from runner.kinds.model.outputs import Outputs, UnreadableOutputs
 from runner.kinds.model.precision import describe_precision
 from runner.kinds.model.values import ValueJudge, ValueVerdict
 from runner.kinds.work import LaunchContext
-from runner.records import CaseResult, OutputResult, Status, Verdict
+from runner.records import CaseResult, OutputResult, Phase, Status, Verdict
 from runner.results.log_causes import known_cause, telling_lines
 from runner.results.store import LOG
 from runner.specs.job import Job
@@ -49,6 +50,7 @@ class ModelEvidence:
     model_sha256: str
     task: Task | None
     second_reference: SecondReference | None = None
+    engine_file: EngineFile | None = None
 
 
 def judge_launch(evidence: ModelEvidence, ending: Ending) -> Verdict:
@@ -108,7 +110,7 @@ class _Judge:
                 for text in result.warnings
             ),
             software=response.software,
-            workload={"model_sha256": self._evidence.model_sha256, "shapes": self._shapes_text()},
+            workload=self._workload(),
             details=self._details(design) | precision.details,
         )
         if is_whole and (task := self._evidence.task):
@@ -145,7 +147,8 @@ class _Judge:
             message = with_culprit(message, self._facts)
         if status is not Status.ERROR and failure.phase in _DOING:
             message = f"{_DOING[failure.phase]} failed: {message}"
-        if failure.phase == "start" and engine_name(self._job) != "ort" and "--engine ort" not in message:
+        is_optional_engine = engine_name(self._job) in ("migraphx", "onnx-mlir")
+        if failure.phase == Phase.START and is_optional_engine and not failure.has_remedy:
             message += ". Choose a release that has it, or use --engine ort"
         return ValueVerdict(status, message, failure.phase)
 
@@ -213,9 +216,15 @@ class _Judge:
         on_host = f"{reference_version()} on the CPU, optimisations off{model}"
         return self._response.software.get("reference") or self._facts.reference or on_host
 
-    def _shapes_text(self) -> str:
+    def _workload(self) -> dict[str, str]:
         shapes = self._facts.groups[-1].shapes
-        return " ".join(f"{name}={shape_text(shape)}" for name, shape in shapes.items())
+        workload = {
+            "model_sha256": self._evidence.model_sha256,
+            "shapes": " ".join(f"{name}={shape_text(shape)}" for name, shape in shapes.items()),
+        }
+        if engine_file := self._evidence.engine_file:
+            workload["engine_sha256"] = engine_file.sha256
+        return workload
 
     def _details(self, design: Design | None) -> dict[str, Any]:
         facts, response = self._facts, self._response

@@ -15,6 +15,7 @@ from runner.accuracy.reference.cached import CachedReference, prepare_habit, pre
 from runner.assets.sources import download_only, obtain
 from runner.errors import SetupError
 from runner.kinds.model.engine_choice import engine_name
+from runner.kinds.model.external_engine import EngineFile, find_engine_file
 from runner.kinds.model.golden import golden_folder
 from runner.kinds.model.kind import model_of
 from runner.kinds.model.request import WorkerFiles, conversion_of, worker_command, write_request
@@ -50,10 +51,11 @@ class ModelWork:
     model_sha256: str
     calibration_table: Path | None
     task: Task | None
+    engine_file: EngineFile | None = None
 
     def begin(self, context: LaunchContext) -> _Trial:
         batches = (self.task.folder, self.task.batches, self.task.outputs) if self.task else (None, (), ())
-        files = WorkerFiles(self.model, self.prepared, self.calibration_table, *batches)
+        files = WorkerFiles(self.model, self.prepared, self.calibration_table, *batches, self.engine_file)
         return _Trial(self, context, write_request(self.job, context, files))
 
     def second_reference(self, habit: Habit) -> CachedReference:
@@ -81,13 +83,14 @@ class _Trial:
     def judge(self, ending: Ending) -> Verdict:
         work = self.work
         evidence = ModelEvidence(
-            work.job, self.context, work.prepared, work.model_sha256, work.task, work.second_reference
+            work.job, self.context, work.prepared, work.model_sha256, work.task, work.second_reference, work.engine_file
         )
         return judge_launch(evidence, ending)
 
 
 def prepare(job: Job, runtime: Runtime) -> ModelWork:
     spec = model_of(job)
+    engine_file = find_engine_file(engine_name(job))
     model, prepared = model_file(spec.source), prepared_inputs(job)
     weights, checksum = prepared.facts.weights, file_sha256(model)
     if spec.engine.verbose and engine_name(job) != "ort":  # the reference is then the job's only onnxruntime
@@ -99,7 +102,7 @@ def prepare(job: Job, runtime: Runtime) -> ModelWork:
 
         task = task_work.prepare(job, runtime, model)
     identity = f"{checksum}+{content_key(weights)}" if weights else checksum
-    return ModelWork(job, prepared, runnable, identity, obtain(table) if table else None, task)
+    return ModelWork(job, prepared, runnable, identity, obtain(table) if table else None, task, engine_file)
 
 
 def prepared_inputs(job: Job) -> CachedReference:

@@ -20,8 +20,9 @@ _ENGINES = {
 
 
 class Engine(Protocol):
-    """It is made from a request and a journal, where it notes its versions, options and phases.
+    """An engine as the worker drives it. One from outside dlm has a smaller interface, which `external.py` adapts.
 
+    It is made from a request and a journal, where it records its versions, options and phases.
     Every method may raise `EngineFailure`. No `names` means every output.
     """
 
@@ -40,9 +41,10 @@ class Engine(Protocol):
 
 
 def open_engine(request: Request, journal: Journal) -> Engine:
+    """Import and start the request's engine. Raises `EngineFailure`."""
     name = request.engine.name
     if request.model.format == "tf" and name != "migraphx":
-        raise EngineFailure("error", f"{name} reads no TensorFlow graph. Use --engine migraphx.")
-    module, class_name = _ENGINES[name]
+        raise EngineFailure("error", f"{name} reads no TensorFlow graph. Use --engine migraphx.", has_remedy=True)
+    module, class_name = _ENGINES.get(name, ("external", "ExternalEngine"))
     engine: Engine = getattr(importlib.import_module(f"{__name__}.{module}"), class_name)(request, journal)
     return engine

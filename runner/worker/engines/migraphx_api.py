@@ -51,6 +51,7 @@ class Api:
                 "error",
                 f"this release has no MIGraphX ({error}). "
                 "Use --engine ort, a ROCm release, or --release migraphx-ref, which needs no GPU.",
+                has_remedy=True,
             ) from error
         # The codes moved by one under the same library name: 3 is a float before ROCm 7.1, and a half from then on.
         with ExitStack() as owner:

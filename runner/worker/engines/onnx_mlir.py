@@ -38,11 +38,12 @@ class OnnxMlir:
         self._journal = journal
         self._compiler = shutil.which("onnx-mlir") or ""
         if not self._compiler:
-            raise EngineFailure("error", f"this release has no onnx-mlir. {_REMEDY}")
+            raise EngineFailure("error", f"this release has no onnx-mlir. {_REMEDY}", has_remedy=True)
         try:
             from PyRuntime import OMExecutionSession
         except ImportError as error:
-            raise EngineFailure("error", f"onnx-mlir's runtime cannot be imported ({error}). {_REMEDY}") from error
+            cause = f"onnx-mlir's runtime cannot be imported ({error})"
+            raise EngineFailure("error", f"{cause}. {_REMEDY}", has_remedy=True) from error
         self._open_session = OMExecutionSession
         if request.engine.precision not in (None, "fp32"):
             raise EngineFailure("error", f"onnx-mlir cannot convert a model to {request.engine.precision}")
