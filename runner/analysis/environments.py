@@ -8,8 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import msgspec
 
 from runner.analysis.changes import Difference
-from runner.analysis.metrics import launch_of
-from runner.kinds.registry import kind_of
+from runner.analysis.metrics import known_kind, launch_of
 from runner.records import Attempt, Plan, Row
 from runner.specs.base import setting_text
 from runner.specs.job import Job
@@ -113,7 +112,10 @@ def _gpu_text(launch: Attempt) -> str:
 
 
 def _settings(job: Job) -> dict[str, str]:
-    return {"fast_math": setting_text(job.fast_math), **kind_of(job).compared_settings(job)}
+    settings = {"fast_math": setting_text(job.fast_math)}
+    if kind := known_kind(job):
+        settings.update(kind.compared_settings(job))
+    return settings
 
 
 def _brief(value: str) -> str:

@@ -7,7 +7,8 @@ import re
 from collections.abc import Collection
 from functools import lru_cache
 
-from runner.kinds.registry import kind_of
+from runner.kinds.interface import Kind
+from runner.kinds.registry import kind_name, kind_names, kind_of
 from runner.records import Attempt, Row, Status
 from runner.specs.base import Better, Frozen
 from runner.specs.job import Job
@@ -78,9 +79,15 @@ def min_change(job: Job, name: str) -> float:
             return spec.min_change
     if is_score(name):
         return SCORE_MIN_CHANGE
-    if base in kind_of(job).unsteady_metrics:
+    kind = known_kind(job)
+    if kind and base in kind.unsteady_metrics:
         return max(UNSTEADY_MIN_CHANGE, job.min_change or 0)
     return DEFAULT_MIN_CHANGE if job.min_change is None else job.min_change
+
+
+def known_kind(job: Job) -> Kind | None:
+    """Return the job's kind, or None where this dlm lacks it. The results of such a job can still be compared."""
+    return kind_of(job) if kind_name(job) in kind_names() else None
 
 
 def launch_of(row: Row) -> Attempt | None:

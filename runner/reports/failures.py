@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.records import Row, Status
+from runner.reports.display import display_of
 from runner.reports.rows import needs_attention
 from runner.reports.text import one_line, plain, shortened
-from runner.specs.model import ModelSpec
 from runner.support.files import read_tail
 
 _LOG_BYTES_FOR_GROUPING = 4 * 1024 * 1024
@@ -37,7 +37,7 @@ class FailedTests:
 
 
 def causes_of(rows: Sequence[Row], *, whatever_the_numbers: bool = False) -> list[Cause]:
-    """Red rows first, and then the inconclusive ones. A cause has the reason of its first row."""
+    """Group the red rows, and then the inconclusive ones. A cause has the reason of its first row."""
     causes: dict[tuple[Status, str], list[Row]] = {}
     for row in sorted(rows, key=lambda row: not row.status.is_red):
         if needs_attention(row.status):
@@ -47,9 +47,9 @@ def causes_of(rows: Sequence[Row], *, whatever_the_numbers: bool = False) -> lis
 
 
 def failed_test_groups(row: Row) -> list[FailedTests]:
-    """A model's tests are the sizes of its batch, which stand in the table."""
+    """Group the job's failed tests by their cause, unless each test has a line of its own in the table."""
     failed = [test for test in row.tests if test.status.is_red]
-    if not failed or isinstance(row.job.work, ModelSpec):
+    if not failed or display_of(row.job).tests_heading:
         return []
     from runner.results.log_causes import group_failures
 
@@ -61,7 +61,7 @@ def failed_test_groups(row: Row) -> list[FailedTests]:
 
 
 def log_excerpt(row: Row) -> str:
-    """The end of a job's log, after any telling lines that came before it."""
+    """Return the end of a job's log, after any relevant lines that came before it."""
     text = read_tail(Path(row.log)) if row.log else ""
     if not text.strip():
         return ""
@@ -69,4 +69,5 @@ def log_excerpt(row: Row) -> str:
 
     end = [line.rstrip() for line in text.splitlines() if line.strip()][-_EXCERPT_LINES:]
     earlier = [line for line in telling_lines(text) if not any(line.strip() in last for last in end)]
-    return "\n".join(shortened(plain(line), 300) for line in ([*earlier, "..."] if earlier else []) + end)
+    lines = [*earlier, "...", *end] if earlier else end
+    return "\n".join(shortened(plain(line), 300) for line in lines)

@@ -11,7 +11,7 @@ from pathlib import Path
 from runner.analysis.changes import ChangeVerdict, Comparison
 from runner.records import WORST_FIRST, Row, Run, Status
 from runner.reports.changes import gate_text, verdict_counts
-from runner.reports.rows import device_kind, remarks_of
+from runner.reports.rows import Remark, device_kind, row_remarks
 from runner.reports.text import one_line, path_text, shortened
 from runner.support.units import count_text
 
@@ -34,16 +34,21 @@ class Footnotes:
     common: list[str]
     numbers: dict[str, int]
     _by_job: dict[str, list[int]]
+    doubts: frozenset[str] = frozenset()
+    """The remarks that a reader must not miss."""
 
     @classmethod
     def from_rows(cls, rows: Sequence[Row]) -> Footnotes:
-        remarks = _with_like_warnings_merged({row.job.id: remarks_of(row) for row in rows})
-        counts = Counter(remark for own in remarks.values() for remark in own)
-        common = [remark for remark, count in counts.items() if count == len(rows)]
-        numbered = (remark for remark, count in counts.items() if count < len(rows))
-        numbers = {remark: number for number, remark in enumerate(numbered, start=1)}
-        by_job = {job: sorted(numbers[remark] for remark in own if remark in numbers) for job, own in remarks.items()}
-        return cls(common, numbers, by_job)
+        remarks = _with_like_warnings_merged({row.job.id: row_remarks(row) for row in rows})
+        counts = Counter(remark.text for own in remarks.values() for remark in own)
+        common = [text for text, count in counts.items() if count == len(rows)]
+        numbered = [text for text, count in counts.items() if count < len(rows)]
+        numbers = {text: number for number, text in enumerate(numbered, start=1)}
+        by_job = {}
+        for job, own in remarks.items():
+            by_job[job] = sorted(numbers[remark.text] for remark in own if remark.text in numbers)
+        doubts = frozenset(remark.text for own in remarks.values() for remark in own if remark.is_doubt)
+        return cls(common, numbers, by_job, doubts)
 
     def mark(self, row: Row) -> str:
         numbers = self._by_job[row.job.id]
@@ -122,14 +127,16 @@ def next_steps(run: Run, comparisons: Sequence[Comparison]) -> list[tuple[str, s
     return steps
 
 
-def _with_like_warnings_merged(remarks: Mapping[str, list[str]]) -> dict[str, list[str]]:
-    """Warnings that differ only in the figures after their last colon stand once, without those."""
-    warnings = {remark for own in remarks.values() for remark in own if remark.startswith("warning: ")}
-    topics = {warning: warning.rpartition(": ")[0] for warning in warnings if warning.count(": ") > 1}
+def _with_like_warnings_merged(remarks: Mapping[str, list[Remark]]) -> dict[str, list[Remark]]:
+    """Merge the warnings that differ only in the figures after their last colon, and drop those figures."""
+    topics = {}
+    for warning in {remark for own in remarks.values() for remark in own if remark.kind == "warning"}:
+        topic = warning.text.rpartition(": ")[0]
+        # A single word before the colon, such as `batch=4`, names a place and says nothing by itself.
+        if " " in topic.rpartition(": ")[2]:
+            topics[warning] = Remark("warning", topic)
     counts = Counter(topics.values())
-    merged = {
-        warning: topic for warning, topic in topics.items() if counts[topic] > 1 and " " in topic.rpartition(": ")[2]
-    }
+    merged = {warning: topic for warning, topic in topics.items() if counts[topic] > 1}
     return {job: list(dict.fromkeys(merged.get(remark, remark) for remark in own)) for job, own in remarks.items()}
 
 

@@ -17,7 +17,7 @@ _FINAL = (Status.ERROR, Status.UNSUPPORTED, Status.TIMEOUT, Status.SKIPPED)
 
 
 def planned_rounds(schedule: Schedule) -> int:
-    """The rounds that every job gets. Under `auto`, the undecided get more."""
+    """Return the rounds that every job gets. Under `auto`, the undecided get more."""
     return 1 if schedule.rounds == "auto" else schedule.rounds
 
 
@@ -31,7 +31,7 @@ def needs_launch(job: Job, attempts: Sequence[Attempt], round_number: int, retri
 
 
 def next_round(job: Job, attempts: Sequence[Attempt], schedule: Schedule) -> int | None:
-    """The first of the planned rounds that needs a launch."""
+    """Return the first of the planned rounds that needs a launch."""
     rounds = range(1, planned_rounds(schedule) + 1)
     return next((number for number in rounds if needs_launch(job, attempts, number, schedule.retries)), None)
 
@@ -45,7 +45,7 @@ def row_of(
     unfinished: Verdict | None = None,
     unfinished_log: str = "",
 ) -> Row:
-    """The row of a job whose `attempts` are in order. It shows as `unfinished` while it lacks a round."""
+    """Make the row of a job whose `attempts` are in order. It shows as `unfinished` while it lacks a round."""
     schedule = schedule or Schedule()
     unfinished = unfinished or Verdict(Status.CANCELLED)
     if attempts and attempts[-1].verdict.status is unfinished.status is Status.CANCELLED:
@@ -61,7 +61,7 @@ def row_of(
     for launch, its_verdict in zip(launches, verdicts, strict=True):
         if its_verdict.status.overrules(verdict.status):
             shown, verdict = launch, its_verdict
-    status, reason, notes = verdict.status, verdict.reason, verdict.notes
+    status, reason = verdict.status, verdict.reason
     rounds = planned_rounds(schedule)
     if not status.is_red and needs_launch(job, judged, rounds, retries=0):
         status = unfinished.status
@@ -69,9 +69,11 @@ def row_of(
 
     failures = [attempt for attempt in judged if attempt.verdict.status.is_red]
     flaky = bool(failures) and any(attempt.verdict.status is Status.PASS for attempt in judged)
+    notes, doubts = verdict.notes, verdict.doubts
     if flaky:
         first = failures[0].verdict
-        notes += (f"flaky: {len(failures)} of {len(judged)} launches went wrong ({first.status}: {first.reason})",)
+        note = f"flaky: {len(failures)} of {len(judged)} launches went wrong ({first.status}: {first.reason})"
+        notes, doubts = (*notes, note), (*doubts, note)
     alike = [launch for launch in launches if launch.verdict.status is shown.verdict.status]
     return Row(
         job=job,
@@ -87,6 +89,7 @@ def row_of(
         shown=shown,
         launches=tuple(launches),
         attempts=tuple(attempts),
+        doubts=doubts,
     )
 
 

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from runner.analysis.changes import Comparison
 from runner.records import WORST_FIRST, Finding, Row, Run, Status
 from runner.reports.changes import ChangeLine, change_lines, is_within_run, line_for_each_job
+from runner.reports.display import display_of
 from runner.reports.failures import causes_of, failed_test_groups, log_excerpt
 from runner.reports.html.charts import Histogram, RatioScale, histograms
 from runner.reports.html.facts import about_run, where_it_ran
 from runner.reports.html.pages import render_page
 from runner.reports.repeat import repeat_commands
-from runner.reports.rows import main_metric, needs_attention, remarks_of
+from runner.reports.rows import Remark, main_metric, needs_attention, row_remarks
 from runner.reports.summary import (
     Footnotes,
     comparisons_headline,
@@ -24,13 +25,15 @@ from runner.reports.summary import (
     usual_device,
 )
 
+_LONGEST_FLAG = 16
+
 
 @dataclass(frozen=True)
 class _Cell:
     """One job in the grid."""
 
     row: Row
-    remarks: list[str]
+    remarks: list[Remark]
     change: ChangeLine | None
     histogram: Histogram | None
 
@@ -55,10 +58,21 @@ class _Cell:
         return [kind for kind, holds in conditions.items() if holds]
 
     @property
+    def is_doubted(self) -> bool:
+        return self.row.flaky or any(remark.is_doubt for remark in self.remarks)
+
+    @property
     def flag(self) -> str:
-        """The word that stands for its remarks."""
-        starts = ("flaky", "warning", "not scored")
-        return next((word for word in starts if any(remark.startswith(word) for remark in self.remarks)), "note")
+        """The word that stands for its remarks. A doubt is shown by its own label, where it starts with one."""
+        if self.row.flaky:
+            return "flaky"
+        if any(remark.kind == "warning" for remark in self.remarks):
+            return "warning"
+        doubts = [remark.text for remark in self.remarks if remark.kind == "doubt"]
+        if not doubts:
+            return "note"
+        label = doubts[0].partition(": ")[0]
+        return label if len(label) <= _LONGEST_FLAG else "doubt"
 
     @property
     def speed(self) -> float | None:
@@ -118,6 +132,7 @@ def render_run(run: Run, comparisons: Sequence[Comparison]) -> str:
         steps=next_steps(run, comparisons),
         about=about_run(run),
         where_it_ran=where_it_ran,
+        display_of=display_of,
         failed_test_groups=failed_test_groups,
         log_excerpt=log_excerpt,
     )
@@ -132,7 +147,7 @@ def _line(rows: Sequence[Row], changes: dict[str, ChangeLine], footnotes: Footno
     drawn = histograms(rows)
     cells = {}
     for row in rows:
-        remarks = [remark for remark in remarks_of(row) if remark not in footnotes.common]
+        remarks = [remark for remark in row_remarks(row) if remark.text not in footnotes.common]
         cells[row.job.release.name] = _Cell(row, remarks, changes.get(row.job.id), drawn.get(row.job.id))
     return _Line(rows[0], cells)
 

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from runner.analysis.changes import Comparison
 from runner.records import Row, Run, Status
 from runner.reports.changes import is_within_run
+from runner.reports.display import display_of
 from runner.reports.rows import (
     accuracy_text,
     device_text,
     parts_of,
     speed_text,
     speed_title,
-    timing_figures,
     title_of,
     tone_of,
     verdict_of,
@@ -76,7 +76,7 @@ def _note_lines(run: Run, footnotes: Footnotes) -> list[str]:
     leads += ((f"[{number}] ", remark) for remark, number in footnotes.numbers.items())
     lines = []
     for lead, remark in leads:
-        tone = "doubt" if remark.startswith(("warning", "flaky", "not scored")) else ""
+        tone = "doubt" if remark in footnotes.doubts else ""
         lines += paragraph(remark, lead=lead, tone=tone, lead_tone="quiet")
     for problem in run.problems:
         lines += paragraph(first_lines(problem, 3), lead="warning: ", lead_tone="doubt")
@@ -96,7 +96,7 @@ def _detail_blocks(run: Run) -> Iterator[list[str]]:
 
 def _figure_lines(row: Row) -> list[str]:
     software = ", ".join(f"{name} {version}" for name, version in verdict_of(row).software.items())
-    figures = {**timing_figures(row), "software": shortened(one_line(software), 400)}
+    figures = {**display_of(row.job).figures(row), "software": shortened(one_line(software), 400)}
     return [
         line
         for label, figure in figures.items()

@@ -1,0 +1,82 @@
+"""How reports show a model: its engine, its timings and the sizes of its batch."""
+
+from __future__ import annotations
+
+from runner.kinds.model.kind import model_of
+from runner.records import CaseResult, Row
+from runner.reports.display import Display, Part, difference_text, gpu_indexes_text, metric_text
+from runner.reports.rows import verdict_of
+from runner.reports.text import one_line, quantity_text, share_text
+from runner.specs.job import Job
+
+NOTABLE_CPU_SHARE = 0.05
+
+_CPU_PROVIDER = "CPUExecutionProvider"
+_TIMINGS = {
+    "latency": {"latency_p50": "p50", "latency_p90": "p90", "latency_p99": "p99", "latency_mean": "mean"},
+    "throughput": {"throughput": ""},
+    "start-up": {"load_time": "load", "compile_time": "compile", "first_run": "first run"},
+    "peak memory": {"peak_memory": ""},
+}
+
+
+class ModelDisplay(Display):
+    tests_heading = "Sizes"
+
+    def score_names(self, job: Job) -> tuple[str, ...]:
+        names, task = super().score_names(job), model_of(job).task
+        return (task.metric, *names) if task and task.metric else names
+
+    def main_metric(self, row: Row) -> str | None:
+        return "latency_p50" if "latency_p50" in row.metrics else None
+
+    def device_text(self, row: Row) -> str:
+        """Name onnxruntime's provider, or another engine and its target."""
+        software, indexes = verdict_of(row).software, gpu_indexes_text(row)
+        if provider := software.get("provider", "").removesuffix("ExecutionProvider"):
+            return one_line(f"{provider} gpu{indexes}" if indexes and provider != "CPU" else provider)
+        engine, target = software.get("engine", ""), software.get("target", "")
+        if engine == "ort":  # it ended before it had a provider
+            return ""
+        if target == "gpu":
+            target += indexes
+        return one_line(f"{engine} {target}")
+
+    def parts(self, row: Row) -> list[Part]:
+        return [_batch_size(row, test) for test in row.tests]
+
+    def notes(self, row: Row) -> list[str]:
+        share = row.metrics.get("cpu_share")
+        provider = verdict_of(row).software.get("provider", _CPU_PROVIDER)
+        if share and share.value >= NOTABLE_CPU_SHARE and provider != _CPU_PROVIDER:
+            return [f"{share_text(share.value)} of the profiled time was spent on the CPU (cpu_share)"]
+        return []
+
+    def figures(self, row: Row) -> dict[str, str]:
+        return timing_figures(row)
+
+
+def timing_figures(row: Row) -> dict[str, str]:
+    """Return a model's timings, a few to a line. A line of which nothing was measured is empty."""
+    lines = {}
+    for heading, labels in _TIMINGS.items():
+        figures = []
+        for name, label in labels.items():
+            if metric := row.metrics.get(name):
+                figures.append(f"{label} {quantity_text(metric.value, metric.unit)}".lstrip())
+        lines[heading] = ", ".join(figures)
+    return lines
+
+
+def _batch_size(row: Row, test: CaseResult) -> Part:
+    """Return the line of one size. Its test is named as in `batch=4`, and its metrics as in `latency_p50@4`."""
+    size = test.name.partition("=")[2]
+    latency = row.metrics.get(f"latency_p50@{size}")
+    outputs = [output for output in verdict_of(row).outputs if output.case == test.name]
+    differences = [output.max_diff for output in outputs if output.max_diff is not None]
+    accuracy = f"diff {difference_text(max(differences))}" if differences else ""
+    speed = metric_text("latency_p50", latency) if latency else ""
+    return Part(one_line(test.name), test.status, accuracy, speed)
+
+
+DISPLAY = ModelDisplay()
