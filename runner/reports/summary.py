@@ -13,9 +13,8 @@ from runner.records import WORST_FIRST, Row, Run, Status
 from runner.reports.changes import gate_text, verdict_counts
 from runner.reports.rows import Remark, device_kind, row_remarks
 from runner.reports.text import one_line, path_text, shortened
+from runner.specs.request import DEFAULT_RESULTS
 from runner.support.units import count_text
-
-DEFAULT_RESULTS = "dlm-results"
 
 
 @dataclass(frozen=True)

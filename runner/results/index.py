@@ -33,18 +33,22 @@ _Digest = TypeVar("_Digest")
 
 class Index(Generic[_Digest]):
     def __init__(self, results: Path, make: Callable[[Run], _Digest], kind: type[_Digest], version: int) -> None:
-        """`version` names the meaning of what `make` returns."""
+        """Index the runs of a results folder. `version` names the meaning of what `make` returns."""
         self._make = make
         self._decoder = msgspec.msgpack.Decoder(kind)
         self._version = f"{__version__} {version}"
         # The cache stands in for a results folder that is read-only, or whose index is another user's.
-        self._homes = (results / INDEX, cache_root() / "history" / content_key(os.fsencode(results.resolve()).hex()))
+        self._index_folders = (
+            results / INDEX,
+            cache_root() / "history" / content_key(os.fsencode(results.resolve()).hex()),
+        )
         self.problems: list[str] = []
         """The runs that could not be read, and why."""
 
     def digests(self, folders: Sequence[Path], *, afresh: bool = False) -> Iterator[_Digest]:
         with ExitStack() as stack:
-            read, activity = 0, None
+            read = 0
+            activity = None
             for place, folder in enumerate(folders, start=1):
                 # Taken before the run is read: if it changes meanwhile, the entry is out of date and not wrong.
                 stamp = run_stamp(folder)
@@ -52,7 +56,8 @@ class Index(Generic[_Digest]):
                 if stamp and not afresh and (known := self._load(folder, heading)) is not None:
                     yield known
                     continue
-                if (read := read + 1) > _READ_QUIETLY:
+                read += 1
+                if read > _READ_QUIETLY:
                     activity = activity or stack.enter_context(progress.activity("Indexing runs"))
                     activity.update(f"{place:,} of {len(folders):,}")
                 try:
@@ -67,24 +72,26 @@ class Index(Generic[_Digest]):
     def keep_only(self, folders: Sequence[Path]) -> None:
         """Drop the entries of runs that are gone."""
         wanted = {folder.name + _SUFFIX for folder in folders}
-        for home in self._homes:
+        for index_folder in self._index_folders:
             with suppress(OSError):
-                for name in os.listdir(home):
+                for name in os.listdir(index_folder):
                     if name.endswith(_SUFFIX) and name not in wanted:
-                        (home / name).unlink(missing_ok=True)
+                        (index_folder / name).unlink(missing_ok=True)
 
     def _load(self, folder: Path, heading: bytes) -> _Digest | None:
-        for home in self._homes:
+        for index_folder in self._index_folders:
             with suppress(OSError, zlib.error, msgspec.DecodeError):
                 unpacker = zlib.decompressobj()
-                content = unpacker.decompress((home / (folder.name + _SUFFIX)).read_bytes(), _LARGEST_ENTRY_BYTES)
+                content = unpacker.decompress(
+                    (index_folder / (folder.name + _SUFFIX)).read_bytes(), _LARGEST_ENTRY_BYTES
+                )
                 if unpacker.eof and content.startswith(heading):  # the end of the stream holds its checksum
                     return self._decoder.decode(memoryview(content)[len(heading) :])
         return None
 
     def _store(self, folder: Path, entry: bytes) -> None:
-        for home in self._homes:
+        for index_folder in self._index_folders:
             with suppress(OSError):  # an index that cannot be written costs only time
-                home.mkdir(parents=True, exist_ok=True)
-                write_atomically(home / (folder.name + _SUFFIX), entry)
+                index_folder.mkdir(parents=True, exist_ok=True)
+                write_atomically(index_folder / (folder.name + _SUFFIX), entry)
                 return

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from runner.support.units import count_text
 
 
 def with_known_failures(job: Job, attempt: Attempt) -> Verdict:
+    """Return the attempt's verdict, with `xfail` or `xpass` where the job's known failures call for it."""
     verdict = attempt.verdict
     entries = [entry for entry in job.xfail if _applies(entry, job, attempt)]
     if not entries:
@@ -25,7 +26,7 @@ def with_known_failures(job: Job, attempt: Attempt) -> Verdict:
 
     if verdict.status is Status.PASS:
         passing = [
-            entry for entry in entries if not entry.tests or any(_names(entry, test) for test in _xpassed(tests))
+            entry for entry in entries if not entry.tests or any(_names_test(entry, test) for test in _xpassed(tests))
         ]
         if passing:
             return replace(verdict, status=Status.XPASS, reason=f"passes, but is marked xfail: {_reasons(passing)}")
@@ -37,7 +38,7 @@ def with_known_failures(job: Job, attempt: Attempt) -> Verdict:
     failing = [test for test in tests if test.status.is_red]
     if not covering and not failing:
         known = [test for test in tests if test.status is Status.XFAIL]
-        covering = [entry for entry in expected if any(_names(entry, test) for test in known)]
+        covering = [entry for entry in expected if any(_names_test(entry, test) for test in known)]
     notes = verdict.notes
     if xpassed := _xpassed(tests):
         notes += (f"xpass: {count_text(len(xpassed), 'test')} marked xfail passed, such as {xpassed[0].name}",)
@@ -46,19 +47,25 @@ def with_known_failures(job: Job, attempt: Attempt) -> Verdict:
     return replace(verdict, notes=(*notes, f"this is not the failure that xfail expects ({_reasons(entries)})"))
 
 
+def release_matches(name: str, patterns: Sequence[str]) -> bool:
+    """Whether a glob pattern names a release, with or without the `rocm-` or `ort-` before its version."""
+    version = re.sub(r"^(rocm|ort)-", "", name)
+    return _matches(name, patterns) or _matches(version, patterns)
+
+
 def _covering(verdict: Verdict, entries: list[KnownFailure]) -> list[KnownFailure]:
-    """The entries that match, unless they match one fault, test or output and leave another over."""
+    """Return the entries that match, unless they match one fault, test or output and leave another over."""
     tests = [f"{test.name} failed: {test.message}" for test in verdict.tests if test.status.is_red]
     outputs = [f"output '{output.name}' {output.reason}" for output in verdict.outputs if output.status.is_red]
     for texts in (verdict.faults, tests, outputs):
-        if len({any(entry.match in text for entry in entries) for text in texts}) > 1:
+        matched = [any(entry.match in text for entry in entries) for text in texts]
+        if any(matched) and not all(matched):
             return []
     return [entry for entry in entries if entry.match in verdict.reason]
 
 
 def _applies(entry: KnownFailure, job: Job, attempt: Attempt) -> bool:
-    names = (job.release.name, re.sub(r"^(rocm|ort)-", "", job.release.name))
-    if entry.releases and not any(_matches(name, entry.releases) for name in names):
+    if entry.releases and not release_matches(job.release.name, entry.releases):
         return False
     if entry.archs and not any(_matches(gpu.arch, entry.archs) for gpu in attempt.gpus):
         return False
@@ -72,13 +79,13 @@ def _marked_tests(verdict: Verdict, entries: list[KnownFailure]) -> tuple[CaseRe
     # A pattern such as `Einsum.*` is out of date only when none of its tests fails any more.
     patterns = {pattern for entry in entries for pattern in entry.tests}
     red_names = [test.name for test in verdict.tests if test.status.is_red]
-    mended = [pattern for pattern in patterns if not any(_matches(name, [pattern]) for name in red_names)]
+    fixed = [pattern for pattern in patterns if not any(_matches(name, [pattern]) for name in red_names)]
 
     def marked(test: CaseResult) -> CaseResult:
-        if test.status is Status.PASS and _matches(test.name, mended):
+        if test.status is Status.PASS and _matches(test.name, fixed):
             return replace(test, status=Status.XPASS)
         for entry in entries:
-            if test.status.value in entry.statuses and _names(entry, test) and entry.match in test.message:
+            if test.status.value in entry.statuses and _names_test(entry, test) and entry.match in test.message:
                 return replace(test, status=Status.XFAIL)
         return test
 
@@ -89,7 +96,7 @@ def _xpassed(tests: Iterable[CaseResult]) -> list[CaseResult]:
     return [test for test in tests if test.status is Status.XPASS]
 
 
-def _names(entry: KnownFailure, test: CaseResult) -> bool:
+def _names_test(entry: KnownFailure, test: CaseResult) -> bool:
     return _matches(test.name, entry.tests)
 
 

@@ -1,4 +1,4 @@
-"""Say why something failed: the telling lines of a log, causes that are known, and failed tests grouped by cause."""
+"""Say why something failed: the relevant lines of a log, causes that are known, and failed tests grouped by cause."""
 
 from __future__ import annotations
 
@@ -199,7 +199,7 @@ _PARTICULARS = re.compile(r"0x[0-9a-fA-F]+|(?<![A-Za-z])-?(?:nan|inf)\b|-?\d+(?:
 
 
 def known_cause(log_text: str) -> KnownCause | None:
-    """The most basic of the known causes that a log shows."""
+    """Return the most basic of the known causes that a log shows."""
     text = _searched_part(log_text)
     for signature in _SIGNATURES:
         if found := min(_places_of(signature, text, most=1), default=None):
@@ -208,13 +208,14 @@ def known_cause(log_text: str) -> KnownCause | None:
 
 
 def telling_lines(log_text: str, most: int = 5) -> list[str]:
-    """The lines most worth quoting, the best first: a known cause, then errors as they came, else the last lines."""
+    """Return the lines most worth quoting: a known cause, then errors as they came, else the last lines."""
     text = _searched_part(log_text)
     lines = [line for raw in text.splitlines() if (line := raw.strip()[:_LONGEST_LINE])]
     found = [cause.line] if (cause := known_cause(text)) else []
     found += _error_lines(lines)
     if not found:
-        return [line for line in lines[-_MAX_CANDIDATES:] if not _SUMMARY.search(line)][::-1][:most][::-1]
+        last = [line for line in lines[-_MAX_CANDIDATES:] if not _SUMMARY.search(line)]
+        return last[max(0, len(last) - most) :]
     distinct: dict[str, str] = {}
     for line in found:
         distinct.setdefault(_shape_of(line), line)
@@ -222,15 +223,17 @@ def telling_lines(log_text: str, most: int = 5) -> list[str]:
 
 
 def telling_detail(log_text: str) -> str:
-    """What a row's reason says of its log: a known cause with its remedy, the first error, or just how it ends."""
+    """Sum up a log for a row's reason: a known cause with its remedy, the first error, or how it ends."""
     if cause := known_cause(log_text):
         return f"{cause.line.rstrip('.')} ({cause.name}). {cause.remedy}"
     lines = telling_lines(log_text, most=1)
-    return "".join(_error_lines(lines) or [f"its last line was '{line}'" for line in lines])
+    if not lines:
+        return ""
+    return lines[0] if _error_lines(lines) else f"its last line was '{lines[0]}'"
 
 
 def group_failures(tests: Sequence[CaseResult], log_text: str = "") -> list[FailureGroup]:
-    """The failed tests by cause, the largest group first. Messages that differ only in their numbers are one cause."""
+    """Group failed tests by cause, the largest group first. Messages that differ only in numbers are one cause."""
     failed = [test for test in tests if test.status.is_red]
     text = _searched_part(log_text) if failed else ""
     logged = _logged_causes(text)
@@ -238,8 +241,8 @@ def group_failures(tests: Sequence[CaseResult], log_text: str = "") -> list[Fail
     causes: dict[str, KnownCause | None] = {}
     for test in failed:
         cause = known_cause(test.message) or logged.get(test.name)
-        gist = cause.line if cause else _gist(test.message)
-        key = _shape_of(gist.replace(test.name, "")) if gist else f"{test.status} in {_suite_of(test)}"
+        essential = cause.line if cause else _essential_text(test.message)
+        key = _shape_of(essential.replace(test.name, "")) if essential else f"{test.status} in {_suite_of(test)}"
         members.setdefault(key, []).append(test)
         causes.setdefault(key, cause)
     in_log = known_cause(text)
@@ -263,23 +266,29 @@ def _group(tests: list[CaseResult], cause: KnownCause | None, in_log: KnownCause
 
 
 def _suite_of(test: CaseResult) -> str:
-    return test.name.partition("[")[0].rpartition(".")[0] if " " not in test.name and "." in test.name else test.name
+    if " " in test.name or "." not in test.name:
+        return test.name
+    return test.name.partition("[")[0].rpartition(".")[0]
 
 
-def _gist(message: str) -> str:
-    """What a failure says, without where in the source it was noticed."""
+def _essential_text(message: str) -> str:
+    """Return what a failure says, without where in the source it was noticed."""
     lines = (line.strip() for line in message.splitlines()[:20])
     return " ".join([line for line in lines if line and not _LOCATION.match(line)][:2])
 
 
 def _logged_causes(text: str) -> dict[str, KnownCause]:
-    """The known cause that each GoogleTest test printed while it ran."""
+    """Return the known cause that each GoogleTest test printed while it ran."""
     edges = [(match.start(), match[1]) for match in _TEST_EDGE.finditer(text)]
+    if not edges:
+        return {}
     offsets = [offset for offset, _ in edges]
     causes: dict[str, KnownCause] = {}
-    for signature in _SIGNATURES if edges else ():
+    for signature in _SIGNATURES:
         for offset, line in sorted(_places_of(signature, text, most=_MAX_CANDIDATES)):
-            if (position := bisect_right(offsets, offset)) and (test := edges[position - 1][1]):
+            position = bisect_right(offsets, offset)
+            test = edges[position - 1][1] if position else None
+            if test:
                 causes.setdefault(test, KnownCause(signature.name, line, signature.remedy))
     return causes
 
@@ -289,7 +298,9 @@ def _places_of(signature: _Signature, text: str, *, most: int) -> Iterator[tuple
         offset, count = text.find(phrase), 0
         while offset >= 0 and count < most:
             start = text.rfind("\n", 0, offset) + 1
-            end = end if (end := text.find("\n", offset)) >= 0 else len(text)
+            end = text.find("\n", offset)
+            if end < 0:
+                end = len(text)
             if end - start > _LONGEST_LINE:
                 start = max(start, min(offset - _LONGEST_LINE // 4, end - _LONGEST_LINE))
             yield offset, text[start : min(end, start + _LONGEST_LINE)].strip()
@@ -297,7 +308,7 @@ def _places_of(signature: _Signature, text: str, *, most: int) -> Iterator[tuple
 
 
 def _error_lines(lines: list[str]) -> list[str]:
-    """Errors in the order of the log. Those that only say that an earlier step failed come last."""
+    """Return the errors in the order of the log. Those that only say that an earlier step failed come last."""
     errors = [line for line in lines if _ERROR_WORDS.search(line) and not _HARMLESS.search(line)][:_MAX_CANDIDATES]
     return sorted(errors, key=lambda line: _SUMMARY.search(line) is not None)
 
@@ -307,7 +318,7 @@ def _shape_of(line: str) -> str:
 
 
 def _searched_part(log_text: str) -> str:
-    """A log's start and end, where causes show, as plain text."""
+    """Return a log's start and end, where causes show, as plain text."""
     if len(log_text) > _SEARCHED_CHARS:
         log_text = f"{log_text[: _SEARCHED_CHARS // 2]}\n{log_text[-_SEARCHED_CHARS // 2 :]}"
     return printable(log_text.replace("\r\n", "\n").replace("\r", "\n"))

@@ -24,7 +24,7 @@ def prune(run: Run, *, keep_failed: bool, dry_run: bool) -> Pruned:
     for row in run.rows:
         if keep_failed and (row.status.is_red or row.flaky):
             continue
-        for path in _leavings(Path(run.folder), row.job.id):
+        for path in _removable_paths(Path(run.folder), row.job.id):
             try:
                 found = list(_sizes(path))
                 if not dry_run:
@@ -35,8 +35,8 @@ def prune(run: Run, *, keep_failed: bool, dry_run: bool) -> Pruned:
     return Pruned(len(sizes), sum(sizes), tuple(problems))
 
 
-def _leavings(run_folder: Path, job_id: str) -> Iterator[Path]:
-    """All in a job's attempt folders but their records. A link leads out of the run, so none is followed."""
+def _removable_paths(run_folder: Path, job_id: str) -> Iterator[Path]:
+    """Yield all in a job's attempt folders but their records. No link is followed, as it leads out of the run."""
     job_folder = run_folder / "jobs" / job_id
     if _is_plain_folder(job_folder.parent) and _is_plain_folder(job_folder):
         for attempt in filter(_is_plain_folder, sorted(job_folder.iterdir())):

@@ -84,8 +84,8 @@ def _note_lines(run: Run, footnotes: Footnotes) -> list[str]:
 
 
 def _detail_blocks(run: Run) -> Iterator[list[str]]:
-    """`dlm check` is about one model, so it shows all that was measured."""
-    if run.plan.command[1:2] != ("check",) or len(run.rows) > _MAX_ROWS_IN_DETAIL:
+    """Show all that was measured, where the run is a `dlm check` and so is about one model."""
+    if not run.plan.is_check or len(run.rows) > _MAX_ROWS_IN_DETAIL:
         return
     for row in run.rows:
         if len(run.rows) > 1 and verdict_of(row).outputs:
