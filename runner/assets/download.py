@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 from runner import __version__
 from runner.errors import SetupError
-from runner.support import progress, stopping
+from runner.support import progress, secrets, stopping
 from runner.support.cache import file_sha256
 from runner.support.units import duration_text, parse_duration, size_text
 
@@ -71,8 +71,8 @@ def download(request: DownloadRequest, target: Path) -> Receipt:
 
 
 def shown(url: str) -> str:
-    """An address without the parts that can hold credentials."""
-    return re.sub(r"(?<=://)[^/]*@", "", re.split(r"[?#]", url, maxsplit=1)[0])
+    """Remove the parts of an address that can hold credentials."""
+    return secrets.without_login(re.split(r"[?#]", url, maxsplit=1)[0])
 
 
 class _Transfer:

@@ -16,11 +16,12 @@ from runner.releases import transfers
 from runner.releases.context import write_archive
 from runner.releases.engine_client import ARGUMENTS_VARIABLE, DOCKERFILE_NAME
 from runner.releases.instrumenting import Instrumented, instrument
-from runner.releases.network import PASSWORD, host_network
+from runner.releases.network import host_network
 from runner.releases.recipes import NAMED_CONTEXTS, Recipe
 from runner.releases.verification import failed_download_remedy
 from runner.support import secrets, stopping
 from runner.support.cache import cache_root
+from runner.support.secrets import LOGIN_IN_ADDRESS
 
 _LONGEST_STEP_SHOWN = 60
 _SHORTEST_HIDDEN_PASSWORD = 6
@@ -65,7 +66,7 @@ def build(
 
 def _hide_passwords(instrumented: Instrumented) -> None:
     """Programs print the password of a proxy or an index in other forms than its address."""
-    for password in PASSWORD.findall(" ".join(instrumented.private_args.values())):
+    for _, password in LOGIN_IN_ADDRESS.findall(" ".join(instrumented.private_args.values())):
         if len(password) >= _SHORTEST_HIDDEN_PASSWORD:
             secrets.hide(f"{password}\n{unquote(password)}")
 

@@ -26,9 +26,6 @@ PROXY_VARIABLES = tuple(
     for spelling in (f"{kind}_proxy", f"{kind.upper()}_PROXY")
 )
 
-PASSWORD = re.compile(r"(?<=://)[^/\s:@]*:([^/\s@]+)@")
-"""The login in an address."""
-
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _ADDED_TO_THE_SYSTEM = (
     "/usr/local/share/ca-certificates",

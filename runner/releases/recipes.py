@@ -11,13 +11,14 @@ from pathlib import Path
 from runner.errors import SetupError
 from runner.releases.context import context_files, digest_of
 from runner.releases.dockerfile import Dockerfile
-from runner.releases.network import PASSWORD, PROXY_VARIABLES
+from runner.releases.network import PROXY_VARIABLES
 from runner.releases.table import BASE_IMAGE, REQUIREMENTS, WHEEL_URL, mirrored
 from runner.releases.verification import verification_text
 from runner.specs.release import Release
 from runner.support.bundled import bundled
 from runner.support.cache import content_key
 from runner.support.environments import local_paths
+from runner.support.secrets import LOGIN_IN_ADDRESS
 
 NAMED_CONTEXTS = ".dlm-contexts"
 """The folder of the context that holds a release's further contexts."""
@@ -68,7 +69,9 @@ def recipe_of(release: Release) -> Recipe:
         if path.parent == bundled("dockerfiles"):
             args, wheels = _with_local_wheels(args)
             files |= wheels
-        public = {name: PASSWORD.sub("@", value) for name, value in args.items() if name not in release.secret_args}
+        public = {
+            name: LOGIN_IN_ADDRESS.sub("@", value) for name, value in args.items() if name not in release.secret_args
+        }
         hidden = {*release.secret_args, *(name for name in public if public[name] != args[name])}
         secret_args = tuple(sorted(hidden & dockerfile.argument_names))
         key = content_key(

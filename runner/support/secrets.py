@@ -5,14 +5,29 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from runner.errors import SetupError
 
 MASK = "***"
-_PASSWORD_IN_ADDRESS = re.compile(r"(://[^/\s:@]{0,256}:)[^/\s@]{1,1024}@")
+LOGIN_IN_ADDRESS = re.compile(r"""(?<=://)(?P<user>[^/\s:]*):(?P<password>[^/\s@]+(?:@[^/\s@"',;?#]*)*)@""")
+"""The `user:password@` of an address, wherever it stands in a text. People leave an `@` unquoted in either part."""
 
 _values: dict[str, str] = {}
 _hidden: set[str] = set()
+
+
+@contextmanager
+def scope() -> Iterator[None]:
+    """On exit, forget the secrets that were provided or hidden inside, and put back those from before."""
+    values, hidden = dict(_values), set(_hidden)
+    try:
+        yield
+    finally:
+        _values.clear()
+        _values.update(values)
+        _hidden.intersection_update(hidden)
 
 
 def provide(name: str, value: str) -> None:
@@ -25,19 +40,28 @@ def provide(name: str, value: str) -> None:
 def hide(value: str) -> None:
     """Mask this text from now on. Logs are masked line by line, so each of its lines counts."""
     lines = [line.strip() for line in value.splitlines() if line.strip()]
-    _hidden.update(lines, (json.dumps(line)[1:-1] for line in lines))
+    for line in lines:
+        _hidden.add(line)
+        _hidden.add(json.dumps(line)[1:-1])  # as it stands in a JSON string
 
 
 def without_password(address: str) -> str:
-    """The address as a plan may store it. `with_password` gives it back."""
-    shown = _PASSWORD_IN_ADDRESS.sub(rf"\1{MASK}@", address)
+    """Mask an address's password, so that a plan may store it. `with_password` gives it back."""
+    shown = _with_masked_passwords(address)
     if shown != address:
         _values[shown] = address
     return shown
 
 
+def without_login(address: str) -> str:
+    """Remove all that stands before the host of one address: a user and a password, or a token."""
+    scheme, separator, rest = address.partition("://")
+    authority, slash, path = rest.partition("/")
+    return scheme + separator + authority.rpartition("@")[2] + slash + path
+
+
 def lacks_password(text: str) -> bool:
-    """Whether it holds an address from `without_password`."""
+    """Tell whether a text holds an address from `without_password`."""
     return f":{MASK}@" in text
 
 
@@ -64,14 +88,18 @@ def longest_bytes() -> int:
 
 
 def masked(text: str) -> str:
-    """The text without secrets, and without the password of any address in it."""
+    """Mask the secrets in a text, and the password of any address in it."""
     for value in _longest_first():
         text = text.replace(value, MASK)
-    return _PASSWORD_IN_ADDRESS.sub(rf"\1{MASK}@", text) if "://" in text else text
+    return _with_masked_passwords(text)
+
+
+def _with_masked_passwords(text: str) -> str:
+    return LOGIN_IN_ADDRESS.sub(rf"\g<user>:{MASK}@", text) if "://" in text else text
 
 
 def masked_bytes(content: bytes, lengths: range) -> bytes:
-    """Without the secrets of these lengths."""
+    """Mask the secrets that have one of these lengths."""
     for value in _longest_first():
         if len(value) in lengths:
             content = content.replace(os.fsencode(value), MASK.encode())

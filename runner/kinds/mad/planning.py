@@ -33,7 +33,6 @@ _PASSED_FROM_HOST = re.compile(r"(NCCL|RCCL|TORCH_NCCL|GLOO)_\w+|MASTER_(ADDR|PO
 _SECRET_BY_NAME = re.compile(r"TOKEN|PASSWORD|SECRET|API_KEY")
 _SHORTEST_TOKEN = 8
 _WRITTEN_VARIABLE = re.compile(rf"""(\w*(?:{_SECRET_BY_NAME.pattern})\w*)=(?!\$)("[^"]*"|'[^']*'|[^\s"']+)""")
-_LOGIN_IN_ADDRESS = re.compile(r"://([^/\s:@]*):([^/\s@]+)@")
 
 
 def completed(entries: Sequence[Entry], all_entries: Iterable[Entry], context: Context) -> list[Entry]:
@@ -120,7 +119,9 @@ class _Project:
         )
         from_host = {n: v for n, v in os.environ.items() if SECRET_MARK in n or _PASSED_FROM_HOST.fullmatch(n)}
         env = from_host | job.env | hooks.env | values.get("docker_env_vars", {})
-        is_skipped = spec.is_deprecated and not context.ignore_deprecated
+        skip_reason = job.skip_reason
+        if spec.is_deprecated and not context.ignore_deprecated and not skip_reason:
+            skip_reason = "it is deprecated; --ignore-deprecated runs it"
         job = replace(
             job,
             work=spec,
@@ -128,7 +129,7 @@ class _Project:
             container=self._container(job.container),
             wrapper=job.wrapper + hooks.wrapper,
             skip_archs=() if context.disable_skip_gpu_arch else job.skip_archs,
-            skip_reason=job.skip_reason or "it is deprecated; --ignore-deprecated runs it" * is_skipped,
+            skip_reason=skip_reason,
         )
         return _with_secrets(job, [name for name in env if SECRET_MARK in name])
 
@@ -224,11 +225,11 @@ def _without_written_secrets(job: Job) -> Job:
         spec.docker_run_options,
     )
     spec = replace(spec, docker_run_options=options)
-    if not (login := _LOGIN_IN_ADDRESS.search(spec.url)):
+    if not (login := secrets.LOGIN_IN_ADDRESS.search(spec.url)):
         return replace(job, work=spec)
-    url = spec.url.replace(login[0], "://", 1)
-    cred = spec.cred or f"DLM_URL_{content_key(url, login[1])[:8]}"
-    env = {f"{cred}_USERNAME": unquote(login[1]), f"{cred}_PASSWORD": unquote(login[2])}
+    url = spec.url.replace(login[0], "", 1)
+    cred = spec.cred or f"DLM_URL_{content_key(url, login['user'])[:8]}"
+    env = {f"{cred}_USERNAME": unquote(login["user"]), f"{cred}_PASSWORD": unquote(login["password"])}
     job = replace(job, work=replace(spec, url=url, cred=cred), env=job.env | env)
     return _with_secrets(job, [f"{cred}_PASSWORD"])
 
