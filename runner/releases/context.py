@@ -15,6 +15,7 @@ from docker.utils.build import PatternMatcher
 
 from runner.support import stopping
 from runner.support.cache import content_key, file_sha256
+from runner.support.text import decode
 
 Files = Mapping[str, Path]
 """Each file, link and folder, by its name in the context."""
@@ -58,7 +59,8 @@ def write_archive(path: Path, files: Files, texts: Mapping[str, str]) -> None:
 def _ignore_patterns(folder: Path, dockerfile: Path | None) -> list[str]:
     for path in (*([Path(f"{dockerfile}.dockerignore")] if dockerfile else ()), folder / ".dockerignore"):
         if path.is_file():
-            lines = (line.strip() for line in path.read_text(encoding="utf-8-sig", errors="replace").splitlines())
+            text = decode(path.read_bytes(), str(path), lenient=True).text
+            lines = (line.strip() for line in text.splitlines())
             return [line for line in lines if line and not line.startswith("#")]
     return []
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.errors import SetupError
+from runner.support.text import decode, refuse_nul
 
 MAX_DOCKERFILE_BYTES = 1 << 20
 
@@ -74,9 +75,9 @@ class Dockerfile:
             raise SetupError(f"there is no Dockerfile at {path}", "Correct the release's `dockerfile:`.")
         if path.stat().st_size > MAX_DOCKERFILE_BYTES:
             raise SetupError(f"{path} is larger than 1 MiB", "Move its data into files that it copies.")
-        content = path.read_bytes()
-        is_utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-        return cls.from_text(content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace"), str(path))
+        text = decode(path.read_bytes(), str(path), lenient=True).text
+        refuse_nul(text.partition("\n")[0], str(path))
+        return cls.from_text(text, str(path))
 
     @classmethod
     def from_text(cls, text: str, name: str) -> Dockerfile:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,8 @@ from typing import Any, NamedTuple
 import yaml
 
 from runner.errors import SuiteError
+from runner.support import progress
+from runner.support.text import NotText, decode, encoding_note
 from runner.support.units import size_text
 
 LARGEST_SUITE_BYTES = 16 << 20
@@ -125,7 +126,7 @@ def _encodable(data: object) -> str:
 
 
 def read_text(path: Path, name: str, *, errors: str = "strict") -> str:
-    """A file that someone typed, in UTF-8 or, with its mark, UTF-16."""
+    """Read a file that someone typed. With `errors="replace"`, text in an unknown encoding is accepted silently."""
     try:
         with path.open("rb") as file:
             content = file.read(LARGEST_SUITE_BYTES + 1)
@@ -134,12 +135,14 @@ def read_text(path: Path, name: str, *, errors: str = "strict") -> str:
     if len(content) > LARGEST_SUITE_BYTES:
         cause = f"it is larger than the limit of {size_text(LARGEST_SUITE_BYTES)}"
         raise SuiteError(cause, "Split it into several suites.", file=name)
-    encoding = "utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+    is_strict = errors == "strict"
     try:
-        return content.decode(encoding, errors)
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise SuiteError("this is not UTF-8 text", "Save the file as UTF-8.", file=name, line=line) from error
+        decoded = decode(content, "it", lenient=not is_strict)
+    except NotText as error:
+        raise SuiteError(error.cause, error.remedy, file=name) from error
+    if is_strict and (note := encoding_note(name, decoded.encoding)):
+        progress.warn(note)
+    return decoded.text
 
 
 def parse_document(text: str, origin: Origin) -> Node:

@@ -18,7 +18,7 @@ from runner.support.units import count_text
 from runner.tasks.datasets import LabelledSample, samples_of, subset
 from runner.tasks.labels import Labels, names_in_config, names_in_file
 from runner.tasks.messages import Batches, BatchRequest, RowTarget, ScoringRule
-from runner.tasks.text_files import encoding_of, read_json
+from runner.tasks.text_files import read_json
 from runner.worker.values import Values
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ class Batcher:
         self._order = order
         self._task = task = order.task
         self._outputs = _scored_outputs(order)
+        self._label_notes: list[str] = []
         self._labels = self._find_labels()
         self._data = samples_of(task, Path(order.data), self._labels)
         self._available, self._may_abstain = _survey(self._data, order)
@@ -81,9 +82,7 @@ class Batcher:
 
     def summary(self) -> Batches:
         """After the last batch."""
-        notes = list(self._encoder.notes)
-        if (data := Path(self._order.data)).is_file() and encoding_of(data) == "cp1252":
-            notes.append("the task's data is not UTF-8, and is read as Windows-1252")
+        notes = [*self._encoder.notes, *self._data.notes, *self._label_notes]
         settings = {"batch": str(self._size), **self._encoder.settings}
         digest = self._digest.hexdigest()[:16]
         classes = self._labels.count
@@ -104,8 +103,10 @@ class Batcher:
         if not self._task.kind.endswith("classification"):
             return Labels((), None)
         count = _class_count(self._outputs[0])
-        if self._task.labels or "labels" in self._order.files:
-            return Labels(self._task.labels or names_in_file(Path(self._order.files["labels"])), count)
+        if self._task.labels:
+            return Labels(self._task.labels, count)
+        if "labels" in self._order.files:
+            return Labels(names_in_file(Path(self._order.files["labels"]), self._label_notes), count)
         names = names_in_config(self._settings("config.json"))
         is_placeholder = all(re.fullmatch(r"LABEL_\d+", name) for name in names)
         fits = count in (None, len(names)) and not (is_placeholder and self._task.kind == "image-classification")

@@ -7,20 +7,25 @@ import random
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from runner.errors import SetupError
 from runner.specs.task import TaskSpec
+from runner.support.csv_rows import MAX_TITLE_ROWS
+from runner.support.numbers import AmbiguousNumber, uses_decimal_comma
+from runner.support.text import TextFile, encoding_note
 from runner.tasks.labels import Labels
-from runner.tasks.tables import DataColumn, Record, Table, number_of
-from runner.tasks.text_files import encoding_of, json_records, lines_of
+from runner.tasks.tables import DataColumn, Record, SampleTable, number_in
+from runner.tasks.text_files import JsonRecords
 
 _PICTURE = r"\.(?:jpe?g|png|bmp|gif|webp|tiff?|p[bgp]m)"
 _LIST_LINE = re.compile(rf"([^\t,;\"]+?{_PICTURE}) +([^\t,;| ].*)", re.IGNORECASE)
 _DATA_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".ndjson", ".txt")
 _USUAL_NAME = re.compile(r"(?:^|[-_.])(?:dev|val|valid|validation|labels|metadata)(?:$|[-_.])", re.IGNORECASE)
+_LARGEST_USUAL_SCORE = 100
 _LABEL = DataColumn("label", ("label", "labels", "gold_label"))
 _COLUMNS = {
     "image-classification": (DataColumn("image", ("image", "file", "file_name", "path", "image_path")), _LABEL),
@@ -48,6 +53,13 @@ class LabelledSample:
     answers: tuple[str, ...] = ()
 
 
+class Samples(Protocol):
+    notes: list[str]
+    """What the row should say about how the data was read."""
+
+    def __iter__(self) -> Iterator[LabelledSample]: ...
+
+
 def locate(task: TaskSpec, data: Path) -> Path:
     """The file or class folders that a path stands for. A folder may hold the one file that is meant."""
     if not data.exists():
@@ -70,7 +82,7 @@ def locate(task: TaskSpec, data: Path) -> Path:
     raise SetupError(f"{data} holds {found}{' and no class folders' if is_pictures else ''}", remedy)
 
 
-def samples_of(task: TaskSpec, data: Path, labels: Labels) -> Iterable[LabelledSample]:
+def samples_of(task: TaskSpec, data: Path, labels: Labels) -> Samples:
     if task.kind == "question-answering":
         return _Questions(data)
     if data.is_dir():
@@ -82,7 +94,8 @@ def picture_files(task: TaskSpec, data: Path) -> Iterator[Path]:
     """Every picture that may be a sample's. Without the model's labels, a header cannot always be told from a row."""
     if data.is_dir():
         return (picture for folder in _class_folders(data) for picture in _pictures_in(folder))
-    return filter(None, (_picture_path(task, data, record) for record in _records_of(task, data, lambda _: True)))
+    records = _records_of(task, TextFile.from_path(data), lambda _: True)
+    return filter(None, (_picture_path(task, data, record) for record in records))
 
 
 def subset(samples: Iterable[LabelledSample], wanted: int, available: int, seed: int) -> Iterator[LabelledSample]:
@@ -102,7 +115,9 @@ class _Records:
         self._task = task
         self._path = path
         self._labels = labels
-        self._records = _records_of(task, path, labels.could_be)
+        file = TextFile.from_path(path)
+        self._records = _records_of(task, file, labels.could_be)
+        self.notes = _encoding_notes(file)
 
     def __iter__(self) -> Iterator[LabelledSample]:
         for record in self._records:
@@ -121,28 +136,49 @@ class _Records:
         label = record.cells["label"]
         if self._task.kind != "sentence-similarity":
             return self._labels.index_of(label, record.place)
-        if (similarity := number_of(label)) is None:
-            raise SetupError(f"{record.place}: the score '{label[:60]}' is not a number", "Mend or remove this row.")
+        try:
+            similarity = number_in(label, decimal_comma="," in label and self._scores_have_decimal_commas)
+        except AmbiguousNumber as error:
+            raise SetupError(f"{record.place}: the score '{label}' {error}", "Write it without a comma.") from error
+        if similarity is None:
+            raise SetupError(f"{record.place}: the score '{label[:60]}' is not a number", "Fix or remove this row.")
         return similarity
 
+    @cached_property
+    def _scores_have_decimal_commas(self) -> bool:
+        """Whether `3,800` is 3.8. It is, unless the other scores show a scale that may run to thousands."""
+        delimiter = self._records.delimiter if isinstance(self._records, SampleTable) else ""
+        if uses_decimal_comma((record.cells["label"] for record in self._records), delimiter):
+            return True
+        scores = (number_in(record.cells["label"], decimal_comma=True) for record in self._records)
+        return all(abs(score) <= _LARGEST_USUAL_SCORE for score in scores if score is not None)
 
-def _records_of(task: TaskSpec, path: Path, is_label: Callable[[str], bool]) -> Iterable[Record]:
-    if task.kind == "image-classification" and (listed := _LabelList(path)).fits:
-        return listed
-    return Table(path, _COLUMNS[task.kind], task.columns, is_label)
+
+def _encoding_notes(file: TextFile) -> list[str]:
+    note = encoding_note("the task's data", file.encoding)
+    return [note] if note else []
+
+
+def _records_of(task: TaskSpec, file: TextFile, is_label: Callable[[str], bool]) -> Iterable[Record]:
+    if task.kind == "image-classification" and _is_label_list(file):
+        return _LabelList(file)
+    return SampleTable(file, _COLUMNS[task.kind], task.columns, is_label)
+
+
+def _is_label_list(file: TextFile) -> bool:
+    return any(_LIST_LINE.fullmatch(line.strip()) for line in islice(file.lines(), MAX_TITLE_ROWS))
 
 
 class _LabelList:
     """Lines of a file's name, spaces and its label, as in ImageNet's val_map.txt."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._encoding = encoding_of(path)
-        self.fits = any(_LIST_LINE.fullmatch(line.strip()) for line in islice(lines_of(path, self._encoding), 20))
+    def __init__(self, file: TextFile) -> None:
+        self._file = file
+        self._path = file.path
 
     def __iter__(self) -> Iterator[Record]:
         has_begun = False
-        for number, line in enumerate(map(str.strip, lines_of(self._path, self._encoding)), start=1):
+        for number, line in enumerate(map(str.strip, self._file.lines()), start=1):
             if line.startswith("#") or not line:
                 continue
             if match := _LIST_LINE.fullmatch(line.replace("\t", " ")):
@@ -162,6 +198,7 @@ class _ClassFolders:
     """A folder's name is a class's name or index. Failing that, the sorted folders are the classes, as in PyTorch."""
 
     def __init__(self, data: Path, labels: Labels) -> None:
+        self.notes: list[str] = []
         self._folders = _class_folders(data)
         names = [folder.name for folder in self._folders]
         is_named = any(map(labels.knows, names)) or all(name.isdecimal() for name in names)
@@ -205,12 +242,13 @@ class _Questions:
     """SQuAD's own JSON, or one question a record, as the Hugging Face hub has it."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._encoding = encoding_of(path)
+        file = TextFile.from_path(path)
+        self._records = JsonRecords(file)
+        self.notes = _encoding_notes(file)
 
     def __iter__(self) -> Iterator[LabelledSample]:
-        for line, record in json_records(self._path, self._encoding):
-            place = f"{self._path}:{line}"
+        for listed in self._records:
+            record, place = listed.members, listed.place
             if "paragraphs" not in record:
                 yield _question(record, _member(record, "context", str, place), place)
                 continue

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import csv
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
-from runner.errors import SetupError, suggest
-from runner.tasks.text_files import encoding_of, json_records, lines_of, starts_like_json
+from runner.errors import SetupError, did_you_mean
+from runner.support.csv_rows import DELIMITERS, MAX_TITLE_ROWS, BadRow, CsvRow, read_rows
+from runner.support.numbers import plain_number
+from runner.support.text import TextFile
+from runner.tasks.text_files import JsonRecords, holds_json
 
-LONGEST_CELL = 1 << 20
-
-_DELIMITERS = ("\t", ",", ";", "|")
 _ROWS_SURVEYED = 200
-_MAX_TITLE_ROWS = 20
+_NUMBER = re.compile(r"[-+]?([0-9]{1,15}\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 
 
 @dataclass(frozen=True)
@@ -44,96 +42,97 @@ class _Layout:
     header: list[str] | None
 
 
-class Table:
-    """`chosen` gives the entry's own column for a role: a name, or a position that counts from 1.
+class SampleTable:
+    """The rows of a data file, with the cells that a task needs.
 
-    `is_label` tells a first row of data from a header.
+    `chosen` gives the entry's own column for a role: a name, or a position that counts from 1. `is_label` tells a
+    first row of data from a header.
     """
 
     def __init__(
-        self, path: Path, columns: Sequence[DataColumn], chosen: Mapping[str, str], is_label: Callable[[str], bool]
+        self, file: TextFile, columns: Sequence[DataColumn], chosen: Mapping[str, str], is_label: Callable[[str], bool]
     ) -> None:
+        self.path = file.path
+        self._file = file
         self._is_label = is_label
-        self.path = path
-        self.encoding = encoding_of(path)
         self._chosen = chosen
         self._columns = [
             DataColumn(column.role, (chosen[column.role],)) if column.role in chosen else column for column in columns
         ]
         self._quoted = True
-        self._layout = None if starts_like_json(path, self.encoding) else self._find_layout()
+        self._json = JsonRecords(file)
+        self._layout = None if holds_json(file) else self._find_layout()
+
+    @property
+    def delimiter(self) -> str:
+        """What stands between cells. It is empty for JSON."""
+        return self._layout.delimiter if self._layout else ""
 
     def __iter__(self) -> Iterator[Record]:
         return self._json_records() if self._layout is None else self._delimited_records(self._layout)
 
     def _json_records(self) -> Iterator[Record]:
-        for line, members in json_records(self.path, self.encoding):
-            place, values = f"{self.path}:{line}", list(members.values())
-            if (positions := self._named_positions(list(members))) is None:
-                raise self._no_column(place, list(members))
-            yield Record(place, {role: _json_cell(values[at], place, role) for role, at in positions.items()})
+        for record in self._json:
+            names, values = list(record.members), list(record.members.values())
+            positions = self._named_positions(names)
+            if positions is None:
+                raise self._no_column(record.place, names)
+            cells = {role: _json_cell(values[at], record.place, role) for role, at in positions.items()}
+            yield Record(record.place, cells)
 
     def _delimited_records(self, layout: _Layout) -> Iterator[Record]:
+        # Where the entry numbers the columns of a TSV, a further cell cannot come from a comma in a text.
+        allows_more_cells = layout.delimiter == "\t" and layout.header is None and bool(self._chosen)
         for line, cells in self._rows(layout.delimiter, quoted=self._quoted):
             if line < layout.first_line or cells == layout.header:
                 continue
             place = f"{self.path}:{line}"
             if len(cells) <= max(layout.positions.values()):
-                raise SetupError(
-                    f"{place}: this row fills {len(cells)} of {layout.width} columns", "Mend or remove it."
-                )
-            if len(cells) > layout.width and not (layout.delimiter == "\t" and layout.header is None and self._chosen):
+                raise SetupError(f"{place}: this row fills {len(cells)} of {layout.width} columns", "Fix or remove it.")
+            if len(cells) > layout.width and not allows_more_cells:
                 cause = f"{place}: this row has {len(cells)} cells, and the table has {layout.width} columns"
                 raise SetupError(cause, f"Put quotes around a cell that holds {layout.delimiter!r}.")
             yield Record(place, {role: cells[position] for role, position in layout.positions.items()})
 
-    def _rows(self, delimiter: str, *, quoted: bool) -> Iterator[tuple[int, list[str]]]:
-        """The rows that hold anything, without the empty cells at their ends, each with its first line."""
-        csv.field_size_limit(LONGEST_CELL)
-        lines = lines_of(self.path, self.encoding)
-        reader = csv.reader(
-            lines, delimiter=delimiter, quotechar='"' if quoted else None, skipinitialspace=True, strict=True
-        )
-        line = 1
+    def _rows(self, delimiter: str, *, quoted: bool) -> Iterator[CsvRow]:
+        """Yield the rows without the empty cells at their ends."""
         try:
-            for row in reader:
-                cells = [cell.strip() for cell in row]
-                while cells and not cells[-1]:
-                    cells.pop()
-                if cells:
-                    yield line, cells
-                line = reader.line_num + 1
-        except csv.Error as error:
+            for row in read_rows(self._file.lines(), delimiter, quoted=quoted, strict=True):
+                while not row.cells[-1]:
+                    row.cells.pop()
+                yield row
+        except BadRow as error:
             remedy = 'A cell that starts with a quote must end with one, and a quote inside it is written "".'
-            raise SetupError(f"{self.path}:{line}: this row cannot be read ({error})", remedy) from error
+            raise SetupError(f"{self.path}:{error.line}: this row cannot be read ({error})", remedy) from error
 
     def _find_layout(self) -> _Layout:
-        surveys = {delimiter: self._survey(delimiter) for delimiter in _DELIMITERS}
-        if not any(surveys.values()):
+        surveys = {delimiter: rows for delimiter in DELIMITERS if (rows := self._survey(delimiter))}
+        if not surveys:
             raise SetupError(f"{self.path} is empty")
-        likeliest_first = sorted(filter(surveys.get, surveys), key=lambda delimiter: -_evenness(surveys[delimiter]))
-        layouts = (self._under_header(delimiter, surveys[delimiter]) for delimiter in likeliest_first)
-        rows = [row for row in surveys[likeliest_first[0]] if len(row[1]) > 1] or surveys[likeliest_first[0]]
-        layout = next(filter(None, layouts), None) or self._by_position(likeliest_first[0], rows)
-        if layout is None:
-            raise self._no_column(f"{self.path}:{rows[0][0]}", rows[0][1])
+        likeliest_first = sorted(surveys, key=lambda delimiter: -_evenness(surveys[delimiter]))
+        for delimiter in likeliest_first:
+            if layout := self._under_header(delimiter, surveys[delimiter]):
+                break
+        else:
+            layout = self._without_named_columns(likeliest_first[0], surveys[likeliest_first[0]])
         self._quoted = layout.delimiter != "\t" or self._tabs_use_quotes(layout)
         return layout
 
-    def _survey(self, delimiter: str) -> list[tuple[int, list[str]]]:
+    def _survey(self, delimiter: str) -> list[CsvRow]:
         try:
             return list(islice(self._rows(delimiter, quoted=True), _ROWS_SURVEYED))
         except SetupError:
             return list(islice(self._rows(delimiter, quoted=False), _ROWS_SURVEYED))
 
-    def _under_header(self, delimiter: str, rows: list[tuple[int, list[str]]]) -> _Layout | None:
-        for line, cells in rows[:_MAX_TITLE_ROWS]:
+    def _under_header(self, delimiter: str, rows: list[CsvRow]) -> _Layout | None:
+        for line, cells in rows[:MAX_TITLE_ROWS]:
             if positions := self._named_positions(cells):
                 return _Layout(delimiter, positions, len(cells), line + 1, cells)
         return None
 
     def _named_positions(self, header: Sequence[str]) -> dict[str, int] | None:
-        keys, positions = [_key(cell) for cell in header], {}
+        keys = [_key(cell) for cell in header]
+        positions = {}
         for column in self._columns:
             if name := next((name for name in map(_key, column.names) if name in keys), None):
                 if keys.count(name) > 1:
@@ -141,10 +140,19 @@ class Table:
                 positions[column.role] = keys.index(name)
             elif column.required:
                 return None
-        return positions if any(not header[position].isdecimal() for position in positions.values()) else None
+        if all(header[position].isdecimal() for position in positions.values()):
+            return None  # the entry numbers its columns, and a row of data happens to hold those numbers
+        return positions
 
-    def _by_position(self, delimiter: str, rows: list[tuple[int, list[str]]]) -> _Layout | None:
-        """Without a header, the columns are those that the entry numbers, or else just the needed ones, in order."""
+    def _without_named_columns(self, delimiter: str, survey: list[CsvRow]) -> _Layout:
+        below_titles = [row for row in survey if len(row.cells) > 1] or survey
+        layout = self._by_position(delimiter, below_titles)
+        if layout is None:
+            raise self._no_column(f"{self.path}:{below_titles[0].line}", below_titles[0].cells)
+        return layout
+
+    def _by_position(self, delimiter: str, rows: list[CsvRow]) -> _Layout | None:
+        """Take the columns that the entry numbers, or else just the needed ones, in order."""
         roles = [column.role for column in self._columns if column.required]
         width = _usual_width(rows)
         if not all(re.fullmatch(r"[1-9][0-9]{0,5}", position) for position in self._chosen.values()):
@@ -160,15 +168,19 @@ class Table:
         return _Layout(delimiter, positions, width, line + 1, first) if self._chosen else None
 
     def _tabs_use_quotes(self, layout: _Layout) -> bool:
-        """Spreadsheets quote cells in TSV. GLUE's files do not, and there a quote that never closes would eat rows."""
-        literal = [0, 0]
+        """Tell a spreadsheet's TSV, which quotes cells, from GLUE's, where a quote that never closes would eat rows."""
+        short = whole = 0
         for line, cells in self._rows("\t", quoted=False):
-            literal[len(cells) > max(layout.positions.values())] += line >= layout.first_line
+            if line < layout.first_line:
+                continue
+            if len(cells) > max(layout.positions.values()):
+                whole += 1
+            else:
+                short += 1
         try:
             quoted = sum(line >= layout.first_line for line, _ in self._rows("\t", quoted=True))
         except SetupError:
             return False
-        short, whole = literal
         return short > 0 or quoted == whole
 
     def _no_column(self, place: str, header: Sequence[str]) -> SetupError:
@@ -177,35 +189,35 @@ class Table:
         column = next(absent, self._columns[0])
         wanted = " or ".join(f"'{name}'" for name in column.names[:2])
         found = ", ".join(f"'{cell[:30]}'" for cell in header[:12])
-        hint = suggest(column.names[0], header, most_listed=0) if column.role in self._chosen else ""
+        hint = did_you_mean(column.names[0], header) if column.role in self._chosen else ""
         remedy = f"Name it in the task, as in columns: {{{column.role}: NAME}}, or number every column from 1."
         if not self._chosen and len(header) == sum(column.required for column in self._columns):
             remedy += f" If this row is a sample and no header, '{header[-1][:30]}' is not a label that dlm knows."
-        return SetupError(f"{place}: there is no column {wanted} among {found}", hint if "?" in hint else remedy)
+        return SetupError(f"{place}: there is no column {wanted} among {found}", hint or remedy)
 
 
-def number_of(cell: str) -> float | None:
-    """A number with a decimal point or comma. No label or similarity runs to thousands."""
-    text = cell.replace("\N{MINUS SIGN}", "-").replace(",", ".")
-    return float(text) if re.fullmatch(r"[-+]?([0-9]{1,15}\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?", text) else None
+def number_in(cell: str, *, decimal_comma: bool) -> float | None:
+    """Return the number that a label or a score spells, or None. Raises `AmbiguousNumber`."""
+    text = plain_number(cell, decimal_comma=decimal_comma)
+    return float(text) if _NUMBER.fullmatch(text) else None
 
 
 def _key(name: str) -> str:
     return re.sub(r"[\s_#\ufeff-]+", "", name.casefold())
 
 
-def _usual_width(rows: list[tuple[int, list[str]]]) -> int:
+def _usual_width(rows: list[CsvRow]) -> int:
     widths = [len(cells) for _, cells in rows]
     return max(sorted(set(widths), reverse=True), key=widths.count, default=0)
 
 
-def _evenness(rows: list[tuple[int, list[str]]]) -> int:
-    """The right delimiter cuts most rows into the same number of cells."""
-    width = _usual_width([row for row in rows if len(row[1]) > 1])
+def _evenness(rows: list[CsvRow]) -> int:
+    """Count the rows of the usual width. The right delimiter gives the most."""
+    width = _usual_width([row for row in rows if len(row.cells) > 1])
     return sum(len(cells) == width for _, cells in rows)
 
 
 def _json_cell(value: Any, place: str, role: str) -> str:
     if value is None or isinstance(value, list | dict):
-        raise SetupError(f"{place}: the {role} is null, a list or an object", "Mend or remove this sample.")
+        raise SetupError(f"{place}: the {role} is null, a list or an object", "Fix or remove this sample.")
     return str(value).strip().encode(errors="replace").decode()

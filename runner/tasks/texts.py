@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ import tokenizers
 from runner.accuracy.model_info import Port
 from runner.accuracy.tensors import Array, tensor_from
 from runner.errors import SetupError
+from runner.support.text import decode
 from runner.support.units import count_text
 from runner.tasks.datasets import LabelledSample
 from runner.tasks.messages import RowTarget
@@ -42,13 +44,15 @@ class Tokens:
 
 def load_tokenizer(path: Path, config: Mapping[str, Any]) -> Any:
     """From tokenizer.json, or from a BERT's vocab.txt and its tokenizer_config.json."""
+    text = decode(path.read_bytes(), str(path)).text
     try:
         if path.suffix == ".txt":
-            words = path.read_text(encoding="utf-8").split("\n")
+            words = [line.rstrip() for line in io.StringIO(text, newline="\n")]
             is_uncased = not any(word.isascii() and word.istitle() and word.isalpha() for word in words)
             lowercase = config.get("do_lower_case", is_uncased)
-            return tokenizers.BertWordPieceTokenizer(str(path), lowercase=lowercase)
-        return tokenizers.Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
+            vocabulary = {word: index for index, word in enumerate(words)}
+            return tokenizers.BertWordPieceTokenizer(vocabulary, lowercase=lowercase)
+        return tokenizers.Tokenizer.from_str(text)
     except Exception as error:  # the library raises nothing narrower
         raise SetupError(f"{path} is not a tokenizer: {error}", "Give a tokenizer.json or a vocab.txt.") from error
 

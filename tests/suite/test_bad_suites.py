@@ -135,9 +135,19 @@ def test_a_bad_suite(text, said):
     assert said in refusal(text)
 
 
-def test_text_that_is_not_utf8_is_refused_at_its_line():
-    Path("models.yaml").write_bytes(b"models:\n- name: caf\xe9\n")
-    with pytest.raises(SuiteError, match=r"models\.yaml:2: this is not UTF-8"):
+def test_a_suite_in_windows_1252_is_read_with_a_warning(capsys):
+    Path("models.yaml").write_bytes(b"models:\n- {name: caf\xe9, script: s.sh}\n")
+    assert [job.model for job in planned()] == ["café"]
+    assert "models.yaml is not UTF-8, and is read as Windows-1252" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"models: [\x81]", "is neither UTF-8"), (b"\x1f\x8b\x08", "is compressed"), (b"m\0o\0", "is not a text file")],
+)
+def test_a_suite_that_is_no_text(content, cause):
+    Path("models.yaml").write_bytes(content)
+    with pytest.raises(SuiteError, match=rf"models\.yaml: it {cause}"):
         planned()
 
 

@@ -108,6 +108,23 @@ def test_a_results_file_that_cannot_be_believed_fails(text, said):
     assert said in evidence.failures[0]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "text", ['model,performance,metric\ncafé,"1,234.5",x', "model;performance;metric\ncafé;1234,5;x"]
+)
+def test_a_results_file_however_it_was_saved(text, encoding):
+    evidence = Evidence()
+    (row,) = read_results(text.encode(encoding), "r.csv", evidence)
+    assert (row["performance"], evidence.metrics["café: x"].value) == ("1234.5", 1234.5)
+
+
+def test_a_result_that_can_be_read_in_two_ways_fails():
+    evidence = Evidence()
+    read_results(b'model,performance,metric\na,"1,234",x\n', "r.csv", evidence)
+    assert not evidence.metrics
+    assert evidence.tests["a: x"].message == "its performance is 1,234, which could be 1234 or 1.234"
+
+
 PIECES = st.sampled_from(
     [b"performance: ", b"[dlm] run", b"FAILED", b"1e999", b"0", b" ", b",", b'"', b"\n", b"\r", b"\xff"]
 )

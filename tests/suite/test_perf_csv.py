@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from runner.errors import DlmError, UsageError
 from runner.kinds.mad.perf_csv import writing as perf_csv
 from runner.kinds.mad.perf_csv.importing import import_perf_csv
-from runner.kinds.mad.perf_csv.reading import read_perf_rows
+from runner.kinds.mad.perf_csv.reading import is_perf_csv, read_perf_rows
 from runner.records import Attempt, Gpu, Host, Metric, Plan, Run, Status, Verdict
 from runner.results.rows import row_of
 from runner.results.store import read_run, run_folders
@@ -210,3 +210,31 @@ def test_no_version_of_the_file_is_overwritten_under_another_name(dlm, start):
     assert dlm("run", "-o", "mi250.csv", "--format", "csv").status == 2
     assert dlm("run", "-o", "mi250.csv").status == 0
     assert (dlm.folder / "mi250.csv").read_text().startswith(old)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_saved_file_is_recognised_and_added_to_in_its_own_encoding(encoding):
+    path, old = Path("saved.csv"), "Nightly\r\nModel\tPerformance\tMetric\tStatus\r\ncafé\t1\tfps\tSUCCESS\r\n"
+    path.write_bytes(old.encode(encoding))
+    assert is_perf_csv(path)
+    perf_csv.append(path, run_of("zoë"))
+    assert path.read_bytes() == f"{old}zoë\t-1.25\tfps\tSUCCESS\r\n".encode(encoding)
+    perf_csv.append(path, run_of("模型"))
+    assert [row["model"] for row in read_perf_rows(path)] == ["café", "zoë", "模型"]
+
+
+@pytest.mark.parametrize("content", [b"", b"run,id,model,status,performance\n", b"PK\x03\x04", b"\x81\0\xff"])
+def test_other_files_are_no_perf_csv(content):
+    Path("other.csv").write_bytes(content)
+    assert not is_perf_csv(Path("other.csv"))
+    assert not is_perf_csv(Path("absent.csv"))
+
+
+def test_durations_follow_the_rule_for_commas():
+    header = "model\tperformance\tmetric\ttest_duration\n"
+    (run,) = imported(header + "m\t1\tfps\t1,234.5\n")
+    assert run.rows[0].shown.seconds == 1234.5
+    (run,) = imported(header + "m\t0,5\tfps\t1,234\n")
+    assert run.rows[0].shown.seconds == 1.234
+    with pytest.raises(UsageError, match=r":2: the test_duration '1,234' .* could be 1234 or 1\.234"):
+        imported(header + "m\t2\tfps\t1,234\n")

@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 
 from runner.errors import SetupError
 from runner.specs.task import TaskSpec
-from runner.tasks import text_files
+from runner.support.text import TextFile
 from runner.tasks.datasets import locate, samples_of, subset
 from runner.tasks.labels import Labels, names_in_file
+from runner.tasks.text_files import JsonRecords
 
 SENTIMENT = Labels(("NEGATIVE", "POSITIVE"), 2)
 EXPECTED = [(("good, café",), 1), (("bad",), 0), (("good",), 1)]
@@ -89,6 +90,8 @@ def test_pairs_with_and_without_a_header(tmp_path):
         ("text,label,Label\ngood,1,0\n", r"two columns named 'label'"),
         ('{"text": "a", "label": 1}\n{"text": "b", "label": null}\n', r":2: the label is null"),
         ('{"text": "a", "label": 1}\n{"text": "b", "label"\n', r":3: this is not JSON"),
+        ('\n[{"text": "a", "label": 1},\n{"text": "b", "label": null}]', r":2, item 2: the label is null"),
+        ('[{"text": "a", "label": 1},\n{"text": b}]', r":2: this is not JSON"),
         ("good,1\n,1\n", r":2: a text is empty"),
         ("good,postive\nbad,0\n", r"'postive' is not a label"),
         ("\n\n", "is empty"),
@@ -159,7 +162,8 @@ def test_memory_does_not_grow_with_the_data(tmp_path, kind):
     path, text = tmp_path / "data", "word " * 400
     article = {"paragraphs": [{"context": text, "qas": [QUESTION]}]}
     is_squad = kind == "question-answering"
-    path.write_text(json.dumps({"data": [article] * 5000}) if is_squad else "text,label\n" + f"{text},1\n" * 5000)
+    path.write_text(f"{json.dumps(article)}\n" * 5000 if is_squad else "text,label\n" + f"{text},1\n" * 5000)
+    TextFile.from_path(path)  # what is imported on first use does not count
     tracemalloc.start()
     count = sum(1 for _ in samples_of(TaskSpec(kind), path, SENTIMENT))
     peak = tracemalloc.get_traced_memory()[1]
@@ -186,14 +190,59 @@ JSON = st.recursive(
 )
 
 
-@given(st.lists(st.dictionaries(st.text("ab", max_size=3), JSON, max_size=3), max_size=4), st.integers(1, 9))
-def test_json_read_in_any_pieces_is_what_was_written(records, block):
-    forms = (json.dumps({"data": records}, indent=1), json.dumps(records), "\n".join(map(json.dumps, records)))
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text_files, "_BLOCK", block)
+@given(st.lists(st.dictionaries(st.text("ab", max_size=3), JSON, max_size=3), max_size=4))
+def test_json_in_any_form_is_what_was_written(records):
+    forms = (
+        json.dumps({"data": records}, indent=1),
+        json.dumps(records),
+        "\n".join(map(json.dumps, records)),
+        " ".join(json.dumps(record, indent=1) for record in records),
+    )
+    with tempfile.TemporaryDirectory() as folder:
         for form in forms:
             Path(folder, "a").write_text(form)
-            assert [record for _, record in text_files.json_records(Path(folder, "a"), "utf-8")] == records
+            read_back = JsonRecords(TextFile.from_path(Path(folder, "a")))
+            assert [record.members for record in read_back] == records
+            assert [record.members for record in read_back] == records
+
+
+def test_a_json_list_is_parsed_once_for_all_passes(tmp_path):
+    (tmp_path / "data").write_text(json.dumps([{"text": "a", "label": 1}]))
+    samples = samples_of(TaskSpec("text-classification"), tmp_path / "data", SENTIMENT)
+    first_pass = list(samples)
+    (tmp_path / "data").unlink()
+    assert list(samples) == first_pass != []
+
+
+@pytest.mark.parametrize(
+    ("content", "scores"),
+    [
+        ("a\tb\t3,800\nc\td\t5\n", [3.8, 5]),
+        ("a;b;3,800\nc;d;950\n", [3.8, 950]),
+        ("a\tb\t3,800\nc\td\t950,5\n", [3.8, 950.5]),
+        ('a,b,"1,234.5"\nc,d,950\n', [1234.5, 950]),
+    ],
+)
+def test_scores_with_commas(tmp_path, content, scores):
+    assert [score for _, score in read(tmp_path, content, "sentence-similarity")] == scores
+
+
+def test_a_comma_that_may_group_thousands_is_refused(tmp_path):
+    with pytest.raises(SetupError, match=r":2: the score '1,234' could be 1234 or 1\.234"):
+        read(tmp_path, 'a,b,950\nc,d,"1,234"\n', "sentence-similarity")
+    with pytest.raises(SetupError, match=r"the label '1,000' could be 1000 or 1\.000"):
+        Labels((), 1001).index_of("1,000", "")
+    assert Labels((), 1000).index_of("1,000", "") == 1
+
+
+def test_a_guessed_encoding_is_noted(tmp_path):
+    (tmp_path / "data").write_bytes("café,1\n".encode("cp1252"))
+    notes = samples_of(TaskSpec("text-classification"), tmp_path / "data", SENTIMENT).notes
+    assert names_in_file(tmp_path / "data", notes) == ("café,1",)
+    assert notes == [
+        "the task's data is not UTF-8, and is read as Windows-1252",
+        "the file of class names is not UTF-8, and is read as Windows-1252",
+    ]
 
 
 PIECES = st.sampled_from(

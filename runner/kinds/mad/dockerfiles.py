@@ -17,6 +17,7 @@ from runner.specs.mad import OWN_RELEASE, MadSpec
 from runner.specs.release import Release
 from runner.suite.document import read_text
 from runner.support import progress
+from runner.support.text import NotText
 
 BASE_DOCKER = "BASE_DOCKER"
 _RELEASES_BASE = "BASE_IMAGE"
@@ -133,7 +134,13 @@ def _conditions_in_name(name: str) -> dict[str, str]:
 
 
 def _text_of(path: Path) -> str:
-    return read_text(path, str(path), errors="replace")
+    """Read a file that may be a Dockerfile. One that is no text, such as an archive of the same name, is empty."""
+    try:
+        return read_text(path, str(path), errors="replace")
+    except SuiteError as error:
+        if isinstance(error.__cause__, NotText):
+            return ""
+        raise
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import csv
 import io
-import math
 import re
 import time
 from collections import Counter
@@ -16,15 +14,28 @@ from runner.kinds.script.evidence.metric_names import direction_of, unit_of
 from runner.kinds.script.evidence.performance import NUMBER_WITH_COMMAS, read_number
 from runner.records import Status
 from runner.specs.mad import UNNAMED_METRIC, MadSpec
+from runner.support.csv_rows import find_header, read_rows
+from runner.support.numbers import AmbiguousNumber, parse_number, plain_number, uses_decimal_comma
+from runner.support.text import NotText, decode, encoding_note
 
 LARGEST_RESULTS_BYTES = 16 << 20
 MAX_RESULTS = 10_000
 MAX_METRIC_LINES = 100_000
 
 ERROR_PATTERNS = (
-    *("OutOfMemoryError", "HIP out of memory", "CUDA out of memory", "RuntimeError:", "AssertionError:"),
-    *("ValueError:", "SystemExit", "failed (exitcode:", "Traceback (most recent call last)", "FAILED", "Exception:"),
-    *("ImportError:", "ModuleNotFoundError:"),
+    "OutOfMemoryError",
+    "HIP out of memory",
+    "CUDA out of memory",
+    "RuntimeError:",
+    "AssertionError:",
+    "ValueError:",
+    "SystemExit",
+    "failed (exitcode:",
+    "Traceback (most recent call last)",
+    "FAILED",
+    "Exception:",
+    "ImportError:",
+    "ModuleNotFoundError:",
 )
 _BENIGN_PATTERNS = ("FutureWarning", "rocprofiler", "rocprofv3", "rpd_tracer")
 # "10 PASSED, 0 FAILED" and "FAILED: 0", but not "GPU 0 FAILED", "cuda:0 FAILED" or "FAILED: 0 != 1".
@@ -125,55 +136,72 @@ class MadOutput:
 
 
 def read_results(content: bytes, file_name: str, evidence: Evidence) -> list[dict[str, str]]:
-    """Each row of a `multiple_results` file becomes a test and a metric. Returns the rows, for perf.csv."""
+    """Make a test and a metric of each row of a `multiple_results` file. Returns the rows, for perf.csv."""
     try:
-        rows = _rows(content.decode("utf-8-sig", errors="replace").replace("\0", ""))
-    except (ValueError, csv.Error) as error:
+        decoded = decode(content, "it", lenient=True)
+        rows, delimiter = _rows(decoded.text.replace("\0", ""))
+    except (NotText, ValueError) as error:
         evidence.fail(f"{file_name} cannot be read: {error}")
         return []
+    if note := encoding_note(file_name, decoded.encoding):
+        evidence.note(note)
+    decimal_comma = uses_decimal_comma((row["performance"] for row in rows), delimiter)
     seen: Counter[str] = Counter()
     for row in rows:
-        model, metric = row["model"], row["metric"]
-        name = f"{model}: {metric or UNNAMED_METRIC}"
+        name = f"{row['model']}: {row['metric'] or UNNAMED_METRIC}"
         seen[name] += 1
-        name += f" #{seen[name]}" if seen[name] > 1 else ""
-        value = _finite(row["performance"])
-        if row.get("status", "").upper() in ("FAILURE", "FAILED", "FAIL", "ERROR"):
-            failure = f"its status is {row['status']}"
-        else:
-            failure = "" if value is not None else f"its performance is {row['performance'] or 'empty'}"
-        evidence.add_test(name, Status.FAIL if failure else Status.PASS, failure)
-        if value is not None and not failure:
-            unit = unit_of(metric)
-            evidence.add_metric(name, value, unit, direction_of(metric, unit))
-        row["status"] = "FAILURE" if failure else "SUCCESS"
+        if seen[name] > 1:
+            name += f" #{seen[name]}"
+        _add_result(row, name, decimal_comma, evidence)
     return rows
 
 
-def _rows(text: str) -> list[dict[str, str]]:
-    reader = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True)
-    lines = filter(any, reader)
-    header = [kept_text(cell, _LONGEST_CELL) for cell in next(lines, [])][:_MAX_COLUMNS]
-    if missing := [column for column in _REQUIRED_COLUMNS if column not in header]:
+def _add_result(row: dict[str, str], name: str, decimal_comma: bool, evidence: Evidence) -> None:
+    """Add one row to the evidence, and give it the status and the plain number that perf.csv will show."""
+    value = None
+    failure = f"its performance is {row['performance'] or 'empty'}"
+    try:
+        row["performance"] = plain_number(row["performance"], decimal_comma=decimal_comma)
+        value = parse_number(row["performance"])
+    except AmbiguousNumber as error:
+        failure += f", which {error}"
+    if row.get("status", "").upper() in ("FAILURE", "FAILED", "FAIL", "ERROR"):
+        value, failure = None, f"its status is {row['status']}"
+    if value is None:
+        row["status"] = "FAILURE"
+        evidence.add_test(name, Status.FAIL, failure)
+        return
+    row["status"] = "SUCCESS"
+    evidence.add_test(name, Status.PASS, "")
+    unit = unit_of(row["metric"])
+    evidence.add_metric(name, value, unit, direction_of(row["metric"], unit))
+
+
+def _rows(text: str) -> tuple[list[dict[str, str]], str]:
+    """Return the rows by column, and the delimiter. Raises `ValueError`."""
+    lines = io.StringIO(text, newline="").readlines()
+    header = find_header(lines, lambda cells: not _missing_columns(cells))
+    if header is None:
+        first = find_header(lines, any)
+        names = re.split(r"\W+", " ".join(first.cells)) if first else []
+        missing = _missing_columns(names) or _REQUIRED_COLUMNS
         raise ValueError(f"its first line names no column {' or '.join(missing)}")
+    columns = [kept_text(cell, _LONGEST_CELL) for cell in header.cells[:_MAX_COLUMNS]]
     rows: list[dict[str, str]] = []
-    for cells in lines:
+    for line, cells in read_rows(lines, header.delimiter, after_line=header.line):
         if len(rows) == MAX_RESULTS:
             raise ValueError(f"it passes the limit of {MAX_RESULTS:,} rows")
-        if any(cells[len(header) :]):
-            raise ValueError(f"line {reader.line_num} has more cells than the header")
-        rows.append({column: _cell(cells, position) for position, column in enumerate(header) if column})
+        if any(cells[len(columns) :]):
+            raise ValueError(f"line {line} has more cells than the header")
+        rows.append({column: _cell(cells, position) for position, column in enumerate(columns) if column})
     if not rows:
         raise ValueError("it has no rows")
-    return rows
+    return rows, header.delimiter
+
+
+def _missing_columns(header: Sequence[str]) -> list[str]:
+    return [column for column in _REQUIRED_COLUMNS if column not in header[:_MAX_COLUMNS]]
 
 
 def _cell(cells: Sequence[str], position: int) -> str:
     return kept_text(cells[position], _LONGEST_CELL) if position < len(cells) else ""
-
-
-def _finite(text: str) -> float | None:
-    try:
-        return value if math.isfinite(value := float(text)) else None
-    except ValueError:
-        return None

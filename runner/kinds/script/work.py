@@ -24,6 +24,7 @@ from runner.specs.release import Runtime
 from runner.specs.script import ScriptSpec
 from runner.support.cache import cached_folder, content_key, file_sha256
 from runner.support.processes import Ending
+from runner.support.text import decode, refuse_nul
 
 # Only the image knows whether it has bash, and asking it first would cost a second container.
 _BASH_ELSE_SH = ("/bin/sh", "-c", 'command -v bash >/dev/null 2>&1 && exec bash "$@"; exec /bin/sh "$@"', "sh")
@@ -149,21 +150,28 @@ def _obtain_files(spec: ScriptSpec) -> dict[str, Path]:
 
 
 def _exclusions(spec: ScriptSpec) -> tuple[str, ...]:
-    """An item `@FILE` stands for that file's patterns: one a line, with `#` comments."""
+    """List the patterns of excluded tests. An item `@FILE` stands for that file's lines, without `#` comments."""
     patterns: list[str] = []
     for item in spec.exclude_tests:
-        if not item.startswith("@"):
+        if item.startswith("@"):
+            patterns += _patterns_in(Path(spec.suite_folder, item[1:]))
+        else:
             patterns.append(item)
-            continue
-        path = Path(spec.suite_folder, item[1:])
-        try:
-            lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-        except OSError as error:
-            raise SetupError(f"the exclusion list {path} cannot be read: {error.strerror}") from error
-        patterns += filter(None, (f" {line}".partition(" #")[0].strip() for line in lines))
     if sum(len(os.fsencode(pattern)) + 1 for pattern in patterns) > _LONGEST_FILTER or "\0" in "".join(patterns):
         raise SetupError(f"the exclusion list is not text of at most {_LONGEST_FILTER:,} bytes", "Use * in patterns.")
     return tuple(patterns)
+
+
+def _patterns_in(path: Path) -> list[str]:
+    name = f"the exclusion list {path}"
+    try:
+        text = decode(path.read_bytes(), name, lenient=True).text
+    except OSError as error:
+        raise SetupError(f"{name} cannot be read: {error.strerror}") from error
+    without_comments = (f" {line}".partition(" #")[0].strip() for line in text.splitlines())
+    patterns = [pattern for pattern in without_comments if pattern]
+    refuse_nul("".join(patterns), name)
+    return patterns
 
 
 def _gtest_filter(chosen: str, excluded: tuple[str, ...]) -> str:

@@ -31,11 +31,13 @@ from runner.suite.settings import DOCKERFILE, option_value
 from runner.support import stopping
 from runner.support.cache import content_key
 from runner.support.files import locked, remove_tree
+from runner.support.numbers import parse_number
 
 _TIME_FORMAT = "%Y%m%d-%H%M%S"
 _RUN_NAME = re.compile(r"(\d{8}-\d{6})-(?:perf-(\w+)|\w+)")
 _ROOM_FOR_LATER_ROWS = timedelta(days=1)
 _MAX_GPUS = 1024
+_LARGEST_NUMBER = 1e9
 # madengine adds columns and rewrites numbers as the file grows, so only these say whether a row is already there.
 _IDENTITY = ("model", "args", "metric", "status", "machine_name")
 
@@ -208,4 +210,6 @@ def _gpus(row: PerfRow, names: dict[str, str]) -> tuple[Gpu, ...]:
 
 
 def _number(text: str) -> float:
-    return float(text.replace(",", ".")) if re.fullmatch(r"[0-9]{1,9}([.,][0-9]*)?", text) else 0.0
+    """Read a duration or a count. One that is missing or makes no sense counts as 0."""
+    value = parse_number(text)
+    return value if value is not None and 0 <= value < _LARGEST_NUMBER else 0.0

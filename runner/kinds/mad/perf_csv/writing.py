@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from runner.errors import DlmError
+from runner.kinds.mad.perf_csv.reading import column_names
 from runner.records import Attempt, Plan, Row, Run, Status, Verdict
 from runner.reports.text import one_line
 from runner.specs.base import variant_text
@@ -17,13 +18,39 @@ from runner.specs.mad import UNNAMED_METRIC, MadSpec
 from runner.specs.model import ModelSpec
 from runner.specs.script import ScriptSpec
 from runner.support import stopping
+from runner.support.csv_rows import BadRow, Header, find_header, read_rows
 from runner.support.files import try_lock, write_atomically
+from runner.support.text import decode
 
 COLUMNS = (
-    *("model", "n_gpus", "nnodes", "gpus_per_node", "training_precision", "pipeline", "args", "tags", "docker_file"),
-    *("base_docker", "docker_sha", "docker_image", "git_commit", "machine_name", "deployment_type", "launcher"),
-    *("gpu_architecture", "performance", "metric", "relative_change", "status", "build_duration", "test_duration"),
-    *("dataname", "data_provider_type", "data_size", "data_download_duration", "build_number"),
+    "model",
+    "n_gpus",
+    "nnodes",
+    "gpus_per_node",
+    "training_precision",
+    "pipeline",
+    "args",
+    "tags",
+    "docker_file",
+    "base_docker",
+    "docker_sha",
+    "docker_image",
+    "git_commit",
+    "machine_name",
+    "deployment_type",
+    "launcher",
+    "gpu_architecture",
+    "performance",
+    "metric",
+    "relative_change",
+    "status",
+    "build_duration",
+    "test_duration",
+    "dataname",
+    "data_provider_type",
+    "data_size",
+    "data_download_duration",
+    "build_number",
     "additional_docker_run_options",
 )
 # Dashboards match on `args`, so an option or a signed number keeps its first character. Neither can call anything.
@@ -52,37 +79,56 @@ def append(path: Path, run: Run, *, again: bool = False) -> None:
             if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
                 continue  # another run replaced the file while this one waited
             file.seek(0)
-            old = file.read().decode(errors="surrogateescape")
+            old = decode(file.read(), str(path), lenient=True)
             mode = os.fstat(file.fileno()).st_mode & 0o777
-            write_atomically(path, _extended(old, lines, path, again).encode(errors="surrogateescape"), durable=True)
+            write_atomically(path, _encoded(_extended(old.text, lines, path, again), old.encoding), durable=True)
             path.chmod(mode)
             return
 
 
-def _extended(old: str, lines: list[_Line], path: Path, again: bool) -> str:
-    old = old if old.strip() else _written([COLUMNS])
-    first_line, newline, rest = old.partition("\n")
-    ending = "\r\n" if first_line.endswith("\r") else "\n"
-    delimiter = max(",;\t", key=first_line.count)
-    header = next(csv.reader([first_line.lstrip("\ufeff").strip()], delimiter=delimiter), [])
-    header = [name.strip() for name in header]
-    if not {"model", "performance", "status"} <= set(header):
-        raise DlmError(f"{path} is not a perf.csv, and is left as it is", "Give -o another file.")
-    if further := _further_columns(lines, (*header, *COLUMNS)):
-        first_line = first_line.removesuffix("\r") + delimiter + _written([further], delimiter, ending)[:-1]
-        rest = _written(_padded(rest, delimiter, len(header) + len(further)), delimiter, ending)
-    kept = first_line + (newline or ending) + rest + (ending if rest and not rest.endswith("\n") else "")
-    present = set(kept.splitlines(keepends=True)) if again else set()
-    added = (_written([cells], delimiter, ending) for cells in _cells(lines, [*header, *further]))
-    return kept + "".join(line for line in added if line not in present)
-
-
-def _padded(text: str, delimiter: str, width: int) -> Iterator[list[str]]:
+def _encoded(text: str, encoding: str) -> bytes:
+    """Keep the file's encoding, unless it lacks a character of the new rows."""
     try:
-        for cells in csv.reader(io.StringIO(text, newline=""), delimiter=delimiter):
-            yield cells + [""] * (width - len(cells)) if cells else cells
-    except csv.Error as error:
-        raise DlmError(f"its rows cannot be read ({error}), and it is left as it is") from error
+        return text.encode(encoding)
+    except UnicodeEncodeError:
+        return text.encode("utf_8_sig", errors="replace")
+
+
+def _extended(old: str, lines: list[_Line], path: Path, again: bool) -> str:
+    if not old.strip():
+        old = _written([COLUMNS])
+    kept = io.StringIO(old, newline="").readlines()
+    header = find_header(kept, lambda cells: {"model", "performance", "status"} <= set(column_names(cells)))
+    if header is None:
+        raise DlmError(f"{path} is not a perf.csv, and is left as it is", "Give -o another file.")
+    header_text = kept[header.line - 1].rstrip("\r\n")
+    ending = kept[header.line - 1].removeprefix(header_text) or "\n"
+    columns = _columns_under(header, lines)
+    if further := _further_columns(lines, (*columns, *COLUMNS)):
+        columns += further
+        longer_header = header_text + header.delimiter + _written([further], header.delimiter, ending)
+        padded = [_written([cells], header.delimiter, ending) for cells in _padded(kept, header, len(columns))]
+        kept = [*kept[: header.line - 1], longer_header, *padded]
+    if not kept[-1].endswith(("\r", "\n")):
+        kept[-1] += ending
+    present = set(kept) if again else set()
+    added = (_written([cells], header.delimiter, ending) for cells in _cells(lines, columns))
+    return "".join(kept) + "".join(line for line in added if line not in present)
+
+
+def _columns_under(header: Header, lines: list[_Line]) -> list[str]:
+    """Name the cells of a header as the new rows do. A result's own column keeps its spelling."""
+    own = set(_further_columns(lines, COLUMNS))
+    usual = column_names(header.cells)
+    return [typed if typed in own else name for typed, name in zip(header.cells, usual, strict=True)]
+
+
+def _padded(lines: list[str], header: Header, width: int) -> Iterator[list[str]]:
+    try:
+        for _, cells in read_rows(lines, header.delimiter, after_line=header.line):
+            yield cells + [""] * (width - len(cells))
+    except BadRow as error:
+        raise DlmError(f"its line {error.line} cannot be read ({error}), and it is left as it is") from error
 
 
 def _further_columns(lines: Iterable[_Line], known: Iterable[str]) -> list[str]:

@@ -7,6 +7,7 @@ import re
 from runner.kinds.script.evidence.collected import Evidence
 from runner.kinds.script.evidence.lines import NUMBER, find_marker, without_colours
 from runner.kinds.script.evidence.metric_names import is_unit
+from runner.support.numbers import plain_number
 
 _MARKER = b"performance:"
 NUMBER_WITH_COMMAS = r"[-+]?\d+(?:,\d+)+(?:\.\d+)?"
@@ -42,12 +43,9 @@ def _read_line(number: str, rest: str, evidence: Evidence) -> None:
 
 
 def read_number(number: str, evidence: Evidence) -> float | None:
-    """A comma may group thousands or start the decimals. `1,234` could be either."""
-    if re.fullmatch(r"[-+]?\d{1,3}(?:(?:,\d{3}){2,}(?:\.\d+)?|,\d{3}\.\d+)", number):
-        return float(number.replace(",", ""))
-    if re.fullmatch(r"[-+]?(?:\d+,(?:\d{1,2}|\d{4,})|(?:0|\d{4,}),\d+)", number):
-        return float(number.replace(",", "."))
-    if "," in number:
+    """Read the number of a metric line. One whose commas leave a doubt is reported, and gives None."""
+    try:
+        return float(plain_number(number))
+    except ValueError:
         evidence.cannot_read(f"'performance: {number}' can be read in two ways; print it without a comma")
         return None
-    return float(number)

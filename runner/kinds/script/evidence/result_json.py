@@ -10,6 +10,7 @@ from runner.errors import suggest
 from runner.kinds.script.evidence.collected import LONGEST_MESSAGE, Evidence
 from runner.kinds.script.evidence.lines import NUMBER, kept_text
 from runner.records import Status
+from runner.support.text import NotText, decode
 
 _STATUSES = {
     **{status.value: status for status in Status if not status.is_unfinished},
@@ -21,12 +22,14 @@ _FINISHED = ("done", "complete", "completed", "finished", "succeeded", "0")
 
 
 def read_result_json(content: bytes, evidence: Evidence) -> None:
-    """Raises `ValueError`, naming the place. What came before the fault is kept."""
+    """Add the file's tests and metrics. Raises `ValueError`, naming the place; what came before the fault is kept."""
     try:
-        document = json.loads(content, object_pairs_hook=_without_repeats)
+        document = json.loads(decode(content, "it").text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         raise ValueError(f"it is not JSON (line {error.lineno}: {error.msg})") from error
-    except (UnicodeDecodeError, RecursionError) as error:
+    except NotText as error:
+        raise ValueError(error.cause) from error
+    except RecursionError as error:
         raise ValueError("it is not JSON text of a sensible depth") from error
     if not isinstance(document, dict):
         raise ValueError('it must hold an object such as {"metrics": {...}, "tests": [...]}')
