@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-quick lint bench install clean
+.PHONY: run test test-quick lint docs bench install clean
 
 run: install
 	$(BIN)/dlm run $(ARGS)
@@ -18,6 +18,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python -m tools.generate_docs
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.cost $(ARGS)

@@ -115,12 +115,7 @@ def test_the_printed_schema_is_one_and_takes_other_spellings(dlm):
     assert jsonschema.Draft202012Validator(schema).is_valid(suite)
 
 
-def test_the_manual_names_every_key():
-    page = (Path(__file__).parents[2] / "docs/suites.md").read_text()
-    top = json_schema()["properties"]
-    entry = top["models"]["items"]["properties"]
-    names = {*top, *entry, *top["releases"]["additionalProperties"]["properties"], *top["cluster"]["properties"]}
-    assert not {name for name in names if f"`{name}`" not in page}
+def test_the_schema_accepts_the_suites_of_the_manual():
     for text in documented_suites():
         jsonschema.validate(as_an_editor_reads(text), json_schema())
 

@@ -1,19 +1,23 @@
-"""The manual's examples work, and its links lead somewhere."""
+"""The manual's examples work, its links lead somewhere, and its generated tables are current."""
 
+import argparse
 import os
 import re
 import shlex
 import sys
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
 
-from runner.cli.main import build_parser
+from runner.cli.main import COMMANDS, build_parser
+from runner.suite.keys import json_schema
 from runner.suite.loading import load_suite
 from tests.rigs.models import save_model, weights
+from tools import generate_docs
 
 CHECKOUT = Path(__file__).parents[2]
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -22,10 +26,12 @@ def examples(page):
     for language, text in FENCE.findall(page.read_text()):
         if language == "yaml" and text.startswith("# models.yaml"):
             yield text
-        for line in text.replace("\\\n", " ").splitlines() if language == "sh" else ():
+        if language != "sh":
+            continue
+        for line in text.replace("\\\n", " ").splitlines():
             if line.startswith("dlm "):
                 words = shlex.split(line, comments=True)[1:]
-                yield words[: next((at for at, word in enumerate(words) if word in ("|", ">", ">>", "||")), None)]
+                yield list(takewhile(lambda word: word not in ("|", ">", ">>", "||"), words))
 
 
 def every(kind):
@@ -44,7 +50,7 @@ def test_each_suite_loads(text, dlm):
 def test_each_command_is_understood(arguments, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for word in arguments:
-        if word.endswith(".onnx"):
+        if word.endswith((".onnx", ".npz")):
             (tmp_path / Path(word).name).touch()
 
     assert build_parser(arguments[:1]).parse_known_args(arguments)[1] == []
@@ -75,4 +81,60 @@ def test_links_lead_to_files_and_headings(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+    readme = PAGES[0].read_text()
+
+    assert [page for page in PAGES[1:] if f"({page.relative_to(CHECKOUT)})" not in readme] == []
+
+
+def test_the_pages_that_the_code_names_exist():
+    sources = [*CHECKOUT.glob("runner/**/*.py"), *CHECKOUT.glob("*.yaml")]
+    named = {name for source in sources for name in re.findall(r"\bdocs/[\w/-]+\.md", source.read_text())}
+
+    assert named
+    assert [name for name in named if not (CHECKOUT / name).exists()] == []
+
+
+def test_the_generated_tables_are_current():
+    stale = [page.name for page, text in generate_docs.generated_pages().items() if page.read_text() != text]
+
+    assert stale == [], "run `make docs`"
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_options_page_has_every_option_of_the_help(command, capsys):
+    with pytest.raises(SystemExit):
+        build_parser([command]).parse_args([command, "--help"])
+    options = set(re.findall(r"^  (?:-\w.*?, )?(--[\w-]+)", capsys.readouterr().out, re.MULTILINE)) - {"--help"}
+
+    assert options - set(re.findall(r"`(--[\w-]+)", generate_docs.options_page())) == set()
+
+
+def test_an_option_row_survives_markdown():
+    parser = argparse.ArgumentParser(add_help=False)
+    parser.add_argument("-f", "--form", choices=("a", "b"), default="a", help="5%% of <x> or `<y>`; %(default)s")
+    parser.add_argument("--old", help=argparse.SUPPRESS)
+
+    table = generate_docs.markdown_table(("Option", "Meaning"), generate_docs.option_rows(parser._actions))
+
+    assert table.splitlines()[2:] == [r"| `-f`, `--form a\|b` | 5% of \<x> or `<y>`; a |"]
+
+
+def described_keys(schema):
+    """Yield the name and help text of every key in a schema, however deep."""
+    if isinstance(schema, dict):
+        for name, key in schema.get("properties", {}).items():
+            yield name, key["description"]
+        schema = list(schema.values())
+    if isinstance(schema, list):
+        for inner in schema:
+            yield from described_keys(inner)
+
+
+def test_the_suites_page_has_a_row_for_every_key():
+    page = (CHECKOUT / "docs/suites.md").read_text()
+    keys = set(described_keys(json_schema()))
+
+    without_row = {name for name, text in keys if f"| `{name}` | {generate_docs.escape(text)}" not in page}
+
+    # The prose introduces these: an entry's name, the key of a MAD model, and `defaults.release`.
+    assert without_row == {"name", "mad", "release"}
