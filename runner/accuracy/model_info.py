@@ -8,10 +8,8 @@ from runner.specs.base import Frozen
 from runner.specs.model import ModelSpec, Precision, SizeRange
 
 FACTS_FILE = "facts.json"
-ORDER_FILE = "order.json"
-REFUSAL_FILE = "refusal.json"
 STORED_OUTPUTS = "stored outputs"
-"""As `Facts.reference`."""
+"""The `ModelInfo.reference` of a model whose expected outputs come from files."""
 COARSENESS: tuple[Precision, ...] = ("fp32", "tf32", "fp16", "bf16", "int8")
 
 Shape = tuple[int, ...]

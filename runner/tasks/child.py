@@ -1,31 +1,24 @@
-"""The process that reads graphs and data sets and runs the reference, so that dlm's own stays small and responsive.
-
-`python -m runner.tasks.child outline|batches|score [MODEL]` reads its order and answers in the current folder.
-"""
+"""The process that reads graphs and data sets and runs the reference, so that dlm's own stays small and responsive."""
 
 from __future__ import annotations
 
 import re
 import shutil
-import sys
 from pathlib import Path
 
 import msgspec
 
 from runner.errors import SetupError
+from runner.support.cached_child import report_progress, serve
 from runner.support.units import size_text
 from runner.tasks.batching import Batcher
 from runner.tasks.messages import (
     ANSWER_FILE,
-    ORDER_FILE,
-    PROGRESS_MARK,
-    REFUSAL_FILE,
     ROWS_FILE,
     Batches,
-    BatchRequest,
+    ChildRequest,
     Outline,
     Scores,
-    TaskRefusal,
     input_file,
 )
 from runner.tasks.scoring import BadOutput, Scorer
@@ -71,26 +64,26 @@ def _score_on_reference(batcher: Batcher, model: Path) -> Scores:
 
 
 def _report(batcher: Batcher) -> None:
-    print(f"{PROGRESS_MARK}{batcher.samples_done:,.0f} of {batcher.samples:,} samples", flush=True)
+    report_progress(f"{batcher.samples_done:,.0f} of {batcher.samples:,} samples")
 
 
-def _answer(action: str, folder: Path, model: str = "") -> Outline | Batches | Scores:
+def _answer(request: ChildRequest, folder: Path) -> Outline | Batches | Scores:
+    if request.action == "outline":
+        return _read_outline(Path(request.model))
+    assert request.batches is not None
+    batcher = Batcher(request.batches)
+    if request.action == "batches":
+        return _write_batches(batcher, folder)
+    return _score_on_reference(batcher, Path(request.model))
+
+
+def fill(request: ChildRequest, folder: Path) -> None:
+    """Write the answer to a request, and any batches, into a folder. Raises `SetupError`."""
     try:
-        if action == "outline":
-            return _read_outline(Path(model))
-        batcher = Batcher(msgspec.json.decode((folder / ORDER_FILE).read_bytes(), type=BatchRequest))
-        return _write_batches(batcher, folder) if action == "batches" else _score_on_reference(batcher, Path(model))
+        (folder / ANSWER_FILE).write_bytes(msgspec.json.encode(_answer(request, folder)))
     except OSError as error:
         raise SetupError(f"cannot use {error.filename or folder}: {error.strerror}") from error
 
 
-def main(action: str, folder: Path, *model: str) -> None:
-    try:
-        (folder / ANSWER_FILE).write_bytes(msgspec.json.encode(_answer(action, folder, *model)))
-    except SetupError as error:
-        cause = error.cause.encode(errors="replace").decode()
-        (folder / REFUSAL_FILE).write_bytes(msgspec.json.encode(TaskRefusal(cause, error.remedy)))
-
-
 if __name__ == "__main__":
-    main(sys.argv[1], Path.cwd(), *sys.argv[2:])
+    serve(ChildRequest, fill)

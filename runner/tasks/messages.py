@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from runner.accuracy.model_info import Port
 from runner.specs.base import Frozen
 from runner.specs.task import Pooling, TaskKind, TaskSpec
 
 FORMAT = 1
 """Part of every cache key: raise it when the same data would give other batches or another score."""
-ORDER_FILE = "order.json"
 ANSWER_FILE = "answer.json"
-REFUSAL_FILE = "refusal.json"
-PROGRESS_MARK = "progress: "
 ROWS_FILE = "rows.jsonl"
 """One line for each batch, listing its `RowTarget`s."""
 
@@ -45,6 +44,14 @@ class BatchRequest(Frozen, frozen=True):
     one_shape: bool = False
     """The engine compiles again for each new shape."""
     seed: int = 0
+
+
+class ChildRequest(Frozen, frozen=True):
+    """What the child is to do. It answers with an `Outline`, `Batches` or `Scores`."""
+
+    action: Literal["outline", "batches", "score"]
+    model: str = ""
+    batches: BatchRequest | None = None
 
 
 class RowTarget(Frozen, frozen=True, omit_defaults=True):
@@ -91,11 +98,6 @@ class Scores(Frozen, frozen=True):
     values: dict[str, float]
     not_finite: int = 0
     """Rows whose outputs hold NaN or infinity. They count as wrong."""
-
-
-class TaskRefusal(Frozen, frozen=True):
-    cause: str
-    remedy: str = ""
 
 
 def input_file(batch: int) -> str:

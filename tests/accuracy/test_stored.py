@@ -1,5 +1,8 @@
 """Files of values that users bring, and the readers of ONNX's messages."""
 
+import os
+import subprocess
+import sys
 from contextlib import suppress
 
 import numpy as np
@@ -16,7 +19,7 @@ from runner.accuracy.reference.runners import OnnxRunner
 from runner.accuracy.tensors import numbers_of
 from runner.accuracy.unsupported import with_culprit
 from runner.errors import SetupError
-from tests.rigs.models import judge_outputs, prepare_here, save_model, weights
+from tests.rigs.models import QUICK, judge_outputs, prepare_here, save_model, weights
 
 PORTS = [Port("a:0", "float32", (2,)), Port("b", "int32", (2,))]
 SUB = "(float[2] a, float[2] b) => (float[2] y) { y = Sub(a, b) }"
@@ -179,3 +182,19 @@ def test_a_damaged_file_is_read_or_refused(sound_files, name, edits):
 def test_the_graph_names_what_an_engine_refuses(message, named):
     operators = (Operator("QLinearAdd", "com.microsoft", "add", "sum", False), Operator("Conv", "", "", "c", False))
     assert named in with_culprit(message, ModelInfo((), (), {}, operators=operators))
+
+
+def test_dlms_own_process_reads_and_writes_sequences_without_importing_onnx(tmp_path):
+    text = "(seq(float[2]) x) => (seq(float[2]) y) { y = Identity(x) }"
+    save_model(tmp_path / "case/model.onnx", text)
+    values = [np.float32([1, 2]), np.float32([3, 4])]
+    write_test_data(tmp_path / "case", [({"x": values}, {"y": values})])
+    program = "import sys; from runner.cli.main import main; print(main(sys.argv[1:]), 'onnx' in sys.modules)"
+    command = [sys.executable, "-c", program, "check", "case", "--save-golden", "golden", *QUICK]
+
+    done = subprocess.run(
+        command, cwd=tmp_path, env={**os.environ, "DLM_CACHE": "cache"}, capture_output=True, text=True
+    )
+
+    assert done.stdout.splitlines()[-1] == "0 False", done.stderr
+    assert (tmp_path / "golden/test_data_set_0/output_0.pb").exists()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import builtins
 import importlib.util
 import math
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,23 +15,34 @@ from numpy.typing import NDArray
 from runner.worker.values import BIT_WIDTHS, Bits, Value, storage_type, tensor_of, type_and_storage
 
 
-def _messages_alone() -> ModuleType:
-    """onnx's generated module without the rest of the package, whose import takes longer than most references."""
+def _generated_module(name: str, **from_onnx: ModuleType) -> ModuleType:
+    """Load one of onnx's generated modules without the package. `from_onnx` are the others that it imports.
+
+    `import onnx` imports ml_dtypes, which in 0.7.0 takes longer than most references do. That is also why this file
+    converts tensors itself, and not with `onnx.numpy_helper`.
+    """
+
+    def import_without_onnx(module_name: str, *arguments: Any) -> object:
+        return SimpleNamespace(**from_onnx) if module_name == "onnx" else __import__(module_name, *arguments)
+
     package = importlib.util.find_spec("onnx")
     assert package
     assert package.origin
-    spec = importlib.util.spec_from_file_location("onnx.onnx_ml_pb2", Path(package.origin).with_name("onnx_ml_pb2.py"))
+    spec = importlib.util.spec_from_file_location(f"onnx.{name}", Path(package.origin).with_name(f"{name}.py"))
     assert spec
     assert spec.loader
     module = importlib.util.module_from_spec(spec)
+    vars(module)["__builtins__"] = {**vars(builtins), "__import__": import_without_onnx}
     spec.loader.exec_module(module)
     return module
 
 
 if TYPE_CHECKING:
+    from onnx import onnx_data_pb2 as data
     from onnx import onnx_ml_pb2 as pb
 else:
-    pb = _messages_alone()
+    pb = _generated_module("onnx_ml_pb2")
+    data = _generated_module("onnx_data_pb2", onnx_ml_pb2=pb)
 
 __all__ = ["TYPE_CODES", "TYPE_NAMES", "message_of", "pb", "tensor_message", "tensor_value", "type_text", "value_of"]
 
@@ -103,8 +115,6 @@ def value_of(content: bytes, type_name: str) -> Value:
     kind = type_name.partition("(")[0]
     if kind not in ("sequence", "optional", "map"):
         return tensor_value(pb.TensorProto.FromString(content))
-    from onnx import onnx_data_pb2 as data
-
     message: Any = {"sequence": data.SequenceProto, "optional": data.OptionalProto, "map": data.MapProto}[kind]
     return _nested_value(message.FromString(content))
 
@@ -113,8 +123,6 @@ def message_of(value: Value, name: str, type_name: str = "") -> Any:
     """The message that `value_of` reads back."""
     if isinstance(value, (np.ndarray, Bits)) and not type_name.startswith("optional"):
         return tensor_message(value, name)
-    from onnx import onnx_data_pb2 as data
-
     if value is None:
         return data.OptionalProto(name=name)
     if type_name.startswith("optional"):

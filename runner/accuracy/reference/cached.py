@@ -1,10 +1,8 @@
-"""A job's inputs and reference: made once in a process of their own, and found again by content."""
+"""Make a job's inputs and reference once, in a child process, and find them again by content."""
 
 from __future__ import annotations
 
-import os
 import shutil
-import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -16,8 +14,6 @@ from runner.accuracy.graph.model_files import weight_checksums
 from runner.accuracy.inputs.stored_layout import set_folders, value_files
 from runner.accuracy.model_info import (
     FACTS_FILE,
-    ORDER_FILE,
-    REFUSAL_FILE,
     Habit,
     ModelInfo,
     Part,
@@ -29,7 +25,7 @@ from runner.specs.model import EngineSpec, ModelSpec, Tolerance
 from runner.specs.sources import PathSource
 from runner.support import progress
 from runner.support.cache import cached_folder, content_key, file_sha256
-from runner.support.processes import Ending, run_process
+from runner.support.cached_child import ChildResult, run_child
 from runner.support.units import duration_text
 from runner.worker.values import Values, load_file
 
@@ -153,27 +149,22 @@ def _make(order: ReferenceRequest, key: str, folder: Path, timeout_s: float) -> 
 
         if fill_stored(ReferenceBuilder(order, folder), Path(order.stored or ""), may_run=False):
             return
-    (folder / ORDER_FILE).write_bytes(msgspec.json.encode(order))
-    env = {name: value for name, value in os.environ.items() if not name.startswith("ORT_")}
-    env.update(OPENBLAS_NUM_THREADS="1", DLM_CACHE=str(folder.parent.parent))
-    with progress.activity(f"making the inputs and reference for {Path(order.model).name}", announce=False):
-        ending = run_process(
-            [sys.executable, "-m", "runner.accuracy.reference.child"], timeout_s=timeout_s, env=env, cwd=folder
-        )
-    (folder / _LOG_FILE).write_text(ending.output, errors="replace")
-    if ending.succeeded:
+    with progress.activity(f"making the inputs and reference for {Path(order.model).name}", announce=False) as activity:
+        child = run_child("runner.accuracy.reference.child", order, folder, activity, timeout_s=timeout_s)
+    (folder / _LOG_FILE).write_text(child.log, errors="replace")
+    if child.ending.succeeded:
         return
-    if (folder / REFUSAL_FILE).exists():
-        cause, remedy = msgspec.json.decode((folder / REFUSAL_FILE).read_bytes(), type=tuple[str, str])
-        raise SetupError(cause, remedy, log=ending.output)
-    how = _how_it_ended(ending, timeout_s)
+    how = _how_it_ended(child, timeout_s)
     if not (folder / FACTS_FILE).exists():
-        raise SetupError(f"the process that reads the model and makes its inputs {how}", log=ending.output)
+        raise SetupError(f"the process that reads the model and makes its inputs {how}", log=child.log)
     raise _Died(_keep_unfinished(folder, key, how))
 
 
 def _is_small_test_case(order: ReferenceRequest) -> bool:
-    """Reading one takes far less than starting a process, and they come by the thousand."""
+    """Whether dlm's own process may read a stored case, which needs no engine to run and so no deadline.
+
+    Such cases come by the thousand, and starting a child takes many times as long as reading one.
+    """
     if not order.stored or order.tensorflow_python or order.reference_model:
         return False
     files = [Path(order.model), *Path(order.stored).glob("test_data_set_*/*.pb")]
@@ -193,10 +184,11 @@ def _keep_unfinished(folder: Path, key: str, how: str) -> Path:
     return cached_folder(_KIND, content_key(key, groups, facts.recipes, files), copy)
 
 
-def _how_it_ended(ending: Ending, timeout_s: float) -> str:
+def _how_it_ended(child: ChildResult, timeout_s: float) -> str:
+    ending = child.ending
     if ending.timed_out:
         return f"took more than {duration_text(timeout_s)}, which `reference_timeout` or --reference-timeout extends"
-    last_line = ending.output.strip().rpartition("\n")[2][:300]
+    last_line = child.log.strip().rpartition("\n")[2][:300]
     return f"{ending}: {last_line}" if last_line else str(ending)
 
 
