@@ -104,8 +104,8 @@ class InputGroup(Frozen, frozen=True):
 
     @property
     def size(self) -> str:
-        """The `4` of the name `batch=4`."""
-        return self.name.partition("=")[2]
+        """Its size of the dynamic batch, as text. It is empty without one."""
+        return batch_size_in(self.name)
 
 
 class ModelInfo(Frozen, frozen=True):
@@ -137,6 +137,16 @@ class ModelInfo(Frozen, frozen=True):
     """How many QuantizeLinear nodes a DequantizeLinear undoes."""
     relu_quantizers: tuple[str, ...] = ()
     """The quantizers whose clamp stands for a ReLU or a Clip."""
+
+
+def batch_case_name(size: int) -> str:
+    """Name one size of a dynamic batch. Runs store this name, as that of a test case, so it never changes."""
+    return f"batch={size}"
+
+
+def batch_size_in(case_name: str) -> str:
+    """Return the size in a `batch_case_name`, as the text that follows the `@` in that size's metrics."""
+    return case_name.partition("=")[2]
 
 
 def sample_file(part: Part, group: int, sample: int) -> str:

@@ -25,8 +25,14 @@ class EngineFailure(Exception):
         is_in_log: bool = False,
         ends_job: bool = False,
         has_remedy: bool = False,
+        context: str = "",
     ) -> None:
-        """Without a `phase`, it is the one that the worker is in. With `ends_job`, no other group is tried."""
+        """The keywords are those of `Failure`, but for `ends_job`, with which no other group is tried.
+
+        The default `phase` is the one that the worker is in.
+        """
+        if context:
+            message = f"{context}: {message}"
         text = " ".join(message.encode(errors="replace").decode().split())
         if len(text) > MAX_MESSAGE_CHARACTERS:
             text = f"{text[:MAX_MESSAGE_CHARACTERS]}..."
@@ -36,10 +42,13 @@ class EngineFailure(Exception):
         self.phase = phase
         self.is_in_log = is_in_log
         self.has_remedy = has_remedy
+        self.context = context
         self.ends_job = ends_job or kind == "error"
 
     def record(self, current_phase: Phase) -> Failure:
-        return Failure(self.kind, self.phase or current_phase, self.message, self.is_in_log, self.has_remedy)
+        return Failure(
+            self.kind, self.phase or current_phase, self.message, self.is_in_log, self.has_remedy, self.context
+        )
 
 
 def kind_of(message: str, otherwise: FailureKind) -> FailureKind:

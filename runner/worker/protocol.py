@@ -67,7 +67,7 @@ class Model:
     dynamic_inputs: dict[str, tuple[Axis, ...]] = field(default_factory=dict)
     """For a dynamic batch, every axis of each input that has a range. The model is then compiled once."""
     calibration: tuple[str, ...] = ()
-    """Input files for int8. Default: those of the first group."""
+    """Input files for int8. Default: those of the first group. dlm's own requests always leave the default."""
     has_fixed_shapes: bool = False
     """Whether the model states the size of every axis of its inputs."""
     identity: str = ""
@@ -81,6 +81,7 @@ class Group:
     inputs: tuple[str, ...]
     name: str = ""
     timed: bool = True
+    """Off for samples that are only to be checked. dlm's own requests time every group."""
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,8 @@ class Failure:
     """Whether MIGraphX told the cause only to standard error."""
     has_remedy: bool = False
     """Whether the message of an engine that did not start already says which engine or release to use."""
+    context: str = ""
+    """The start of the message, where that says which step failed: "batch 3 of the task"."""
 
 
 @dataclass(frozen=True)

@@ -79,8 +79,10 @@ def _run_batches(engine: Engine, request: Request, journal: Journal) -> None:
                 journal.enter("task")
             outputs = engine.run(inputs, request.batch_outputs or request.kept_outputs)
         except EngineFailure as failure:
-            message = f"batch {index + 1} of the task: {failure}"
-            raise EngineFailure(failure.kind, message, "task", is_in_log=failure.is_in_log) from failure
+            context = f"batch {index + 1} of the task"
+            raise EngineFailure(
+                failure.kind, failure.message, "task", is_in_log=failure.is_in_log, context=context
+            ) from failure
         save_values(journal.out / protocol.batch_file(index), outputs)
         journal.update(batches_written=index + 1)
 
@@ -101,8 +103,10 @@ def _run_reference(request: Request, provider: str, journal: Journal) -> None:
     try:
         software = _run_aside(request, settings, protocol.reference_file, journal)
     except EngineFailure as failure:
-        message = f"the reference on {provider} failed: {failure}"
-        raise EngineFailure("error", message, "reference", is_in_log=failure.is_in_log) from failure
+        context = f"the reference on {provider} failed"
+        raise EngineFailure(
+            "error", failure.message, "reference", is_in_log=failure.is_in_log, context=context
+        ) from failure
     journal.add_software({"reference": f"onnxruntime {software['onnxruntime']} on {provider}"})
     journal.update(references_written=True)
 

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from runner.results.store import read_run
 from runner.specs.task import TaskSpec, fault_of
 from runner.tasks import gates
 from tests.rigs import tasks
@@ -69,6 +70,8 @@ def test_missing_data_subsets_and_the_cache(dlm, run):
     assert "latency_p50" in jobs["built-in"]["metrics"]
     assert "accuracy" not in jobs["built-in"]["metrics"]
     assert "not scored: give its data with --data sst2=PATH" in jobs["built-in"]["notes"]
+    rows = read_run(next(dlm.folder.rglob("plan.json")).parent).rows
+    assert [row.shown.verdict.doubts for row in rows] == [(), ("not scored: give its data with --data sst2=PATH",), ()]
     assert "scored on a subset: 4 of 10 samples, seed 0" in jobs["supplied"]["notes"]
 
     del entries["own"], entries["built-in"]

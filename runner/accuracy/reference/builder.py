@@ -19,6 +19,7 @@ from runner.accuracy.model_info import (
     Part,
     ReferenceRequest,
     Shape,
+    batch_case_name,
     coarsest,
     sample_file,
 )
@@ -64,7 +65,7 @@ class ReferenceBuilder:
         """Returns the group, as yet without a reference."""
         self.save("inputs", number, samples)
         shapes = shapes_of(samples[0])
-        name = "" if step is None else f"batch={step}"
+        name = "" if step is None else batch_case_name(step)
         return InputGroup(len(samples), shapes, batch_size(self.ports, shapes), name, problem="it did not finish")
 
     def read_traits(self, feeds: Values) -> None:

@@ -30,6 +30,8 @@ from runner.specs.model import ModelSpec, Tolerance
 from runner.worker.values import Values
 
 _LOWEST_PASSING_COSINE = 0.7
+_EXACT = "exact"
+"""The stored `tolerance` of an output that must be equal to its reference."""
 _OTHER_INPUTS = "give inputs for which it is {}: a range (--range NAME=LOW,HIGH, or `range` in a suite) or --inputs"
 
 
@@ -93,7 +95,7 @@ def compare_output(
         measured = distances(numeric) if numeric and any(pair.finite.any() for pair in numeric) else None
         findings = (_judge_values(pairs, traits, criteria, measured), _judge_infinite(pairs))
     worst = max(reversed(findings), key=lambda finding: finding.status.severity)
-    has_no_tolerance = findings[1].status is Status.FAIL or findings[0].tolerance == "exact"
+    has_no_tolerance = findings[1].status is Status.FAIL or findings[0].tolerance == _EXACT
     reason = worst.reason
     if worst.status is Status.FAIL and measured and not has_no_tolerance:
         reason = f"is off by up to {measured.max_diff:.3g}, at a cosine of {measured.cosine:.6g}: it {reason}"
@@ -152,14 +154,14 @@ def _judge_values(
 def _judge_exactly(pairs: Sequence[Pair], allowed_share: float) -> _Finding:
     marks = [pair.unequal & pair.finite for pair in pairs]
     if (share := _share(marks, pairs)) <= allowed_share:
-        return _Finding(tolerance="exact", mismatch_share=share)
+        return _Finding(tolerance=_EXACT, mismatch_share=share)
     reason = f"differs in {_percent(share)} of its values: {_worst_of(pairs, marks)}"
     undecided = [pair.rounding.noise > 0 for pair in pairs if pair.rounding]
     if share <= _share(undecided, pairs):
         remedy = "compare the scores that it comes from, or allow a share of `mismatch`"
         reason = f"{reason}. Rounding alone changes as many in the reference, so {remedy}"
-        return _Finding(Status.INCONCLUSIVE, reason, "exact", share)
-    return _Finding(Status.FAIL, reason, "exact", share)
+        return _Finding(Status.INCONCLUSIVE, reason, _EXACT, share)
+    return _Finding(Status.FAIL, reason, _EXACT, share)
 
 
 def _judge_top1(pairs: Sequence[Pair], agreement: float, least: float) -> _Finding:

@@ -36,7 +36,6 @@ def _explained(failure: Failure, error: MigraphxError) -> Failure:
         phase = "parse"
     elif phase == "compile" and error.function.startswith("program_run"):
         kind, phase = "fail", "run"
-    message = error.message
-    if phase in ("task", "reference"):  # these say where it happened, too
-        message = f"{failure.message.partition(':')[0]}: {message}"
-    return EngineFailure(kind if kind == "error" else kind_of(message, kind), message).record(phase)
+    if kind != "error":
+        kind = kind_of(error.message, kind)
+    return EngineFailure(kind, error.message, context=failure.context).record(phase)

@@ -17,7 +17,7 @@ from runner.errors import SetupError
 from runner.kinds.model.engine_choice import engine_name
 from runner.kinds.model.request import conversion_of
 from runner.kinds.model.task_files import files_of
-from runner.records import Metric, Status, Verdict
+from runner.records import Metric, Phase, Status, Verdict
 from runner.specs.job import Job
 from runner.specs.model import InputSpec, ModelSpec, SizeRange
 from runner.specs.release import Runtime
@@ -93,9 +93,8 @@ class Task:
         """Add the scores of the worker's files `names` in `out`, and remove those files."""
         _, task = _specs_of(self.job)
         if self.prepared is None:
-            return replace(
-                verdict, notes=(*verdict.notes, f"not scored: give its data with --data {task.dataset}=PATH")
-            )
+            note = f"not scored: give its data with --data {task.dataset}=PATH"
+            return replace(verdict, notes=(*verdict.notes, note), doubts=(*verdict.doubts, note))
         try:
             scores = _score(self.prepared, out, names)
         except SetupError as error:
@@ -250,4 +249,4 @@ def _worsened(verdict: Verdict, status: Status, reason: str) -> Verdict:
     if verdict.status.is_red or (verdict.status is status and verdict.reason):
         faults = (*(verdict.faults or [verdict.reason]), reason) if status.is_red else verdict.faults
         return replace(verdict, reason=f"{verdict.reason.rstrip('.')}. Also, {reason}", faults=faults)
-    return replace(verdict, status=status, reason=reason, phase="task" if status.is_red else "")
+    return replace(verdict, status=status, reason=reason, phase=Phase.TASK if status.is_red else "")

@@ -141,7 +141,10 @@ class _Judge:
         if status is Status.FAIL and group and group.rejected:
             remedy = "Give valid inputs with --inputs, --input-dim or --range; in a suite, with `inputs`"
             return ValueVerdict(Status.ERROR, f"the reference refuses these inputs too: {message}. {remedy}", "inputs")
-        if status is Status.UNSUPPORTED and failure.phase in ("start", "profile"):  # a setting, or the provider's rule
+        if status is Status.UNSUPPORTED and failure.phase in (
+            Phase.START,
+            "profile",
+        ):  # a setting, or the provider's rule
             return ValueVerdict(status, message, failure.phase)
         if status is Status.UNSUPPORTED:
             message = with_culprit(message, self._facts)
@@ -165,7 +168,7 @@ class _Judge:
     def _given_up(self, failure: Failure, outcomes: dict[str, ValueVerdict], progress: Progress) -> ValueVerdict:
         groups = self._facts.groups
         outcome = self._failed(failure, next((each for each in groups if each.name == progress.group), None))
-        if progress.group and failure.phase != "start":
+        if progress.group and failure.phase != Phase.START:
             is_for_all = failure.phase in ("parse", "compile") and not outcomes
             where = f"for {groups[0].name} to {groups[-1].size}" if is_for_all else f"at {progress.group}"
             outcome = ValueVerdict(outcome.status, f"{where}: {outcome.reason}", outcome.phase)
@@ -184,7 +187,7 @@ class _Judge:
         reason = f"the worker {ending} in {phase if progress.group else f'the {phase} phase'}"
         reason += f": {told}" if told else ""
         reason += f". {cause.remedy}" if (cause := known_cause(log)) else ""
-        return ValueVerdict(Status.ERROR if progress.phase == "start" else Status.CRASH, reason, phase)
+        return ValueVerdict(Status.ERROR if progress.phase == Phase.START else Status.CRASH, reason, phase)
 
     def _case(self, name: str, outcomes: dict[str, ValueVerdict], overall: ValueVerdict) -> CaseResult:
         if outcome := outcomes.get(name):
@@ -205,7 +208,7 @@ class _Judge:
         is_own = not runtime.in_container and runtime.python[:1] == (sys.executable,)
         has_version = f"onnxruntime {software.get('onnxruntime')}" == reference_version()
         is_same = is_own or (has_version and software.get("provider") == protocol.CPU_PROVIDER)
-        by_onnxruntime = self._reference().startswith(reference_version()) and not self._spec.reference_provider
+        by_onnxruntime = not (self._facts.reference or self._spec.reference_provider)
         notes = [SAME_BUILD] if outputs and software.get("engine") == "ort" and is_same and by_onnxruntime else []
         if outputs and "reference" in software:
             notes.append(f"the reference ran inside the release: {software['reference']}")
