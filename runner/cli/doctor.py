@@ -1,24 +1,24 @@
-"""`dlm doctor`: what this machine can run, and how to mend it."""
+"""`dlm doctor`: what this machine can run, and how to fix what it cannot."""
 
 from __future__ import annotations
 
 import argparse
+import copy
 import textwrap
 from collections.abc import Sequence
 
 import msgspec
 
 from runner.cli.selection import add_release_options, chosen_releases
-from runner.doctor.checks import Check, machine_checks, release_checks
-from runner.errors import ExitStatus, UsageError
+from runner.doctor.checks import Check, check_suite, machine_checks, release_checks
+from runner.errors import ExitStatus
 from runner.machine.gpus import discover_gpus
 from runner.machine.host import describe_host
 from runner.records import SCHEMA, Gpu
 from runner.suite.contents import Suite
-from runner.suite.loading import load_suite
 from runner.support import progress
 from runner.support.secrets import masked
-from runner.support.units import count_text, size_text
+from runner.support.units import size_text
 
 _WIDTH = 100
 _STATUS_WIDTH = 9
@@ -35,10 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> int:
     gpus = discover_gpus()
-    suite, suite_check = _suite(options)
+    suite, suite_check = check_suite(options.models)
     if options.hardware:
-        from runner.doctor.hardware import hardware_checks
-
         with progress.live_display():
             tested = hardware_checks(options, suite)
         checks = [*machine_checks(gpus), *tested]
@@ -58,14 +56,18 @@ def main(options: argparse.Namespace) -> int:
     return ExitStatus.FAILED if options.hardware else ExitStatus.MACHINE
 
 
-def _suite(options: argparse.Namespace) -> tuple[Suite | None, Check]:
-    try:
-        suite = load_suite(options.models)
-    except UsageError as error:
-        if options.models:
-            raise
-        return None, Check("suite", "warning", error.cause, error.remedy)
-    return suite, Check("suite", "ok", f"{suite.path}: {count_text(len(suite.entries), 'entry', 'entries')}")
+def hardware_checks(options: argparse.Namespace, suite: Suite | None) -> list[Check]:
+    """Run the checks of `--hardware` with the releases that the options name, or else with the host's."""
+    from runner.doctor import hardware
+
+    gpus = hardware.gpus_to_test(options.device)
+    if not options.release_choices:
+        options = copy.copy(options)
+        options.release_choices = [hardware.release_of_the_host(gpus[0])]
+    releases = chosen_releases(options, suite)
+    return hardware.check_hardware(
+        gpus, releases, executor=options.executor, env=dict(options.env), timeout_s=options.timeout
+    )
 
 
 def _as_text(checks: Sequence[Check], gpus: Sequence[Gpu]) -> str:
@@ -83,7 +85,9 @@ def _as_text(checks: Sequence[Check], gpus: Sequence[Gpu]) -> str:
                 break_on_hyphens=False,
             )
             start = " " * len(start)
-    return "\n".join([*lines, *(["", _gpu_table(gpus)] if gpus else [])])
+    if gpus:
+        lines += ["", _gpu_table(gpus)]
+    return "\n".join(lines)
 
 
 def _gpu_table(gpus: Sequence[Gpu]) -> str:

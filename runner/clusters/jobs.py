@@ -12,7 +12,8 @@ from runner.kinds.registry import kind_of
 from runner.records import Phase, Status, Verdict
 from runner.results.rows import next_round
 from runner.results.store import RunFolder
-from runner.scheduling.launcher import Launcher, Refusal, refusal_for
+from runner.scheduling.launcher import Launcher
+from runner.scheduling.refusals import Refusal, refusal_for
 from runner.specs.job import Job
 from runner.specs.release import Runtime
 

@@ -15,7 +15,8 @@ from runner.errors import SetupError
 from runner.records import Verdict
 from runner.results.rows import row_of
 from runner.results.store import RunFolder
-from runner.scheduling.launcher import Launcher, Refusal
+from runner.scheduling.launcher import Launcher
+from runner.scheduling.refusals import Refusal
 from runner.support import progress, stopping
 from runner.support.files import read_tail
 

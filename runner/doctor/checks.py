@@ -15,15 +15,16 @@ from docker.errors import DockerException
 
 from runner import __version__
 from runner.clusters.registry import cluster_class, cluster_names
-from runner.errors import DlmError, MachineError, SetupError
+from runner.errors import DlmError, MachineError, SetupError, UsageError
 from runner.executors.engine import EngineTraits
+from runner.executors.pool import ExecutorPool
 from runner.machine import nvml
 from runner.machine.cores import share_cores
 from runner.machine.gpus import VENDOR_NAMES, VISIBILITY_VARIABLES, check_access
 from runner.machine.host import describe_host
 from runner.machine.leases import lease_folder, try_lease
 from runner.machine.sensors import open_sensors
-from runner.machine.slurm_grant import read_grant
+from runner.machine.slurm_grant import granted_numbers, read_grant
 from runner.machine.sysfs import host_root, read_text
 from runner.records import Gpu
 from runner.releases.network import host_network
@@ -36,13 +37,14 @@ from runner.scheduling.gpu_choice import choose_gpus, gpus_text, may_take_integr
 from runner.specs.base import ExecutorName, Frozen
 from runner.specs.release import Release
 from runner.suite.contents import Suite
+from runner.suite.loading import load_suite
 from runner.support.cache import cache_root
 from runner.support.docker_client import connect
 from runner.support.interpreters import interpreters
 from runner.support.processes import run_process
 from runner.support.units import count_text, size_text
 
-_LITTLE_SPACE_BYTES = 5 << 30
+_LOW_SPACE_BYTES = 5 << 30
 _IMPORT_TIMEOUT_S = 120
 _SAMPLE_RELEASES = {"local": "local", "ort-X.Y.Z": "ort-1.20.1", "cpu": "cpu", "rocm-X.Y": "rocm-6.0", "cuda": "cuda"}
 _CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
@@ -69,7 +71,10 @@ def machine_checks(gpus: Sequence[Gpu]) -> Iterator[Check]:
     yield Check("pythons", "ok", f"{', '.join(f'3.{minor}' for minor in minors)}, for `pip` and ort-X.Y.Z releases")
     yield _network()
     yield from _engine(gpus)
-    yield from _gpus(gpus, host.driver) if gpus else [_no_gpus()]
+    if gpus:
+        yield from _gpus(gpus, host.driver)
+    else:
+        yield _no_gpus()
     for name in cluster_names():
         yield _cluster(name)
 
@@ -84,22 +89,39 @@ def release_checks(
     device: str | None,
     env: Mapping[str, str] | None = None,
 ) -> Iterator[Check]:
-    """Whether the named releases can run; with none named, each kind of built-in one and the suite's own."""
-    own = suite.releases if suite else {}
-    samples = dict(_SAMPLE_RELEASES)
-    if for_these_gpus := _releases_for(gpus):
-        samples["rocm-X.Y"] = for_these_gpus[-1]
-    usual = {title: find_release(name, own) for title, name in (samples | {name: name for name in own}).items()}
-    engine = next(check for check in earlier if check.name == "docker")
-    for title, release in ({release.name: release for release in named} if named else usual).items():
+    """Check whether the named releases can run. With none named, check each kind of built-in one and the suite's."""
+    releases = {release.name: release for release in named} if named else _sample_releases(suite, gpus)
+    for title, release in releases.items():
+        name = f"release {title}"
         where = executor or release.default_executor
         try:
-            caveats = _check_release(release, where, None if device == "cpu" else gpus, engine, env or {})
+            caveats = _check_release(release, where, None if device == "cpu" else gpus, earlier, env or {})
         except DlmError as error:
-            yield Check(f"release {title}", "problem" if named else "absent", error.cause, error.remedy)
-        else:
-            yield Check(f"release {title}", "ok", describe_release(release, where) if named else "can run here")
-            yield from (Check(f"release {title}", "warning", caveat.cause, caveat.remedy) for caveat in caveats)
+            yield Check(name, "problem" if named else "absent", error.cause, error.remedy)
+            continue
+        yield Check(name, "ok", describe_release(release, where) if named else "can run here")
+        for caveat in caveats:
+            yield Check(name, "warning", caveat.cause, caveat.remedy)
+
+
+def check_suite(path: str | None) -> tuple[Suite | None, Check]:
+    """Load the suite. A fault is only a warning in one that the user did not name."""
+    try:
+        suite = load_suite(path)
+    except UsageError as error:
+        if path:
+            raise
+        return None, Check("suite", "warning", error.cause, error.remedy)
+    return suite, Check("suite", "ok", f"{suite.path}: {count_text(len(suite.entries), 'entry', 'entries')}")
+
+
+def _sample_releases(suite: Suite | None, gpus: Sequence[Gpu]) -> dict[str, Release]:
+    own = suite.releases if suite else {}
+    names = dict(_SAMPLE_RELEASES)
+    if for_these_gpus := _releases_for(gpus):
+        names["rocm-X.Y"] = for_these_gpus[-1]
+    names |= {name: name for name in own}
+    return {title: find_release(name, own) for title, name in names.items()}
 
 
 def _releases_for(gpus: Sequence[Gpu]) -> list[str]:
@@ -108,9 +130,13 @@ def _releases_for(gpus: Sequence[Gpu]) -> list[str]:
 
 
 def _check_release(
-    release: Release, executor: ExecutorName, gpus: Sequence[Gpu] | None, engine: Check, env: Mapping[str, str]
+    release: Release,
+    executor: ExecutorName,
+    gpus: Sequence[Gpu] | None,
+    earlier: Sequence[Check],
+    env: Mapping[str, str],
 ) -> list[Caveat]:
-    """Raises `DlmError` where it cannot run here."""
+    """Return the release's caveats. Raises `DlmError` if it cannot run here."""
     check_executor(release, executor)
     caveats = []
     if release.gpu and gpus is not None:
@@ -125,13 +151,22 @@ def _check_release(
             caveats.append(Caveat(choice.cause, choice.remedy))
         if release.gpu == "amd":
             caveats += driver_caveats(release)
-    if executor == "docker" and engine.status == "absent":
-        raise MachineError("it needs a container engine")
+    _check_available(executor, earlier)
     if release.dockerfile:
         recipe_of(release)
     if release.python:
-        prepare_release(release, "local", timeout_s=_IMPORT_TIMEOUT_S)
+        prepare_release(release, executor, timeout_s=_IMPORT_TIMEOUT_S)
     return caveats
+
+
+def _check_available(executor: ExecutorName, earlier: Sequence[Check]) -> None:
+    """Raise `MachineError` if the executor cannot be used. One that has no check under its name is opened to see."""
+    statuses = [check.status for check in earlier if check.name == executor]
+    if "absent" in statuses:
+        raise MachineError("it needs a container engine")
+    if not statuses:
+        with closing(ExecutorPool()) as executors:
+            executors.get(executor)
 
 
 def _cluster(name: str) -> Check:
@@ -165,7 +200,7 @@ def _cache() -> Check:
             "cache", "problem", f"cannot write to {folder}: {error.strerror}", "Set DLM_CACHE to another folder."
         )
     free = shutil.disk_usage(folder).free
-    if free < _LITTLE_SPACE_BYTES:
+    if free < _LOW_SPACE_BYTES:
         remedy = "`dlm clean --cache` empties it, and DLM_CACHE moves it."
         return Check("cache", "warning", f"{folder} has only {size_text(free)} free", remedy)
     return Check("cache", "ok", f"{folder}, {size_text(free)} free")
@@ -177,10 +212,11 @@ def _network() -> Check:
     except SetupError as error:
         return Check("network", "warning", error.cause, error.remedy)
     proxy = network.proxies.get("https_proxy") or network.proxies.get("http_proxy")
+    index = network.pip_env.get("PIP_INDEX_URL")
     parts = [
         f"the proxy {proxy}" if proxy else "no proxy",
         count_text(network.certificates.count("BEGIN"), "private certificate"),
-        f"the index {index}" if (index := network.pip_env.get("PIP_INDEX_URL")) else "pip's usual index",
+        f"the index {index}" if index else "pip's usual index",
     ]
     return Check("network", "ok", f"builds get {', '.join(parts)}")
 
@@ -202,7 +238,8 @@ def _engine(gpus: Sequence[Gpu]) -> Iterator[Check]:
         yield Check("docker", "warning", f"{engine} is another machine", "Jobs need the same files at the same paths.")
     else:
         yield Check("docker", "ok", f"{engine}, {info.get('Driver')} in {info.get('DockerRootDir')}")
-    yield from (Check("containers", "warning", one.cause, one.remedy) for one in engine_caveats(traits, gpus))
+    for caveat in engine_caveats(traits, gpus):
+        yield Check("containers", "warning", caveat.cause, caveat.remedy)
     # Podman is not asked: a job's row says so where it drops the cores.
     if info.get("CPUSet") is False and not traits.podman_version:
         remedy = "Enable the cpuset control group; for a rootless engine, have systemd delegate it."
@@ -232,10 +269,14 @@ def _no_gpus() -> Check:
 
 
 def _gpus(gpus: Sequence[Gpu], driver: str) -> Iterator[Check]:
-    found = count_text(len(gpus), "GPU") + (f", driver {driver}" if driver else "")
-    order = "; AMD's are numbered as HIP does, and amd-smi may not" if any(gpu.vendor == "amd" for gpu in gpus) else ""
-    yield Check("gpus", "ok", found + order)
-    if not may_take_integrated(gpus) and (integrated := [gpu for gpu in gpus if gpu.integrated]):
+    found = count_text(len(gpus), "GPU")
+    if driver:
+        found += f", driver {driver}"
+    if any(gpu.vendor == "amd" for gpu in gpus):
+        found += "; AMD's are numbered as HIP does, and amd-smi may not"
+    yield Check("gpus", "ok", found)
+    integrated = [gpu for gpu in gpus if gpu.integrated]
+    if integrated and not may_take_integrated(gpus):
         yield Check("integrated", "ok", f"{gpus_text(integrated)} is taken only when --gpus names it")
     if names := _releases_for(gpus):
         yield Check("rocm", "ok", f"the built-in releases for these GPUs are {', '.join(names)}")
@@ -261,7 +302,7 @@ def _gpus(gpus: Sequence[Gpu], driver: str) -> Iterator[Check]:
 
 
 def _slurm_grant(gpus: Sequence[Gpu]) -> Iterator[Check]:
-    if not (os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS")):
+    if not granted_numbers():
         return
     try:
         grant = read_grant([gpu for gpu in gpus if gpu.vendor == gpus[0].vendor])

@@ -2,34 +2,34 @@
 
 from __future__ import annotations
 
-import argparse
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from runner.cli.selection import chosen_releases
 from runner.doctor.checks import Check
 from runner.doctor.gpu_listing import listing_script, mismatch
 from runner.errors import MachineError, UsageError
+from runner.kinds.model import probes
 from runner.machine.architectures import effective_arch
 from runner.machine.drivers import version_numbers
 from runner.machine.gpus import VENDOR_NAMES, discover_gpus
 from runner.machine.sensors import Sampler, SensorReading, open_sensors
 from runner.machine.slurm_grant import granted_gpus
-from runner.records import Attempt, Gpu, Schedule, Status
+from runner.records import Attempt, Gpu, Phase, Schedule, Status
 from runner.releases.packages import host_rocm
 from runner.releases.table import builtin_releases
 from runner.scheduling.caveats import driver_caveats
 from runner.scheduling.gpu_choice import choose_gpus, may_take_integrated, rocm_env, suitable_releases
 from runner.scheduling.launcher import Launcher
+from runner.specs.base import ExecutorName
 from runner.specs.job import Job
-from runner.specs.model import ModelSpec, TimingSpec
+from runner.specs.release import Release
 from runner.specs.script import ScriptSpec
-from runner.suite.contents import UNPLACED, Suite
+from runner.suite.contents import UNPLACED
 from runner.suite.jobs import Target, placed
 from runner.suite.loading import load_suite
 from runner.suite.planning import Overrides, plan_jobs
@@ -40,44 +40,58 @@ from runner.support.files import read_tail
 
 _PLAIN_RELEASE = re.compile(r"rocm-[0-9]+(\.[0-9]+)+")
 _LISTING_TIMEOUT_S = 300
-_LONGEST_LISTING_BYTES = 4 << 20
+_MAX_LISTING_BYTES = 4 << 20
 _PRECISION_MODELS = ("smoke-conv-fp32", "smoke-conv-fp16", "smoke-conv-int8", "smoke-transformer-fp32")
+_SHOWN_PACKAGES = ("rocm", "onnxr")
 _DYNAMIC_MODEL = "generated-conv-dynamic"
-_SUSTAINED = TimingSpec(duration_s=3.0)
-_ENDLESS = TimingSpec(warmup=10**12)
 
 
-def hardware_checks(options: argparse.Namespace, suite: Suite | None) -> list[Check]:
-    if not (present := discover_gpus()):
+def gpus_to_test(device: str | None) -> list[Gpu]:
+    """Return this machine's GPUs, or raise if the hardware checks cannot run."""
+    gpus = discover_gpus()
+    if not gpus:
         raise MachineError("--hardware needs a GPU, and this machine has none", "Plain `dlm doctor` may say why.")
-    if options.device == "cpu":
+    if device == "cpu":
         raise UsageError("--hardware tests the GPUs, so it cannot go with --device cpu", "Leave one of them out.")
-    options.release_choices = options.release_choices or [_release_of_the_host(present[0])]
-    releases = chosen_releases(options, suite)
+    return gpus
+
+
+def check_hardware(
+    present: Sequence[Gpu],
+    releases: Sequence[Release],
+    *,
+    executor: ExecutorName | None,
+    env: Mapping[str, str],
+    timeout_s: float | None,
+) -> list[Check]:
+    """Test the GPUs with each release. The jobs' logs stay in a temporary folder, which the last check names."""
     folder = Path(tempfile.mkdtemp(prefix="dlm-hardware-"))
+    overrides = Overrides(timeout_s=timeout_s, env=dict(env))
     checks = list(_sensors(present))
     for number, release in enumerate(releases, start=1):
         vendor = release.gpu or present[0].vendor
-        if not (gpus := [gpu for gpu in present if gpu.vendor == vendor]):
+        gpus = [gpu for gpu in present if gpu.vendor == vendor]
+        if not gpus:
             cause = f"{release.name} needs an {VENDOR_NAMES[vendor]} GPU, and this machine has none"
             raise MachineError(cause, "Name a release for its GPUs, or none.")
-        target = Target(replace(release, gpu=vendor), options.executor)
-        env = rocm_env(release, options.executor or release.default_executor, dict(options.env))
-        choice = choose_gpus(target.release, env, granted_gpus(gpus), takes_integrated=may_take_integrated(present))
+        target = Target(replace(release, gpu=vendor), executor)
+        job_env = rocm_env(release, executor or release.default_executor, env)
+        choice = choose_gpus(target.release, job_env, granted_gpus(gpus), takes_integrated=may_take_integrated(present))
         if not choice.usable:
             raise MachineError(choice.cause, choice.remedy)
         if choice.unfit:
             checks.append(Check("gpus", "warning", f"not tested: {choice.cause}", choice.remedy))
         if vendor == "amd":
-            checks += (Check("driver", "warning", one.cause, one.remedy) for one in driver_caveats(release))
-        # ROCm lists a GPU under the architecture that it is told to take it for.
-        gpus = [replace(gpu, arch=effective_arch(gpu, env)) for gpu in sorted(choice.usable, key=lambda gpu: gpu.index)]
-        checks += _Tester(target, gpus, folder / str(number), options).checks()
+            checks += [Check("driver", "warning", caveat.cause, caveat.remedy) for caveat in driver_caveats(release)]
+        usable = sorted(choice.usable, key=lambda gpu: gpu.index)
+        # ROCm lists a GPU under its overridden architecture.
+        as_listed = [replace(gpu, arch=effective_arch(gpu, job_env)) for gpu in usable]
+        checks += _Tester(target, as_listed, folder / str(number), overrides).checks()
     return [*checks, Check("logs", "ok", str(folder))]
 
 
-def _release_of_the_host(gpu: Gpu) -> str:
-    """Of the host's series of ROCm, the last release that is no newer than the host's, else the series' own."""
+def release_of_the_host(gpu: Gpu) -> str:
+    """Name the release to test with by default: the last one of the host's ROCm series that is no newer than its."""
     if gpu.vendor == "nvidia":
         return "cuda"
     version = host_rocm().get("rocm", "")
@@ -113,49 +127,53 @@ def _sensors(gpus: Sequence[Gpu]) -> Iterator[Check]:
 class _Tester:
     """The checks of one release."""
 
-    def __init__(self, target: Target, gpus: Sequence[Gpu], folder: Path, options: argparse.Namespace) -> None:
+    def __init__(self, target: Target, gpus: Sequence[Gpu], folder: Path, overrides: Overrides) -> None:
         self._target = target
         self._release = target.release
         self._gpus = gpus
         self._vendor = gpus[0].vendor
         self._folder = folder
-        self._overrides = Overrides(timeout_s=options.timeout, env=dict(options.env))
+        self._overrides = overrides
         self._launches = 0
 
     def checks(self) -> Iterator[Check]:
         with Launcher(Schedule()) as launcher:
             job = self._listing_job(1)
             launcher.check([job])
-            made = launcher.run_once(job, self._next_folder())
-        if made.verdict.phase == "release":
-            yield self._failed("release", f"{self._release.name}: {made.verdict.reason}")
+            first = launcher.run_once(job, self._next_folder())
+        if first.verdict.phase == Phase.RELEASE:
+            yield self._failed("release", f"{self._release.name}: {first.verdict.reason}")
             return
-        versions = (
-            f"{name} {version}" for name, version in made.packages.items() if name.startswith(("rocm", "onnxr"))
-        )
+        versions = [f"{name} {version}" for name, version in first.packages.items() if name.startswith(_SHOWN_PACKAGES)]
         yield Check("release", "ok", ", ".join([self._release.name, *versions]))
-        for gpus in ([], *([gpu] for gpu in self._gpus), *([self._gpus] if len(self._gpus) > 1 else ())):
-            yield self._pinning(gpus)
-        sound = None
+        yield self._pinning([])
+        for gpu in self._gpus:
+            yield self._pinning([gpu])
+        if len(self._gpus) > 1:
+            yield self._pinning(self._gpus)
+        yield from self._models()
+
+    def _models(self) -> Iterator[Check]:
+        passing = []
         for title, job in self._model_jobs():
             verdict = self._launch(job, self._gpus[:1]).verdict
             if verdict.status is Status.PASS:
-                sound = sound or job
-                yield Check(
-                    "model", "ok", f"{title}, on {verdict.software.get('provider') or verdict.software.get('target')}"
-                )
+                passing.append(job)
+                ran_on = verdict.software.get("provider") or verdict.software.get("target")
+                yield Check("model", "ok", f"{title}, on {ran_on}")
             else:
                 yield self._failed("model", f"{title}: {verdict.status}: {verdict.reason}")
-        if sound:
-            yield from self._under_load(sound)
+        if passing:
+            yield from self._under_load(passing[0])
         else:
             yield Check("load", "absent", "no model passed, so sensors and timeouts were not tested under load")
 
     def _pinning(self, gpus: Sequence[Gpu]) -> Check:
         verdict = self._launch(self._listing_job(len(gpus)), gpus).verdict
         given = f"GPU {', '.join(str(gpu.index) for gpu in gpus)}" if gpus else "no GPU"
-        output = read_tail(self._log, _LONGEST_LISTING_BYTES)
-        if fault := verdict.reason if verdict.status is not Status.PASS else mismatch(output, self._vendor, gpus):
+        output = read_tail(self._log, _MAX_LISTING_BYTES)
+        fault = mismatch(output, self._vendor, gpus) if verdict.status is Status.PASS else verdict.reason
+        if fault:
             return self._failed("pinning", f"a job on {given}: {fault}")
         return Check("pinning", "ok", f"a job on {given} sees {'just that' if gpus else 'none'}")
 
@@ -163,19 +181,20 @@ class _Tester:
         gpus = self._gpus[:1]
         with Sampler(gpus) as before:
             pass
-        loaded = self._launch(_timed(job, _SUSTAINED), gpus)
-        idle, use = (metrics.get("gpu_use") for metrics in (before.metrics, loaded.verdict.metrics))
+        loaded = self._launch(probes.sustained(job), gpus)
+        idle = before.metrics.get("gpu_use")
+        use = loaded.verdict.metrics.get("gpu_use")
         if idle and use and use.value > idle.value:
             yield Check("load", "ok", f"the sensors showed {use.value:.0f}% use while {job.model} ran")
         else:
             yield self._failed(
                 "load", f"the sensors showed no rise in the use of GPU {gpus[0].index} while {job.model} ran"
             )
-        ended = self._launch(replace(_timed(job, _ENDLESS), timeout_s=2 * loaded.seconds), gpus)
+        ended = self._launch(replace(probes.endless(job), timeout_s=2 * loaded.seconds), gpus)
         with Sampler(gpus) as afterwards:
             pass
         if ended.verdict.status is not Status.TIMEOUT:
-            yield self._failed("timeout", f"a job without end gave {ended.verdict.status}: {ended.verdict.reason}")
+            yield self._failed("timeout", f"an endless job gave {ended.verdict.status}: {ended.verdict.reason}")
         elif afterwards.warnings:
             yield self._failed("timeout", f"after a job was ended: {afterwards.warnings[0]}")
         else:
@@ -191,14 +210,16 @@ class _Tester:
         suite = load_suite(str(bundled("models.yaml")))
         entries = select(suite.entries, [*_PRECISION_MODELS, _DYNAMIC_MODEL], [])
         jobs = {job.model: job for job in plan_jobs(suite, entries, [self._target], self._overrides)}
-        engines = [self._release.engine or "ort", *(["migraphx"] if "migraphx" in self._release.provides else [])]
+        engines = [self._release.engine or "ort"]
+        if "migraphx" in self._release.provides:
+            engines.append("migraphx")
         for engine in dict.fromkeys(engines):
             for name, job in jobs.items():
-                yield f"{name} with {engine}", _with_engine(job, name=engine)
+                yield f"{name} with {engine}", probes.with_engine(job, engine)
             if not self._release.target:
                 first = jobs[_PRECISION_MODELS[0]]
                 title = f"{first.model} with {engine}, without offload copy"
-                yield title, _with_engine(first, name=engine, offload_copy=False)
+                yield title, probes.without_offload_copy(probes.with_engine(first, engine))
 
     def _launch(self, job: Job, gpus: Sequence[Gpu]) -> Attempt:
         schedule = Schedule(gpu_indexes=tuple(gpu.index for gpu in gpus) or None)
@@ -215,13 +236,3 @@ class _Tester:
 
     def _failed(self, name: str, detail: str) -> Check:
         return Check(name, "problem", detail, f"See {self._log}")
-
-
-def _with_engine(job: Job, **changes: object) -> Job:
-    assert isinstance(job.work, ModelSpec)
-    return replace(job, work=replace(job.work, engine=replace(job.work.engine, **changes)))
-
-
-def _timed(job: Job, timing: TimingSpec) -> Job:
-    assert isinstance(job.work, ModelSpec)
-    return replace(job, work=replace(job.work, timing=timing))

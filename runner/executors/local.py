@@ -9,9 +9,32 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from runner.executors.launch import Launch, with_shell_signal
+from runner.executors.interface import Executor
+from runner.executors.launch import Launch, Limit, with_shell_signal
 from runner.specs.job import ContainerSpec
 from runner.support.processes import Ending, run_process
+
+
+class LocalExecutor(Executor):
+    def open(self) -> None:
+        """The host is always ready."""
+
+    def close(self) -> None:
+        """Each job's processes have ended with it."""
+
+    def run(self, launch: Launch, on_output: Callable[[bytes], None], on_dropped: Callable[[Limit], None]) -> Ending:
+        return run_locally(launch, on_output)
+
+    @staticmethod
+    def command_line(launch: Launch) -> list[str]:
+        variables = [f"{name}={value}" for name, value in launch.env.items()]
+        return ["env", "-C", launch.workdir, *variables, *launch.argv]
+
+    @staticmethod
+    def notes(options: ContainerSpec) -> list[str]:
+        if unapplied := unapplied_options(options):
+            return [f"not applied without a container: {', '.join(unapplied)}"]
+        return []
 
 
 def run_locally(launch: Launch, on_output: Callable[[bytes], None]) -> Ending:
@@ -40,7 +63,7 @@ def run_locally(launch: Launch, on_output: Callable[[bytes], None]) -> Ending:
 
 
 def unapplied_options(options: ContainerSpec) -> list[str]:
-    """The settings that only a container can honour."""
+    """List the job's settings that only a container can apply."""
     settings = {
         "network": options.network not in (None, "host"),
         "user": options.user,
@@ -74,13 +97,23 @@ def _is_tree_larger(root: int, limit_bytes: int) -> bool:
 
 def _kernel_oom_kills() -> int:
     """How many processes of dlm's control group the kernel has killed for memory."""
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            for counters in {"memory": [f"memory{group}/memory.oom_control"], "": [f"{group}/memory.events"]}.get(
-                controllers, []
-            ):
-                with suppress(OSError):
-                    if match := re.search(r"^oom_kill (\d+)", Path(f"/sys/fs/cgroup/{counters}").read_text(), re.M):
-                        return int(match[1])
+    for file in _memory_counter_files():
+        with suppress(OSError):
+            if match := re.search(r"^oom_kill (\d+)", file.read_text(), re.MULTILINE):
+                return int(match[1])
     return 0
+
+
+def _memory_counter_files() -> list[Path]:
+    try:
+        lines = Path("/proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return []
+    files = []
+    for line in lines:
+        _, controllers, group = line.split(":", 2)
+        if controllers == "memory":  # cgroup v1
+            files.append(Path(f"/sys/fs/cgroup/memory{group}/memory.oom_control"))
+        elif not controllers:  # cgroup v2
+            files.append(Path(f"/sys/fs/cgroup/{group}/memory.events"))
+    return files

@@ -11,7 +11,7 @@ from runner.machine.kfd import amd_gpus
 from runner.machine.nvml import nvidia_gpus
 from runner.machine.sysfs import host_root
 from runner.records import Gpu
-from runner.specs.base import ExecutorName, Vendor
+from runner.specs.base import ExecutorName, Vendor, runs_in_container
 
 VISIBILITY_VARIABLES = (
     "ROCR_VISIBLE_DEVICES",
@@ -27,11 +27,15 @@ VENDOR_NAMES: dict[Vendor, str] = {"amd": "AMD", "nvidia": "NVIDIA"}
 
 
 def discover_gpus(vendor: Vendor | None = None) -> list[Gpu]:
-    """The GPUs of one vendor or of both. Each vendor's are numbered from 0.
+    """Find the GPUs of one vendor or of both. Each vendor's are numbered from 0.
 
     Integrated ones come last, so the first tells what kind of machine this is.
     """
-    gpus = [*(amd_gpus() if vendor != "nvidia" else ()), *(nvidia_gpus() if vendor != "amd" else ())]
+    gpus = []
+    if vendor != "nvidia":
+        gpus += amd_gpus()
+    if vendor != "amd":
+        gpus += nvidia_gpus()
     return sorted(gpus, key=lambda gpu: gpu.integrated)
 
 
@@ -48,9 +52,11 @@ def device_nodes(gpus: Sequence[Gpu]) -> list[tuple[Path, str]]:
 def visibility_env(gpus: Sequence[Gpu], executor: ExecutorName) -> dict[str, str]:
     """The variables that show a job these GPUs and no others."""
     uuids = ",".join(gpu.uuid for gpu in gpus if gpu.vendor == "nvidia")
-    if executor == "docker":
+    if runs_in_container(executor):
         # CUDA images ask for every GPU unless told otherwise. AMD's are chosen by their device nodes alone.
-        return {"NVIDIA_VISIBLE_DEVICES": uuids or "void"} if uuids or not gpus else {}
+        if uuids:
+            return {"NVIDIA_VISIBLE_DEVICES": uuids}
+        return {} if gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}
     if not gpus:
         return {"ROCR_VISIBLE_DEVICES": "", "CUDA_VISIBLE_DEVICES": ""}
     if uuids:
@@ -67,7 +73,7 @@ def check_access(gpus: Sequence[Gpu], executor: ExecutorName) -> None:
         if not path.exists():
             remedy = "Load the amdgpu driver; if dlm itself runs in a container, give that container the device."
             raise MachineError(f"the driver lists a GPU, but {path} is missing", remedy)
-        if executor == "local" and not os.access(path, os.R_OK | os.W_OK):
+        if not runs_in_container(executor) and not os.access(path, os.R_OK | os.W_OK):
             remedy = f"Join its group (`sudo usermod -aG {_group_of(path)} $USER`) and log in again."
             raise MachineError(f"you may not open {path}", remedy)
 

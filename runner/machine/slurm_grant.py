@@ -14,13 +14,11 @@ from dataclasses import dataclass
 from runner.errors import MachineError
 from runner.machine.gpus import VENDOR_NAMES
 from runner.machine.nvml import device_minors
-from runner.machine.slurm_configuration import GresDevice, NodeConfiguration, gpu_files, read_configuration
+from runner.machine.slurm_configuration import GresDevice, NodeConfiguration, read_configuration
 from runner.machine.sysfs import host_root
 from runner.records import Gpu
 from runner.specs.base import Vendor
 from runner.support.units import count_text, parse_indexes
-
-__all__ = ["Grant", "gpu_files", "granted_gpus", "read_grant"]
 
 _VENDOR_OF_AUTODETECT: dict[str, Vendor] = {"rsmi": "amd", "nvml": "nvidia", "nvidia": "nvidia"}
 _COMPARE = "Compare gres.conf with what `dlm doctor` finds there."
@@ -37,15 +35,20 @@ class Grant:
     """What dlm had to take on trust to arrive at them."""
 
 
+def granted_numbers() -> str:
+    """Return Slurm's numbers of this job's GPUs, such as "0,2". Empty outside a Slurm job with GPUs."""
+    # These hold node-wide numbers, while the *_VISIBLE_DEVICES variables may restart at 0.
+    return os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS") or ""
+
+
 def granted_gpus(found: Sequence[Gpu]) -> list[Gpu]:
-    """All of them, outside a Slurm job with GPUs."""
+    """Return the GPUs that Slurm granted, or all of them outside a Slurm job with GPUs."""
     return list(read_grant(found).gpus)
 
 
 def read_grant(found: Sequence[Gpu]) -> Grant:
     """Which of one vendor's GPUs are this job's. Raises `MachineError` where that cannot be told."""
-    # These hold node-wide numbers, while the *_VISIBLE_DEVICES variables may restart at 0.
-    text = os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS")
+    text = granted_numbers()
     if not text or not found:
         return Grant(tuple(found))
     try:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from runner.errors import SetupError, UsageError
 from runner.releases import migraphx_ref
 from runner.releases.local import local_runtime
-from runner.specs.base import ExecutorName
+from runner.specs.base import ExecutorName, runs_in_container
 from runner.specs.release import Release, Runtime
 from runner.support.environments import has_environment
 from runner.support.secrets import masked
@@ -25,14 +25,15 @@ def prepare_release(
     """
     if mismatch := _mismatch(release, executor):
         raise SetupError(*mismatch)
-    if executor == "local" and release.builtin:
+    if runs_in_container(executor):
+        from runner.releases.images import image_runtime
+
+        runtime = image_runtime(release, timeout_s=timeout_s, registry=registry, refresh=refresh)
+        return replace(runtime, executor=executor)
+    if release.builtin:
         runtime = migraphx_ref.prepare(timeout_s=timeout_s)
         return replace(runtime, env=runtime.env | release.env)
-    if executor == "local":
-        return local_runtime(release, timeout_s=timeout_s)
-    from runner.releases.images import image_runtime
-
-    return image_runtime(release, timeout_s=timeout_s, registry=registry, refresh=refresh)
+    return local_runtime(release, timeout_s=timeout_s)
 
 
 def check_executor(release: Release, executor: ExecutorName) -> None:
@@ -42,8 +43,8 @@ def check_executor(release: Release, executor: ExecutorName) -> None:
 
 
 def describe_release(release: Release, executor: ExecutorName) -> str:
-    """One line for a dry run."""
-    if executor == "docker":
+    """Say in one line where the release would come from, for a dry run."""
+    if runs_in_container(executor):
         from runner.releases.recipes import describe_image
 
         return masked(describe_image(release))
@@ -66,19 +67,21 @@ def planned_image(release: Release) -> str:
 
 
 def _mismatch(release: Release, executor: ExecutorName) -> tuple[str, str] | None:
-    if executor == "local" and release.default_executor == "docker":
+    """Return the cause and the remedy if the release cannot run under this executor."""
+    in_container = runs_in_container(executor)
+    if not in_container and runs_in_container(release.default_executor):
         return (
-            f"the release {release.name} is an image, so it cannot run under --executor local",
+            f"the release {release.name} is an image, so it cannot run under --executor {executor}",
             "For the software on this machine use `--release local`, with `--device gpu` for its GPUs.",
         )
-    if executor == "local" and release.name.startswith("rocm-") and release.args and not release.pip:
+    if not in_container and release.name.startswith("rocm-") and release.args and not release.pip:
         return (
             f"the suite's release {release.name} has build arguments, and no built-in release has that name",
             "Give it an `image:` or a `dockerfile:`, or put the arguments under the nearest built-in release's name.",
         )
-    if executor == "docker" and release.python:
+    if in_container and release.python:
         return (
-            f"the release {release.name} is a Python on this machine, so it cannot run under --executor docker",
+            f"the release {release.name} is a Python on this machine, so it cannot run under --executor {executor}",
             "List its packages under `pip:`, and dlm builds an image of them.",
         )
     return None

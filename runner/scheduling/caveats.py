@@ -1,14 +1,17 @@
-"""What is amiss between a job and this machine without keeping the job from running.
+"""Mismatches between a job and this machine that do not keep the job from running.
 
-Each is said before anything is pulled, and again on the job's row.
+A caveat is shown before anything is pulled, and again on the job's row.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from runner.executors.engine import FIRST_PODMAN_WITH_CDI_REQUESTS, EngineTraits
+from runner.executors.launch import Limit
+from runner.executors.registry import executor_class
 from runner.machine.device_files import needs_a_further_group
 from runner.machine.drivers import amdgpu_driver, version_text
 from runner.machine.gpus import device_nodes
@@ -18,6 +21,11 @@ from runner.scheduling.gpu_pool import GpuPool, needs_gpus
 from runner.scheduling.launching import gpu_access_of
 from runner.specs.job import Job
 from runner.specs.release import Release
+
+_DROPPED_LIMITS: dict[Limit, str] = {
+    "cpus": "the engine cannot pin a container to cores, so the job ran on all of them",
+    "memory": "the engine cannot limit a container's memory, so the entry's `memory` did not apply",
+}
 
 
 @dataclass(frozen=True)
@@ -30,9 +38,9 @@ class Caveat:
 
 
 def job_caveats(job: Job, pool: GpuPool, engine: EngineTraits | None = None) -> list[Caveat]:
-    """For a job that can run here. Without `engine`, that is left out of account."""
+    """List the caveats of a job that can run here. Those of the container engine need `engine`."""
     caveats = []
-    if job.executor == "docker" and (paths := gpu_access_of(job.container)):
+    if job.in_container and (paths := gpu_access_of(job.container)):
         cause = f"not passed to the container, since a job sees only the GPUs that it has leased: {', '.join(paths)}"
         caveats.append(Caveat(cause, "Ask for GPUs with the entry's `gpus`, and --device gpu if the release has none."))
     if not needs_gpus(job):
@@ -41,13 +49,26 @@ def job_caveats(job: Job, pool: GpuPool, engine: EngineTraits | None = None) -> 
         caveats.append(Caveat(assumption, "If that is wrong, the job is on somebody else's GPU."))
     if job.vendor == "amd":
         caveats += driver_caveats(job.release)
-    if job.executor == "docker" and engine:
+    if engine:
         caveats += engine_caveats(engine, pool.usable_by(job))
     return caveats
 
 
+def launch_notes(job: Job, gpus: Sequence[Gpu]) -> list[str]:
+    """List what the job's row should say about how it was launched."""
+    notes = [f"GPU {gpu.index} is integrated graphics" for gpu in gpus if gpu.integrated]
+    notes += executor_class(job.executor).notes(job.container)
+    if job.wrapper:
+        notes.append(f"ran under {Path(job.wrapper[0]).name}, so its timings are left out of comparisons")
+    return notes
+
+
+def dropped_limit_warnings(limits: Sequence[Limit]) -> list[str]:
+    return [_DROPPED_LIMITS[limit] for limit in limits]
+
+
 def left_out_warnings(jobs: Sequence[Job], pool: GpuPool) -> list[str]:
-    """Of the GPUs that a release cannot use. An idle integrated one is no news, unless a job goes without for it."""
+    """Warn of the GPUs that a release cannot use. An idle integrated one is mentioned only if a job gets no GPU."""
     warnings = []
     for job in jobs:
         choice = pool.choice_for(job)

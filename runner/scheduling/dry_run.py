@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from runner.errors import MachineError, SetupError
-from runner.executors.container_options import ContainerOptions
+from runner.executors.registry import executor_class
 from runner.kinds.registry import kind_of
 from runner.kinds.work import LaunchContext
 from runner.records import Gpu, Schedule
@@ -45,9 +45,10 @@ class PlannedLaunch(Frozen, frozen=True):
 
 
 def plan_launches(jobs: Sequence[Job], schedule: Schedule, results: Path) -> list[PlannedLaunch]:
+    """Work out each job's launch, in the order of `jobs`."""
     pool = GpuPool(schedule.gpu_indexes)
     releases: dict[str, tuple[str, Runtime]] = {}
-    rehearsals = {}
+    launches = {}
     for turn, batch in enumerate(_batches(jobs, schedule, pool)):
         for job in batch:
             key = content_key(job.release, job.executor)
@@ -55,16 +56,21 @@ def plan_launches(jobs: Sequence[Job], schedule: Schedule, results: Path) -> lis
                 releases[key] = secrets.masked(describe_release(job.release, job.executor)), _planned_runtime(job)
             release_from, runtime = releases[key]
             gpus, devices, skipped = _likely_gpus(pool, job, batch, turn)
-            misfit, warnings = _fit(pool, job)
-            context = LaunchContext(
-                results.absolute() / "RUN" / "jobs" / job.id / "1-1", runtime, gpus, job.container.cpus
-            )
-            try:
-                command, refused = () if skipped or misfit else _command(job, context), misfit
-            except SetupError as error:
-                command, refused = (), secrets.masked(str(error))
-            rehearsals[job.id] = PlannedLaunch(
-                *(job.id, job.model, job.release.name, job.variant, job.executor, job.timeout_s),
+            refused, warnings = _fit(pool, job)
+            command: tuple[str, ...] = ()
+            if not skipped and not refused:
+                folder = results.absolute() / "RUN" / "jobs" / job.id / "1-1"
+                try:
+                    command = _command(job, LaunchContext(folder, runtime, gpus, job.container.cpus))
+                except SetupError as error:
+                    refused = secrets.masked(str(error))
+            launches[job.id] = PlannedLaunch(
+                id=job.id,
+                model=job.model,
+                release=job.release.name,
+                variant=job.variant,
+                executor=job.executor,
+                timeout_s=job.timeout_s,
                 release_from=release_from,
                 image=runtime.image,
                 skipped=skipped,
@@ -74,32 +80,41 @@ def plan_launches(jobs: Sequence[Job], schedule: Schedule, results: Path) -> lis
                 refused=refused,
                 warnings=tuple(map(secrets.masked, warnings)),
             )
-    return [rehearsals[job.id] for job in jobs]
+    return [launches[job.id] for job in jobs]
 
 
-def dry_run_lines(jobs: Sequence[Job], rehearsals: Sequence[PlannedLaunch]) -> Iterator[str]:
-    for release, release_from in dict.fromkeys(
-        (one.release, one.release_from) for one in rehearsals if not one.refused
-    ):
+def dry_run_lines(jobs: Sequence[Job], launches: Sequence[PlannedLaunch]) -> Iterator[str]:
+    """Describe the planned launches as text."""
+    releases = [(launch.release, launch.release_from) for launch in launches if not launch.refused]
+    for release, release_from in dict.fromkeys(releases):
         yield printable(f"release {release}: {release_from}")
-    for warning in dict.fromkeys(warning for one in rehearsals for warning in one.warnings):
+    warnings = [warning for launch in launches for warning in launch.warnings]
+    for warning in dict.fromkeys(warnings):
         yield printable(f"warning: {warning}")
-    for job, one in zip(jobs, rehearsals, strict=True):
+    for job, launch in zip(jobs, launches, strict=True):
         yield printable(f"\n{job.title}")
-        if one.skipped or one.refused:
-            yield printable(f"  skipped: {one.skipped}" if one.skipped else f"  error: {one.refused}")
-            continue
-        yield f"  devices: {one.devices}"
-        yield f"  timeout: {duration_text(one.timeout_s) if one.timeout_s else 'none'}"
-        yield printable(f"  command: {shlex.join(one.command)}")
+        if launch.skipped:
+            yield printable(f"  skipped: {launch.skipped}")
+        elif launch.refused:
+            yield printable(f"  error: {launch.refused}")
+        else:
+            yield f"  devices: {launch.devices}"
+            yield f"  timeout: {duration_text(launch.timeout_s) if launch.timeout_s else 'none'}"
+            yield printable(f"  command: {shlex.join(launch.command)}")
     yield f"\n{count_text(len(jobs), 'job')} planned; nothing was run."
 
 
 def _planned_runtime(job: Job) -> Runtime:
-    if job.executor == "docker":
-        return Runtime("docker", env=job.release.env, image=planned_image(job.release))
-    python = job.release.python or (f"<{job.release.name}>/bin/python" if job.release.pip else sys.executable)
-    return Runtime("local", python=(python,), env=job.release.env)
+    release = job.release
+    if job.in_container:
+        return Runtime(job.executor, env=release.env, image=planned_image(release))
+    if release.python:
+        python = release.python
+    elif release.pip:
+        python = f"<{release.name}>/bin/python"
+    else:
+        python = sys.executable
+    return Runtime(job.executor, python=(python,), env=release.env)
 
 
 def _batches(jobs: Sequence[Job], schedule: Schedule, pool: GpuPool) -> Iterator[Batch]:
@@ -116,7 +131,7 @@ def _can_run(pool: GpuPool, job: Job) -> bool:
 
 
 def _fit(pool: GpuPool, job: Job) -> tuple[str, list[str]]:
-    """Why the GPUs here do not suit the job, or else what a run would warn of."""
+    """Return why the GPUs here do not suit the job, if they do not, and the warnings that a run would give."""
     try:
         if pool.reason_to_skip(job):
             return "", []
@@ -128,7 +143,7 @@ def _fit(pool: GpuPool, job: Job) -> tuple[str, list[str]]:
 
 
 def _likely_gpus(pool: GpuPool, job: Job, batch: Batch, turn: int) -> tuple[tuple[Gpu, ...], str, str]:
-    """The GPUs that the job would get on an idle machine, those in words, and any reason to skip it."""
+    """Return the GPUs that the job would get on an idle machine, their description, and any reason to skip it."""
     if job.skip_reason or not needs_gpus(job):
         return (), "the CPU", job.skip_reason
     try:
@@ -143,9 +158,6 @@ def _likely_gpus(pool: GpuPool, job: Job, batch: Batch, turn: int) -> tuple[tupl
 
 
 def _command(job: Job, context: LaunchContext) -> tuple[str, ...]:
-    launch = launch_of(job, kind_of(job).preview(job, context), context, rehearsal=True)
-    if job.executor == "docker":
-        words = ContainerOptions(launch).as_docker_run()
-    else:
-        words = ["env", "-C", launch.workdir, *(f"{name}={value}" for name, value in launch.env.items()), *launch.argv]
+    launch = launch_of(job, kind_of(job).preview(job, context), context, dry_run=True)
+    words = executor_class(job.executor).command_line(launch)
     return tuple(map(secrets.masked, words))

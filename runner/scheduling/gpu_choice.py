@@ -11,7 +11,7 @@ from runner.machine.architectures import OVERRIDE, effective_arch
 from runner.machine.drivers import amdgpu_driver, version_numbers, version_text
 from runner.records import Gpu
 from runner.releases.table import builtin_releases
-from runner.specs.base import ExecutorName
+from runner.specs.base import ExecutorName, runs_in_container
 from runner.specs.release import Release
 
 
@@ -61,8 +61,9 @@ def may_take_integrated(machine_gpus: Sequence[Gpu]) -> bool:
 
 def rocm_env(release: Release, executor: ExecutorName, job_env: Mapping[str, str]) -> dict[str, str]:
     """The variables that change a GPU's architecture in a job. A container inherits none of dlm's."""
-    inherited = os.environ if executor == "local" else {}
-    return {name: value for name, value in {**inherited, **release.env, **job_env}.items() if name.startswith(OVERRIDE)}
+    inherited = {} if runs_in_container(executor) else dict(os.environ)
+    env = {**inherited, **release.env, **job_env}
+    return {name: value for name, value in env.items() if name.startswith(OVERRIDE)}
 
 
 def suitable_releases(archs: set[str]) -> list[str]:

@@ -21,23 +21,13 @@ from runner.support.telemetry import telemetry_env
 
 
 def launch_of(
-    job: Job, command: Command, context: LaunchContext, *, lease_fds: tuple[int, ...] = (), rehearsal: bool = False
+    job: Job, command: Command, context: LaunchContext, *, lease_fds: tuple[int, ...] = (), dry_run: bool = False
 ) -> Launch:
-    """A `rehearsal` is for showing: it holds no secret, and nothing of dlm's own environment."""
+    """Build the launch of a command. A `dry_run` is for showing, so it holds no secret and inherits no variable."""
     runtime = context.runtime
-    in_container = runtime.executor == "docker"
-    env = {
-        **({} if in_container or rehearsal else _inherited_env(job, command)),
-        "PYTHONUNBUFFERED": "1",  # else the log of a job that hangs lacks its last words
-        **telemetry_env(),
-        **runtime.env,
-        **_job_variables(job, context),
-        **job.env,
-        **{name: secrets.MASK if rehearsal else secrets.value_of(name) for name in job.secrets},
-        **command.env,
-        **visibility_env(context.gpus, runtime.executor),
-    }
-    if not rehearsal:
+    in_container = runtime.in_container
+    env = _environment(job, command, context, dry_run=dry_run)
+    if not dry_run:
         _check_visibility(job, env, len(context.gpus))
     options = _without_gpu_access(job.container) if in_container else job.container
     if options.network is None:
@@ -60,7 +50,7 @@ def launch_of(
 
 
 def gpu_access_of(options: ContainerSpec) -> list[str]:
-    """The devices and mounts that would undo a container's pinning. They are left out of its launch."""
+    """List the devices and mounts that would undo a container's pinning. They are left out of its launch."""
     kept = _without_gpu_access(options)
     devices = [device for device in options.devices if device not in kept.devices]
     return devices + [f"{mount.source}:{mount.target}" for mount in options.mounts if mount not in kept.mounts]
@@ -74,9 +64,29 @@ def _without_gpu_access(options: ContainerSpec) -> ContainerSpec:
     )
 
 
+def _environment(job: Job, command: Command, context: LaunchContext, *, dry_run: bool) -> dict[str, str]:
+    """Collect the job's variables. Later sources win."""
+    runtime = context.runtime
+    env: dict[str, str] = {}
+    if not runtime.in_container and not dry_run:
+        env |= _inherited_env(job, command)
+    env["PYTHONUNBUFFERED"] = "1"  # or the log of a job that hangs lacks its last lines
+    env |= telemetry_env()
+    env |= runtime.env
+    env |= _job_variables(job, context)
+    env |= job.env
+    for name in job.secrets:
+        env[name] = secrets.MASK if dry_run else secrets.value_of(name)
+    env |= command.env
+    env |= visibility_env(context.gpus, runtime.executor)
+    return env
+
+
 def _check_visibility(job: Job, env: dict[str, str], count: int) -> None:
-    """A suite that chose its GPUs by the host's numbers would leave the job with none."""
-    for name in VISIBILITY_VARIABLES if count else ():
+    """Refuse a suite that chooses its GPUs by the host's numbers, which would leave the job with none."""
+    if count == 0:
+        return
+    for name in VISIBILITY_VARIABLES:
         numbers = [int(word) for word in job.env.get(name, "").split(",") if re.fullmatch(r" *[0-9]{1,9} *", word)]
         if numbers and env[name] == job.env[name] and max(numbers) >= count:
             cause = f"{name}={env[name]} names a GPU that the job lacks: it has {count}, and they count from 0"
@@ -98,7 +108,8 @@ def _job_variables(job: Job, context: LaunchContext) -> dict[str, str]:
         "gpus": len(context.gpus),
         "fast_math": job.fast_math,
     }
-    return {
-        f"DLM_{re.sub(r'[^A-Z0-9]', '_', key.upper())}": str(int(value) if isinstance(value, bool) else value)
-        for key, value in settings.items()
-    }
+    variables = {}
+    for key, value in settings.items():
+        name = "DLM_" + re.sub(r"[^A-Z0-9]", "_", key.upper())
+        variables[name] = str(int(value)) if isinstance(value, bool) else str(value)
+    return variables

@@ -11,19 +11,20 @@ from contextlib import ExitStack, suppress
 from msgspec.structs import replace
 
 from runner.errors import Interrupted
-from runner.machine.cores import share_cores
-from runner.records import Attempt, Status
+from runner.machine.cores import CorePlan, share_cores
+from runner.records import Attempt, Gpu, Status
 from runner.results.known_failures import with_known_failures
 from runner.results.rows import needs_launch, next_round, planned_rounds
 from runner.results.store import RunFolder, read_run
 from runner.scheduling.batches import Batch, batches_of, launch_order, split_by_gpus
 from runner.scheduling.gpu_pool import needs_gpus
-from runner.scheduling.launcher import Allocation, Launcher, PreparedJob, Refusal
+from runner.scheduling.launcher import Allocation, Launcher, PreparedJob
+from runner.scheduling.refusals import Refusal
 from runner.specs.job import Job
 from runner.support import progress, stopping
 from runner.support.units import count_text, duration_text
 
-_MIN_CORES_A_JOB = 2
+_MIN_CORES_PER_JOB = 2
 
 
 class Scheduler:
@@ -48,9 +49,12 @@ class Scheduler:
             self._settle_timings(ready, rounds)
 
     def _prepare(self) -> None:
-        """All of it comes before the first launch, so that no build or reference competes with a timed job."""
+        """Prepare every job before the first launch, so that no build or reference competes with a timed job."""
         for job in self._jobs:
-            while job.id not in self._ready and (round_number := self._next_round(job) or self._next_auto_round(job)):
+            while job.id not in self._ready:
+                round_number = self._next_round(job) or self._next_auto_round(job)
+                if round_number is None:
+                    break
                 prepared = self._launcher.prepare(job)
                 if isinstance(prepared, Refusal):
                     self._refuse(job, prepared, round_number)
@@ -58,13 +62,14 @@ class Scheduler:
                     self._ready[job.id] = prepared
 
     def _settle_timings(self, ready: list[Job], rounds: int) -> None:
+        """Add rounds for the jobs whose comparison is undecided, until none is or the budget is spent."""
         from runner.analysis.comparison import undecided_jobs
 
         budget = stopping.Deadline(self._schedule.rounds_budget_s)
         while True:
             undecided = undecided_jobs(read_run(self._folder.path))
             rounds += 1
-            jobs = [job for job in ready if job.id in undecided and self._can_go_on(job, rounds)]
+            jobs = [job for job in ready if job.id in undecided and self._can_continue(job, rounds)]
             if not jobs:
                 return
             if budget.passed:
@@ -73,12 +78,14 @@ class Scheduler:
             self._dispatch(jobs, rounds, budget)
 
     def _dispatch(self, jobs: list[Job], last_round: int, budget: stopping.Deadline | None = None) -> None:
+        """Launch the jobs up to this round, with a thread for each batch, and wait for them all."""
         pool = self._launcher.pool
         # The widest first: later, they would leave GPUs idle while they wait for the last one.
         batches = sorted(self._batches(jobs), key=lambda batch: -max(map(pool.count_for, batch)))
         gpus = list({(gpu.vendor, gpu.index): gpu for job in jobs for gpu in pool.usable_by(job)}.values())
         width = min(self._schedule.parallel or len(gpus) or 1, len(batches))
         core_plan = share_cores(gpus) if width > 1 and gpus else None
+        threads = []
         with stopping.deferred():
             try:
                 for batch in batches:
@@ -86,25 +93,21 @@ class Scheduler:
                     if self._failure or (budget and budget.passed):
                         break
                     with ExitStack() as stack:
-                        allocation = self._take_allocation(batch, stack)
-                        if core_plan:
-                            allocation = dataclasses.replace(
-                                allocation, cores=core_plan.of(allocation.gpus), spare_cores=core_plan.spare
-                            )
-                        else:
-                            allocation = dataclasses.replace(allocation, cores=_cores_of_slot(slot, width))
+                        allocation = _with_cores(self._take_allocation(batch, stack), core_plan, slot, width)
                         self._running[slot] = batch
                         arguments = (batch, last_round, allocation, slot, stack.pop_all())
-                        threading.Thread(target=self._work, args=arguments, name=batch[0].id).start()
+                    thread = threading.Thread(target=self._work, args=arguments, name=batch[0].id)
+                    thread.start()
+                    threads.append(thread)
             finally:
-                with self._changed:
-                    self._changed.wait_for(lambda: not self._running)
+                for thread in threads:
+                    thread.join()
         stopping.check()
         if self._failure:
             raise self._failure
 
     def _batches(self, jobs: list[Job]) -> list[Batch]:
-        """They are formed from all the ready jobs, so that in further rounds a job keeps its partners and its GPUs."""
+        """Form batches from all the ready jobs, so that in further rounds a job keeps its partners and its GPUs."""
         ready = [job for job in self._jobs if job.id in self._ready]
         wanted = {job.id for job in jobs}
         batches = []
@@ -115,12 +118,15 @@ class Scheduler:
         return batches
 
     def _free_slot(self, batch: Batch, width: int) -> int:
+        """Wait until the batch may start, and return the number of its slot."""
+
         def has_room() -> bool:
+            if len(self._running) >= width:
+                return False
+            if self._schedule.parallel or not _is_on_cpu(batch):
+                return True
             # Jobs on the CPU would disturb each other's timing, so they overlap only when --jobs asks for it.
-            competes = (
-                not self._schedule.parallel and _is_on_cpu(batch) and any(map(_is_on_cpu, self._running.values()))
-            )
-            return len(self._running) < width and not competes
+            return not any(map(_is_on_cpu, self._running.values()))
 
         with self._changed:
             self._changed.wait_for(has_room)
@@ -129,10 +135,11 @@ class Scheduler:
 
     def _take_allocation(self, batch: Batch, stack: ExitStack) -> Allocation:
         widest = max(batch, key=self._launcher.pool.count_for)
-        earlier = [
-            one.gpus for job in batch for one in self._attempts[job.id] if one.gpus and one.host == self._launcher.host
-        ]
-        same_as = earlier[-1] if earlier else ()
+        same_as: tuple[Gpu, ...] = ()
+        for job in batch:
+            for attempt in self._attempts[job.id]:
+                if attempt.gpus and attempt.host == self._launcher.host:
+                    same_as = attempt.gpus
         allocation = self._launcher.allocate(
             widest, same_as=same_as, is_ours=lambda: bool(self._running), shared_with=batch
         )
@@ -143,7 +150,7 @@ class Scheduler:
             with lease, suppress(Interrupted):
                 for round_number in range(1, last_round + 1):
                     for job in launch_order(batch, round_number, f"{self._schedule.seed} {batch[0].id}"):
-                        while self._lacks(job, round_number) and not self._failure:
+                        while self._needs_launch(job, round_number) and not self._failure:
                             stopping.check()
                             self._launch_once(job, round_number, allocation)
         except BaseException as error:
@@ -156,11 +163,9 @@ class Scheduler:
     def _launch_once(self, job: Job, round_number: int, allocation: Allocation) -> None:
         number = self._folder.next_number(job.id, round_number)
         folder = self._folder.attempt_folder(job.id, round_number, number)
-        where = (
-            f", GPU {','.join(str(gpu.index) for gpu in allocation.gpus)}"
-            if allocation.gpus and needs_gpus(job)
-            else ""
-        )
+        where = ""
+        if allocation.gpus and needs_gpus(job):
+            where = ", GPU " + ",".join(str(gpu.index) for gpu in allocation.gpus)
         with progress.activity(f"running {job.title}{where}{self._turn_text(round_number, number)}"):
             attempt = self._launcher.launch(job, self._ready[job.id], allocation, folder)
         self._record(job, replace(attempt, round=round_number, number=number))
@@ -175,39 +180,59 @@ class Scheduler:
         with stopping.deferred():
             self._attempts[job.id].append(self._folder.record(attempt))
         with self._changed:
-            self._done += was_open and self._next_round(job) is None
+            if was_open and self._next_round(job) is None:
+                self._done += 1
             count = f"[{self._done}/{len(self._jobs)}]"
         status = with_known_failures(job, attempt).status
         took = f" ({duration_text(attempt.seconds)})" if attempt.seconds else ""
-        style = "red" if status.is_red else "green" if status is Status.PASS else "yellow"
-        progress.say(
-            f"{count} {status}: {job.title}{self._turn_text(attempt.round, attempt.number)}{took}", style=style
-        )
+        turn = self._turn_text(attempt.round, attempt.number)
+        progress.say(f"{count} {status}: {job.title}{turn}{took}", style=_style_of(status))
 
     def _turn_text(self, round_number: int, number: int) -> str:
-        return (f", round {round_number}" if self._schedule.rounds != 1 else "") + (f", try {number}" * (number > 1))
+        text = ""
+        if self._schedule.rounds != 1:
+            text += f", round {round_number}"
+        if number > 1:
+            text += f", try {number}"
+        return text
 
-    def _lacks(self, job: Job, round_number: int) -> bool:
+    def _needs_launch(self, job: Job, round_number: int) -> bool:
         return needs_launch(job, self._attempts[job.id], round_number, self._schedule.retries)
 
-    def _can_go_on(self, job: Job, round_number: int) -> bool:
-        return self._lacks(job, round_number) or any(one.round >= round_number for one in self._attempts[job.id])
+    def _can_continue(self, job: Job, round_number: int) -> bool:
+        if self._needs_launch(job, round_number):
+            return True
+        return any(attempt.round >= round_number for attempt in self._attempts[job.id])
 
     def _next_round(self, job: Job) -> int | None:
         return next_round(job, self._attempts[job.id], self._schedule)
 
     def _next_auto_round(self, job: Job) -> int | None:
-        """A resumed run may owe further rounds to a job that has had its planned ones."""
+        """Return the extra round that a resumed run may owe to a job that has had its planned ones."""
         last = max((attempt.round for attempt in self._attempts[job.id]), default=0)
-        return last + 1 if self._schedule.rounds == "auto" and self._lacks(job, last + 1) else None
+        return last + 1 if self._schedule.rounds == "auto" and self._needs_launch(job, last + 1) else None
 
 
 def _is_on_cpu(batch: Batch) -> bool:
     return not any(map(needs_gpus, batch))
 
 
+def _style_of(status: Status) -> str:
+    if status.is_red:
+        return "red"
+    return "green" if status is Status.PASS else "yellow"
+
+
+def _with_cores(allocation: Allocation, core_plan: CorePlan | None, slot: int, width: int) -> Allocation:
+    if core_plan:
+        return dataclasses.replace(allocation, cores=core_plan.of(allocation.gpus), spare_cores=core_plan.spare)
+    return dataclasses.replace(allocation, cores=_cores_of_slot(slot, width))
+
+
 def _cores_of_slot(slot: int, width: int) -> tuple[int, ...]:
-    """An equal share for each of the parallel jobs of a run without GPUs, where there are enough."""
+    """Give each parallel job of a run without GPUs an equal share of the cores, if there are enough."""
     cores = sorted(os.sched_getaffinity(0))
     share = len(cores) // width
-    return tuple(cores[slot * share : (slot + 1) * share]) if width > 1 and share >= _MIN_CORES_A_JOB else ()
+    if width == 1 or share < _MIN_CORES_PER_JOB:
+        return ()
+    return tuple(cores[slot * share : (slot + 1) * share])

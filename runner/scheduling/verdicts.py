@@ -4,67 +4,77 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from runner.errors import SetupError, suggest
-from runner.records import CaseResult, Status, Verdict
+from runner.records import CaseResult, Metric, Phase, Status, Verdict
 from runner.results.log_causes import known_cause, telling_lines
 from runner.specs.job import Job
+from runner.specs.script import MetricSpec
 from runner.support import secrets
 from runner.support.files import read_tail
 from runner.support.processes import Ending
 from runner.support.progress import printable
 from runner.support.units import duration_text, size_text
 
-_TELLING_LINES = 3
-_NOT_FOUND = 127
+_QUOTED_LOG_LINES = 3
+_COMMAND_NOT_FOUND = 127
 
 
 def with_death(job: Job, verdict: Verdict, ending: Ending) -> Verdict:
+    """If the job timed out, ran out of memory or crashed, make that its status and say where it happened."""
     if not ending.died:
         return verdict
-    if ending.timed_out and not ending.out_of_memory:
+    if ending.out_of_memory:
+        status, how = Status.OOM, "ran out of memory"
+        if limit := job.container.memory_bytes:
+            how += f" (the limit is {size_text(limit)})"
+    elif ending.timed_out:
         status, how = Status.TIMEOUT, f"timed out after {duration_text(job.timeout_s)}"
-    elif ending.out_of_memory:
-        limit = job.container.memory_bytes
-        status, how = Status.OOM, "ran out of memory" + (f" (the limit is {size_text(limit)})" if limit else "")
     else:
-        status, how = Status.CRASH, str(ending).removeprefix("was ")
+        status, how = Status.CRASH, f"killed by {ending.signal_name}"
     phase = verdict.phase or "run"
     where = phase if " " in phase else f"the {phase} phase"
-    detail = verdict.reason if verdict.status.is_red else ""
-    return replace(verdict, status=status, phase=phase, reason=f"{how} in {where}" + (f": {detail}" if detail else ""))
+    reason = f"{how} in {where}"
+    if verdict.status.is_red and verdict.reason:
+        reason += f": {verdict.reason}"
+    return replace(verdict, status=status, phase=phase, reason=reason)
+
+
+def with_observations(
+    verdict: Verdict, *, metrics: Mapping[str, Metric], notes: Sequence[str], warnings: Sequence[str]
+) -> Verdict:
+    """Add what dlm saw from outside the job. A metric that the job itself reported wins."""
+    new_metrics = {name: metric for name, metric in metrics.items() if name not in verdict.metrics}
+    return replace(
+        verdict,
+        metrics={**verdict.metrics, **new_metrics},
+        notes=(*verdict.notes, *notes),
+        warnings=(*verdict.warnings, *warnings),
+    )
 
 
 def with_missing_wrapper(job: Job, verdict: Verdict, ending: Ending, log: Path) -> Verdict:
-    """A profiler that is not installed says nothing of the job."""
-    if not job.wrapper or ending.exit_code != _NOT_FOUND:
+    """Make it an error of the setup, not a failure of the job, if its wrapper is not installed."""
+    if not job.wrapper or ending.exit_code != _COMMAND_NOT_FOUND:
         return verdict
     if not re.search(rf"{re.escape(job.wrapper[0])}\W+(command not found|not found|No such file)", read_tail(log)):
         return verdict
-    return Verdict(Status.ERROR, f"the release has no {job.wrapper[0]} to run the job under", "start")
+    return Verdict(Status.ERROR, f"the release has no {job.wrapper[0]} to run the job under", Phase.START)
 
 
 def with_limits(job: Job, verdict: Verdict) -> Verdict:
-    """Hold the metrics to the suite's absolute limits."""
+    """Check the metrics against the suite's absolute limits."""
     limits = {name: spec for name, spec in job.metrics.items() if spec.min is not None or spec.max is not None}
     if not limits or verdict.status not in (Status.PASS, Status.FAIL, Status.INCONCLUSIVE):
         return verdict
     if job.wrapper:
         return replace(verdict, notes=(*verdict.notes, "limits on metrics do not apply under a wrapper"))
-    breaches = []
-    for name, spec in limits.items():
-        if metric := verdict.metrics.get(name):
-            measured = f"{name} is {metric.value:g} {metric.unit}".rstrip()
-            if spec.min is not None and metric.value < spec.min:
-                breaches.append(
-                    CaseResult(f"limit on {name}", Status.FAIL, f"{measured}, under the limit {spec.min:g}")
-                )
-            if spec.max is not None and metric.value > spec.max:
-                breaches.append(CaseResult(f"limit on {name}", Status.FAIL, f"{measured}, over the limit {spec.max:g}"))
+    breaches = _breaches(limits, verdict.metrics)
     if breaches:
         reasons = [verdict.reason] if verdict.status is Status.FAIL else []
         reason = "; ".join([*reasons, *(breach.message for breach in breaches)])
@@ -74,24 +84,40 @@ def with_limits(job: Job, verdict: Verdict) -> Verdict:
         return replace(verdict, status=Status.FAIL, reason=reason, tests=tests, faults=faults)
     missing = [name for name in limits if name not in verdict.metrics]
     if missing and verdict.status is Status.PASS:
-        reason = (
-            f"the suite limits '{missing[0]}', which the job did not report. {suggest(missing[0], verdict.metrics)}"
-        )
+        hint = suggest(missing[0], verdict.metrics)
+        reason = f"the suite limits '{missing[0]}', which the job did not report. {hint}"
         return replace(verdict, status=Status.INCONCLUSIVE, reason=reason.strip())
     return verdict
 
 
+def _breaches(limits: Mapping[str, MetricSpec], metrics: Mapping[str, Metric]) -> list[CaseResult]:
+    breaches = []
+    for name, spec in limits.items():
+        metric = metrics.get(name)
+        if metric is None:
+            continue
+        measured = f"{name} is {metric.value:g} {metric.unit}".rstrip()
+        if spec.min is not None and metric.value < spec.min:
+            breaches.append(CaseResult(f"limit on {name}", Status.FAIL, f"{measured}, under the limit {spec.min:g}"))
+        if spec.max is not None and metric.value > spec.max:
+            breaches.append(CaseResult(f"limit on {name}", Status.FAIL, f"{measured}, over the limit {spec.max:g}"))
+    return breaches
+
+
 def setup_verdict(error: SetupError, phase: str) -> Verdict:
-    found = telling_lines(error.log, _TELLING_LINES)
+    """Describe a failed setup, with the relevant lines of its log and the remedy for any known cause."""
+    found = telling_lines(error.log, _QUOTED_LOG_LINES)
     lines = [line for line in found if line.removeprefix("ERROR: ") not in error.cause]
-    cause = known_cause(error.log)
-    told = " | ".join(lines)
-    described = SetupError(f"{error.cause}: {told}" if told else error.cause, cause.remedy if cause else error.remedy)
-    return Verdict(Status.ERROR, str(described), phase)
+    cause = error.cause
+    if lines:
+        cause += ": " + " | ".join(lines)
+    known = known_cause(error.log)
+    remedy = known.remedy if known else error.remedy
+    return Verdict(Status.ERROR, str(SetupError(cause, remedy)), phase)
 
 
 def fit_to_store(verdict: Verdict) -> Verdict:
-    """Without secrets, control characters and numbers that JSON cannot hold."""
+    """Remove secrets, control characters, and numbers that JSON cannot hold."""
     unusable = [name for name, metric in verdict.metrics.items() if not math.isfinite(metric.value)]
     notes = (*verdict.notes, *(f"the metric {name} is not a finite number" for name in unusable))
     return replace(

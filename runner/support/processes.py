@@ -48,14 +48,19 @@ class Ending:
     def succeeded(self) -> bool:
         return self.exit_code == 0 and not self.died
 
+    @property
+    def signal_name(self) -> str:
+        """Such as SIGSEGV, or "signal 40" for one that has no name."""
+        names = {known.value: known.name for known in signal.Signals}
+        return names.get(self.signal_number or 0, f"signal {self.signal_number}")
+
     def __str__(self) -> str:
         if self.timed_out:
             return "timed out"
         if self.out_of_memory:
             return "ran out of memory"
         if self.signal_number is not None:
-            names = {known.value: known.name for known in signal.Signals}
-            return f"was killed by {names.get(self.signal_number, f'signal {self.signal_number}')}"
+            return f"was killed by {self.signal_name}"
         return f"exited with status {self.exit_code}"
 
 

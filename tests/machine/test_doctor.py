@@ -5,7 +5,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from runner.doctor.hardware import _release_of_the_host
+from runner.doctor.hardware import release_of_the_host
 from runner.errors import UsageError
 from runner.machine.gpus import discover_gpus
 from runner.machine.leases import try_lease
@@ -96,11 +96,11 @@ def test_a_release_is_held_against_the_gpus_and_the_driver(dlm, gpu_host, no_eng
         ("core-10.2", "10.2.0", "10.2"),
     ],
 )
-def test_the_hardware_checks_take_the_release_of_the_host(dlm, gpu_host, monkeypatch, folder, version, release):
+def test_the_hardware_checks_take_therelease_of_the_host(dlm, gpu_host, monkeypatch, folder, version, release):
     gpu_host(1)
     dlm.write(f"rocm/{folder}/.info/version", version)
     monkeypatch.setenv("ROCM_PATH", str(dlm.folder / "rocm"))
-    assert _release_of_the_host(discover_gpus()[0]) in (f"rocm-{release}", f"rocm-{release}.0")
+    assert release_of_the_host(discover_gpus()[0]) in (f"rocm-{release}", f"rocm-{release}.0")
 
 
 def test_the_hardware_checks_do_not_take_another_series(dlm, gpu_host, monkeypatch):
@@ -108,7 +108,7 @@ def test_the_hardware_checks_do_not_take_another_series(dlm, gpu_host, monkeypat
     dlm.write("rocm/.info/version", "7.12.0")
     monkeypatch.setenv("ROCM_PATH", str(dlm.folder / "rocm"))
     with pytest.raises(UsageError, match=r"none for this host's ROCm 7\.12\.0. Name one, such as --rocm 6\.2\."):
-        _release_of_the_host(discover_gpus()[0])
+        release_of_the_host(discover_gpus()[0])
 
 
 def test_the_hardware_checks_need_a_gpu(dlm, no_engine):

@@ -8,7 +8,8 @@ from runner.clusters.slurm.arrays import arrays_of, sbatch_options
 from runner.clusters.slurm.commands import ClusterLimits, parse_limits
 from runner.clusters.slurm.submission import Array
 from runner.errors import MachineError
-from runner.machine.slurm_grant import gpu_files, granted_gpus
+from runner.machine.slurm_configuration import gpu_files
+from runner.machine.slurm_grant import granted_gpus
 from runner.records import Gpu, Schedule
 from runner.specs.job import ClusterSpec, Job
 from runner.specs.release import Release

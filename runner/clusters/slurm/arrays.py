@@ -88,7 +88,7 @@ def _user_chose_cpus(options: Sequence[str]) -> bool:
 def _longest_s(batch: Batch, schedule: Schedule) -> float:
     one_round = sum(job.timeout_s or math.inf for job in batch) * (schedule.retries + 1)
     further_rounds = schedule.rounds_budget_s + one_round if schedule.rounds == "auto" else 0
-    images = (schedule.build_timeout_s or math.inf) if any(job.executor == "docker" for job in batch) else 0
+    images = (schedule.build_timeout_s or math.inf) if any(job.in_container for job in batch) else 0
     return one_round * planned_rounds(schedule) + further_rounds + images
 
 

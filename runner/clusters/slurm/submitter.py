@@ -16,7 +16,8 @@ from runner.clusters.slurm.monitor import Monitor
 from runner.clusters.slurm.submission import SharedPath, Submission
 from runner.errors import SetupError
 from runner.results.store import RunFolder
-from runner.scheduling.launcher import Launcher, refusal_for
+from runner.scheduling.launcher import Launcher
+from runner.scheduling.refusals import refusal_for
 from runner.specs.job import ClusterSpec, Job
 from runner.support import progress, secrets, stopping
 from runner.support.cache import cache_root

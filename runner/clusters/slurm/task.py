@@ -15,9 +15,11 @@ from runner.clusters.jobs import give_up, prepare_jobs
 from runner.clusters.slurm.submission import Submission
 from runner.clusters.tasks import TaskFiles
 from runner.errors import DlmError, Interrupted, MachineError, SetupError
+from runner.executors.interface import EngineUnavailable
 from runner.results.store import RunFolder
 from runner.scheduling.gpu_pool import needs_gpus
-from runner.scheduling.launcher import EngineUnavailable, Launcher, refusal_for
+from runner.scheduling.launcher import Launcher
+from runner.scheduling.refusals import refusal_for
 from runner.scheduling.scheduler import Scheduler
 from runner.support import stopping
 
