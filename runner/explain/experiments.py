@@ -20,7 +20,7 @@ from runner.support.stopping import Deadline
 
 
 class OutOfTime(Exception):
-    pass
+    """The budget, or this search's share of it, is used up."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Experiment:
 
 
 class ExperimentRunner:
-    """Results are remembered, so a search that ran out of its turn can start over and lose nothing."""
+    """Launches jobs and remembers the results, so a search that ran out of its turn can start over at no cost."""
 
     def __init__(self, launcher: Launcher, scratch: Path, budget_s: float) -> None:
         self.launcher = launcher
@@ -58,7 +58,7 @@ class ExperimentRunner:
         self._turn = Deadline(seconds) if 0 < seconds < math.inf else self._budget
 
     def limited(self, job: Job) -> Job:
-        """The job, with a timeout that ends with the budget. Raises `OutOfTime` where the turn is over."""
+        """Return the job with a timeout that ends with the budget. Raises `OutOfTime` where the turn is over."""
         remaining_s = self.remaining_s
         if self._turn.passed or not remaining_s:
             raise OutOfTime
@@ -67,7 +67,7 @@ class ExperimentRunner:
         return replace(job, timeout_s=remaining_s) if remaining_s < (job.timeout_s or math.inf) else job
 
     def run(self, job: Job, title: str, repeat: Hashable = 0) -> Experiment:
-        """Another `repeat` is another launch of the same job. Raises `OutOfTime`."""
+        """Launch the job, unless it has been launched with this `repeat` already. Raises `OutOfTime`."""
         key = (content_key(job), repeat)
         if key not in self._known:
             self._known[key] = self._launch(job, title)

@@ -1,4 +1,4 @@
-"""Quote what a failed job's log gives away."""
+"""Quote the relevant lines of a failed job's log."""
 
 from __future__ import annotations
 
@@ -14,10 +14,12 @@ _WITHOUT_A_VERDICT = (Status.CRASH, Status.TIMEOUT, Status.OOM, Status.ERROR)
 
 
 def read_log(verdict: Verdict, log: Path, notes: Notes) -> None:
-    """A job that was judged has its reason already, so its log counts only for a known cause."""
+    """Note what the log shows. A job that was judged has its reason already, so only a known cause counts."""
     text = log_ends(log)
     cause = known_cause(f"{text}\n{verdict.reason}")
-    lines = telling_lines(text) or ([verdict.reason] if verdict.status is Status.ERROR else [])
+    lines = telling_lines(text)
+    if not lines and verdict.status is Status.ERROR:
+        lines = [verdict.reason]
     if cause:
         summary = f'The log shows a known cause, {cause.name}: "{cause.line}". {cause.remedy}'
         notes.found("log", cause.name, summary, *(line for line in lines if line != cause.line))
@@ -34,11 +36,12 @@ def read_log(verdict: Verdict, log: Path, notes: Notes) -> None:
 
 
 def log_ends(log: Path) -> str:
-    """The start and the end, where causes show; nothing where the log has been pruned."""
+    """Return a log's start and end, where causes show. It is empty where the log has been pruned."""
     try:
         with log.open("rb") as file:
             start = file.read(_END_BYTES)
             position = file.seek(max(len(start), os.fstat(file.fileno()).st_size - _END_BYTES))
-            return (start + (b"\n...\n" if position > len(start) else b"") + file.read()).decode(errors="replace")
+            gap = b"\n...\n" if position > len(start) else b""
+            return (start + gap + file.read()).decode(errors="replace")
     except OSError:
         return ""

@@ -76,7 +76,8 @@ def _text(explanation: Explanation) -> Iterator[str]:
         yield from _entry(finding.kind, finding.summary)
         for line in finding.evidence[:_MAX_EVIDENCE_SHOWN]:
             yield from _entry("", f"- {line}")
-        if (more := len(finding.evidence) - _MAX_EVIDENCE_SHOWN) > 0:
+        more = len(finding.evidence) - _MAX_EVIDENCE_SHOWN
+        if more > 0:
             yield from _entry("", f"- and {more} more in the reproducer's README.md")
     if explanation.outcome == "no-cause":
         yield f"  {_NO_CAUSE}"
@@ -91,7 +92,8 @@ def _text(explanation: Explanation) -> Iterator[str]:
 def _entry(label: str, text: str, *, indent: int = 12) -> Iterator[str]:
     width = max(40, min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST))
     for position, line in enumerate(wrapped(one_line(text), width - indent)):
-        yield ("" if position or not label else f"  {label}").ljust(indent) + line
+        lead = f"  {label}" if label and position == 0 else ""
+        yield lead.ljust(indent) + line
 
 
 def _markdown(explanation: Explanation, remarks: Sequence[str] = ()) -> Iterator[str]:

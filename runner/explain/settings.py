@@ -1,8 +1,8 @@
-"""Find the smallest change of settings that cures a job."""
+"""Find the smallest change of settings that fixes a job."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import combinations, islice
 
@@ -10,34 +10,40 @@ from msgspec.structs import replace
 
 from runner.errors import UsageError
 from runner.explain.inquiry import ConfirmedCase, Notes
-from runner.kinds.model.request import engine_name
-from runner.specs.base import Setting, Variant, variant_text
+from runner.explain.rules import SettingChange, rules_of
+from runner.specs.base import Variant, variant_text
 from runner.specs.job import Job, Toggles
-from runner.specs.model import ModelSpec
 from runner.suite.jobs import with_setting
-from runner.worker.protocol import CPU_PROVIDER
 
 MAX_PAIRS = 30
 
-_LEVELS = ("all", "extended", "basic", "off")
-_Change = tuple[str, Setting]
 
+def find_cure(confirmed: ConfirmedCase, notes: Notes) -> None:
+    """Search for settings that fix the job.
 
-def find_cure(inquiry: ConfirmedCase, notes: Notes) -> None:
-    """Narrow switches come first. Turning optimisation off, or leaving the GPU, cures much and says little."""
-    search, job = _Search(inquiry, notes), inquiry.job
-    switches, levels, devices = (
-        [change for change in changes if _has_effect(job, change, inquiry.toggles)]
-        for changes in (_switches(job, inquiry.toggles), _lower_levels(job), _other_devices(job))
-    )
-    for change in switches:
-        search.report(dict([change]))
+    Narrow switches come first. Turning optimization off, or leaving the GPU, fixes much and says little.
+    """
+    search = _Search(confirmed, notes)
+    job, toggles = confirmed.job, confirmed.toggles
+    rules = rules_of(job)
+
+    def effective(changes: list[SettingChange]) -> list[SettingChange]:
+        return [change for change in changes if _has_effect(job, change, toggles)]
+
+    switches = effective(_common_switches(job, toggles) + rules.switches(job, toggles))
+    for key, value in switches:
+        search.report({key: value})
     if notes.findings:
         return
-    if levels and search.cures(dict(levels[-1:])) and any(search.report(dict([level])) for level in levels):
+
+    levels = effective(rules.lower_levels(job))
+    lowest = levels[-1:]
+    # Where the lowest level does not fix it, one launch has ruled out the rest.
+    if lowest and search.fixes(dict(lowest)) and search.report_first({key: value} for key, value in levels):
         return
-    if not search.report_combination([*switches, *levels[-1:]]):
-        any(search.report(dict([device])) for device in devices)
+    if search.report_combination(switches + lowest):
+        return
+    search.report_first({key: value} for key, value in effective(rules.other_devices(job)))
 
 
 def with_settings(job: Job, settings: Variant, toggles: Toggles) -> Job:
@@ -47,86 +53,68 @@ def with_settings(job: Job, settings: Variant, toggles: Toggles) -> Job:
 
 
 class _Search:
-    def __init__(self, inquiry: ConfirmedCase, notes: Notes) -> None:
-        self._inquiry = inquiry
+    def __init__(self, confirmed: ConfirmedCase, notes: Notes) -> None:
+        self._confirmed = confirmed
         self._notes = notes
 
-    def cures(self, settings: Variant) -> bool:
+    def fixes(self, settings: Variant) -> bool:
         title = f"with {variant_text(settings)}"
-        sighting = self._inquiry.symptom.look(self._job(settings), title)
-        line = f"{title}: {'no change' if sighting.state == 'present' else sighting.text}"
+        observation = self._confirmed.symptom.look(self._job(settings), title)
+        line = f"{title}: {'no change' if observation.state == 'present' else observation.text}"
         if line not in self._notes.tried:
             self._notes.tried.append(line)
-        return sighting.state == "absent"
+        return observation.state == "absent"
 
     def report(self, settings: Variant) -> bool:
-        """Make it a finding if it cures, and does so again."""
-        if not self.cures(settings):
+        """Record the settings as a finding if they fix the job, and do so again. Returns whether they did."""
+        if not self.fixes(settings):
             return False
-        symptom, title = self._inquiry.symptom, f"with {variant_text(settings)}"
-        if not (evidence := symptom.separates(self._job(settings), self._inquiry.job, title)):
-            self._notes.tried.append(f"{title}: further launches did not bear that out")
+        symptom, title = self._confirmed.symptom, f"with {variant_text(settings)}"
+        evidence = symptom.separates(self._job(settings), self._confirmed.job, title)
+        if not evidence:
+            self._notes.tried.append(f"{title}: further launches did not confirm that")
             return False
-        cured, own = self._job(settings).env, self._inquiry.job.env
-        variables = [f"It sets {name}={text}" for name, text in cured.items() if own.get(name) != text]
-        variables += [f"It unsets {name}" for name in own if name not in cured]
+        fixed, own = self._job(settings).env, self._confirmed.job.env
+        variables = [f"It sets {name}={text}" for name, text in fixed.items() if own.get(name) != text]
+        variables += [f"It unsets {name}" for name in own if name not in fixed]
         claim = symptom.look(self._job(settings), title).claim
         self._notes.found("toggle", ", ".join(settings), f"{claim} {title}.", evidence, *variables)
         self._notes.cure = self._notes.cure or settings
         return True
 
-    def report_combination(self, changes: list[_Change]) -> bool:
-        """All at once and then fewer; else in pairs, since one change may do harm of its own."""
+    def report_first(self, candidates: Iterable[Variant]) -> bool:
+        """Try each in turn until one becomes a finding. Returns whether one did."""
+        for settings in candidates:  # noqa: SIM110
+            if self.report(settings):
+                return True
+        return False
+
+    def report_combination(self, changes: list[SettingChange]) -> bool:
+        """Try all changes at once and then fewer; else in pairs, since one change may do harm of its own."""
         together = dict(changes)
-        if len(together) > 1 and self.cures(together):
+        if len(together) > 1 and self.fixes(together):
             for key in reversed(list(together)):
                 fewer = {name: value for name, value in together.items() if name != key}
-                if len(fewer) > 1 and self.cures(fewer):
+                if len(fewer) > 1 and self.fixes(fewer):
                     together = fewer
             return self.report(together)
         pairs = (dict(pair) for pair in combinations(changes, 2) if pair[0][0] != pair[1][0])
-        return any(map(self.report, islice(pairs, MAX_PAIRS)))
+        return self.report_first(islice(pairs, MAX_PAIRS))
 
     def _job(self, settings: Variant) -> Job:
-        return with_settings(self._inquiry.job, settings, self._inquiry.toggles)
+        return with_settings(self._confirmed.job, settings, self._confirmed.toggles)
 
 
-def _switches(job: Job, toggles: Toggles) -> Iterator[_Change]:
-    yield "fast_math", not job.fast_math
+def _common_switches(job: Job, toggles: Toggles) -> list[SettingChange]:
+    """Return the changes that apply to every kind of job: fast math, and each position of the suite's toggles."""
+    changes: list[SettingChange] = [("fast_math", not job.fast_math)]
     for name, positions in toggles.items():
-        yield from ((name, position) for position in positions if name != "fast_math")
-    if not isinstance(job.work, ModelSpec):
-        own = ((key, value) for key, value in job.variant.items() if key not in (*toggles, "fast_math"))
-        yield from ((key, not value) for key, value in own if isinstance(value, bool))
-        return
-    engine = job.work.engine
-    if engine.precision not in (None, "fp32"):
-        yield "precision", "fp32"
-    if engine.exhaustive_tune:
-        yield "exhaustive_tune", False
-    if not engine.offload_copy:
-        yield "offload_copy", True
+        if name != "fast_math":
+            changes += [(name, position) for position in positions]
+    return changes
 
 
-def _lower_levels(job: Job) -> Iterator[_Change]:
-    """The nearest first."""
-    if isinstance(job.work, ModelSpec) and engine_name(job) != "migraphx":
-        yield from (("optimization", level) for level in _LEVELS[_LEVELS.index(job.work.engine.optimization) + 1 :])
-
-
-def _other_devices(job: Job) -> Iterator[_Change]:
-    if not isinstance(job.work, ModelSpec):
-        return
-    engine = job.work.engine
-    if engine_name(job) == "ort" and engine.provider != CPU_PROVIDER and (engine.provider or job.vendor):
-        if job.vendor and "rocm-ep" in job.release.provides:
-            yield "provider", "ROCMExecutionProvider"
-        yield "provider", CPU_PROVIDER
-    if engine_name(job) == "migraphx" and (engine.target or job.release.target or job.vendor or "ref") != "ref":
-        yield "target", "ref"
-
-
-def _has_effect(job: Job, change: _Change, toggles: Toggles) -> bool:
+def _has_effect(job: Job, change: SettingChange, toggles: Toggles) -> bool:
     key, value = change
     with suppress(UsageError):
         changed = with_setting(job, key, value, toggles)

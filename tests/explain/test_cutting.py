@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from onnx import TensorProto, helper
 
 from runner.explain.experiments import OutOfTime
-from runner.explain.inquiry import Notes
-from runner.explain.symptoms import Observation
+from runner.explain.inquiry import Notes, Observation
 from runner.kinds.model.explain.cutting import CuttableGraph
 from runner.kinds.model.explain.nodes import Reduction
 from runner.records import OutputResult, Status, Verdict
@@ -23,13 +22,13 @@ from tests.rigs.explain import SHAPE, Chain
 from tests.rigs.worker import make_model, normal, tensor
 
 
-class SimulatedShop:
+class SimulatedTester:
     """`error_of` gives the error of an output from the names of the nodes that make it. From 1 up, it fails."""
 
-    twin, tolerance = None, Tolerance()
+    reference_graph, tolerance = None, Tolerance()
 
     def __init__(self, path, error_of, most_cuts=math.inf):
-        self.network, self.error_of, self.most_cuts = CuttableGraph(path), error_of, most_cuts
+        self.graph, self.error_of, self.most_cuts = CuttableGraph(path), error_of, most_cuts
         self.cuts = set()
 
     def look(self, cut, title):
@@ -38,8 +37,8 @@ class SimulatedShop:
             raise OutOfTime
         results = []
         for name in cut.outputs:
-            makers = self.network.in_order([name], within=cut.nodes)
-            error = self.error_of({self.network.nodes[position].name for position in makers}, cut.outputs)
+            makers = self.graph.in_order([name], within=cut.nodes)
+            error = self.error_of({self.graph.nodes[position].name for position in makers}, cut.outputs)
             results.append(OutputResult(name, Status.FAIL if error >= 1 else Status.PASS, rms_error=error))
         fails = any(result.status is Status.FAIL for result in results)
         experiment = SimpleNamespace(verdict=Verdict(Status.FAIL, outputs=tuple(results)), outcome="")
@@ -50,7 +49,7 @@ class SimulatedShop:
 
     def search(self):
         self.notes = Notes(SimpleNamespace(model="m", id="m", release=SimpleNamespace(name="r"), variant={}))
-        Reduction(self, self.network.outputs, Status.FAIL, self.notes).carry_out()
+        Reduction(self, self.graph.outputs, Status.FAIL, self.notes).carry_out()
         (finding,) = self.notes.findings
         return finding
 
@@ -63,27 +62,27 @@ def bad_fusion(names, outputs):
 @pytest.mark.parametrize(("before", "after"), [(0, 0), (0, 15), (15, 0), (7, 8), (100, 60), (900, 1600)])
 def test_the_number_of_cuts_grows_with_the_logarithm(tmp_path, before, after):
     chain = Chain().blocks(before).padded_pool("AveragePool").blocks(after)
-    shop = SimulatedShop(chain.save(tmp_path / "m.onnx"), bad_fusion)
-    assert shop.search().subject == "Pad 'pad' + AveragePool 'pool'"
-    assert len(shop.cuts) <= math.log2(len(chain.nodes)) + 6
+    tester = SimulatedTester(chain.save(tmp_path / "m.onnx"), bad_fusion)
+    assert tester.search().subject == "Pad 'pad' + AveragePool 'pool'"
+    assert len(tester.cuts) <= math.log2(len(chain.nodes)) + 6
 
 
 def test_rounding_that_builds_up_is_told_from_a_faulty_node(tmp_path):
     path = Chain().blocks(20).save(tmp_path / "m.onnx")
-    gradual = SimulatedShop(path, lambda names, _: len(names) / 30).search()
+    gradual = SimulatedTester(path, lambda names, _: len(names) / 30).search()
     assert gradual.subject == "rounding"
     assert "30 of its 80 nodes" in gradual.summary
-    sudden = SimulatedShop(path, lambda names, _: len(names) / 100 + 5 * ("tanh41" in names)).search()
+    sudden = SimulatedTester(path, lambda names, _: len(names) / 100 + 5 * ("tanh41" in names)).search()
     assert sudden.subject == "Tanh 'tanh41'"
 
 
 def test_a_search_that_runs_out_of_time_leaves_its_smallest_cut_and_no_finding(tmp_path):
     path = Chain().blocks(3).padded_pool("AveragePool").blocks(20).save(tmp_path / "m.onnx")
-    shop = SimulatedShop(path, bad_fusion, most_cuts=3)
+    tester = SimulatedTester(path, bad_fusion, most_cuts=3)
     with pytest.raises(OutOfTime):
-        shop.search()
-    assert not shop.notes.findings
-    assert 14 <= len(shop.notes.specimen.cut.nodes) <= 25
+        tester.search()
+    assert not tester.notes.findings
+    assert 14 <= len(tester.notes.reduced.cut.nodes) <= 25
 
 
 @pytest.fixture(scope="module")
@@ -110,22 +109,22 @@ def awkward(tmp_path_factory):
     model = make_model(nodes, inputs, [tensor("y", SHAPE)], {"w": normal(*SHAPE)})
     path = tmp_path_factory.mktemp("awkward") / "model.onnx"
     onnx.save(model, path, save_as_external_data=True, location="weights.bin", size_threshold=0)
-    network, feeds = CuttableGraph(path), {"x": normal(*SHAPE, seed=1), "flag": np.array(True)}
-    return network, feeds | run_cut(network, network.cut(network.producers), feeds, path.parent / "all")
+    graph, feeds = CuttableGraph(path), {"x": normal(*SHAPE, seed=1), "flag": np.array(True)}
+    return graph, feeds | run_cut(graph, graph.cut(graph.producers), feeds, path.parent / "all")
 
 
-def run_cut(network, cut, values, folder):
-    model = network.model_of(cut, {name: values[name] for name in network.needs(cut)})
-    network.save(model, folder / "model.onnx")
+def run_cut(graph, cut, values, folder):
+    model = graph.model_of(cut, {name: values[name] for name in graph.needs(cut)})
+    graph.save(model, folder / "model.onnx")
     session = Session(str(folder / "model.onnx"), EngineSettings(optimization="off", threads=1))
     return session.run({port.name: values[port.name] for port in model.graph.input})
 
 
 @given(st.sets(st.integers(0, 7), min_size=1))
 def test_any_cut_computes_what_the_whole_model_does(awkward, tmp_path_factory, positions):
-    network, values = awkward
+    graph, values = awkward
     folder = tmp_path_factory.getbasetemp() / "cut"
-    results = run_cut(network, network.cut(network.producers, positions), values, folder)
+    results = run_cut(graph, graph.cut(graph.producers, positions), values, folder)
     assert len(results) == len(positions)
     for name, result in results.items():
         np.testing.assert_array_equal(result, values[name])
@@ -133,9 +132,9 @@ def test_any_cut_computes_what_the_whole_model_does(awkward, tmp_path_factory, p
 
 
 def test_a_shape_at_the_edge_of_a_cut_becomes_a_weight(awkward):
-    network, values = awkward
-    cut = network.cut(["b"], {network.producers["b"]})
-    model = network.model_of(cut, {name: values[name] for name in network.needs(cut)})
+    graph, values = awkward
+    cut = graph.cut(["b"], {graph.producers["b"]})
+    model = graph.model_of(cut, {name: values[name] for name in graph.needs(cut)})
     assert ([port.name for port in model.graph.input], [each.name for each in model.graph.initializer]) == (
         ["flat"],
         ["shape"],

@@ -35,7 +35,7 @@ def test_a_fusion_that_one_release_gets_wrong(dlm):
     assert explained.finding("toggle")["summary"] == "Passes with optimization=off."
     release = explained.finding("release")
     assert release["subject"] == "ort-1.20.1"
-    assert "mended in ort-1.23.2" in release["summary"]
+    assert "fixed in ort-1.23.2" in release["summary"]
     assert "onnxruntime: 1.19.2 -> 1.20.1" in release["evidence"]
     assert explained.finding("node")["subject"] == "Pad 'pad' + AveragePool 'pool'"
     assert explained.job["launches"] < 32

@@ -58,10 +58,10 @@ def test_a_cure_that_was_chance_is_not_reported(dlm):
     run(dlm, f"echo >> {dlm.folder}/count; [ $(wc -l < {dlm.folder}/count) = 5 ]")
     explained = explain(dlm)
     assert (explained.job["outcome"], explained.kinds) == ("no-cause", [])
-    assert "with fast_math=on: further launches did not bear that out" in explained.job["tried"]
+    assert "with fast_math=on: further launches did not confirm that" in explained.job["tried"]
 
 
-def test_a_job_that_was_mended_loses_its_findings(dlm):
+def test_a_job_that_was_fixed_loses_its_findings(dlm):
     run(dlm, '[ "$DLM_FAST_MATH" = 1 ]')
     assert explain(dlm).kinds == ["toggle"]
     dlm.write("job.sh", "true")

@@ -64,13 +64,13 @@ def difference_lines(differences: Sequence[Difference], indent: int = 2) -> list
 
 def _change_table(lines: Sequence[ChangeLine], numbers: dict[str, int], *, with_release: bool) -> list[str]:
     columns = [
-        Column("verdict", least=14, rigid=True),
-        Column("model", least=24, rigid=True),
-        Column("what", least=12),
-        Column("before", least=9, right=True),
-        Column("after", least=9, right=True),
-        Column("change", least=18),
-        Column("why", least=4),
+        Column("verdict", min_width=14, rigid=True),
+        Column("model", min_width=24, rigid=True),
+        Column("what", min_width=12),
+        Column("before", min_width=9, right=True),
+        Column("after", min_width=9, right=True),
+        Column("change", min_width=18),
+        Column("why", min_width=4),
     ]
     rows: list[list[Cell]] = []
     for line in lines:

@@ -32,11 +32,11 @@ Cell = str | Sequence[Piece]
 @dataclass(frozen=True)
 class Column:
     title: str
-    least: int = 12
+    min_width: int = 12
     """The width below which it is narrowed only when every other column has given what it can."""
     right: bool = False
     rigid: bool = False
-    """Its `least` holds even where other columns must go below theirs."""
+    """Its `min_width` holds even where other columns must go below theirs."""
     spare: bool = False
     """It is left out before any other column is narrowed."""
 
@@ -109,11 +109,12 @@ def _fitted(columns: Sequence[Column], widths: dict[int, int]) -> dict[int, int]
         if excess() > 0:
             del widths[index]
     # The first column names the row, so it is the last to be broken.
-    leasts = {index: columns[index].least for index in widths}
-    last_resorts = {
-        index: min(least, 8) if index and not columns[index].rigid else least for index, least in leasts.items()
-    }
-    for floors in (leasts, last_resorts, dict.fromkeys(widths, 2)):
+    min_widths = {index: columns[index].min_width for index in widths}
+    last_resorts = dict(min_widths)
+    for index in widths:
+        if index and not columns[index].rigid:
+            last_resorts[index] = min(min_widths[index], 8)
+    for floors in (min_widths, last_resorts, dict.fromkeys(widths, 2)):
         for _ in range(excess()):
             slackest = max(widths, key=lambda index: widths[index] - floors[index])
             if widths[slackest] > floors[slackest]:

@@ -48,12 +48,12 @@ def _trend_lines(place: str, history: Sequence[Series]) -> list[str]:
     releases = {series.release for series in history}
     marks = BLOCKS if (sys.stdout.encoding or "").lower().startswith("utf") else _ASCII_MARKS
     columns = [
-        Column("model", least=24),
-        Column("release", least=10),
-        Column("metric", least=12),
+        Column("model", min_width=24),
+        Column("release", min_width=10),
+        Column("metric", min_width=12),
         Column("runs", right=True),
-        Column("latest", least=10, right=True),
-        Column("trend", least=20, rigid=True),
+        Column("latest", min_width=10, right=True),
+        Column("trend", min_width=20, rigid=True),
         Column("change", right=True),
     ]
     rows: list[list[Cell]] = []

@@ -54,10 +54,10 @@ def _panel(
     releases: Sequence[str], models: Sequence[dict[str, Row]], changes: Mapping[str, ChangeLine], footnotes: Footnotes
 ) -> list[str]:
     devices = {name: usual_device([rows[name] for rows in models if name in rows]) for name in releases}
-    columns = [Column("model", least=26)]
+    columns = [Column("model", min_width=26)]
     for name in releases:
         about = ", ".join(word for word in ("baseline" if name == releases[0] else "", devices[name]) if word)
-        columns.append(Column(f"{name} ({about})" if about else name, least=20))
+        columns.append(Column(f"{name} ({about})" if about else name, min_width=20))
     pads = {name: _Padding.from_rows([rows[name] for rows in models if name in rows]) for name in releases}
     cells: list[list[Cell]] = []
     for by_release in models:

@@ -47,14 +47,14 @@ def render_run(run: Run, comparisons: Sequence[Comparison]) -> str:
 
 def _job_table(run: Run, footnotes: Footnotes) -> list[str]:
     columns = [
-        Column("model", least=32),
-        Column("variant", least=13, rigid=True),
-        Column("status", least=12, rigid=True),
-        Column("accuracy", least=14),
+        Column("model", min_width=32),
+        Column("variant", min_width=13, rigid=True),
+        Column("status", min_width=12, rigid=True),
+        Column("accuracy", min_width=14),
         Column(speed_title(run.rows), right=True),
-        Column("ran on", least=13),
+        Column("ran on", min_width=13),
         Column("time", right=True, spare=True),
-        Column("note", least=7),
+        Column("note", min_width=7),
     ]
     cells: list[list[Cell]] = []
     for row in run.rows:

@@ -11,9 +11,9 @@ from contextlib import suppress
 from msgspec.structs import asdict, replace
 
 from runner.errors import UsageError
+from runner.kinds.model.engine_choice import engine_name
 from runner.kinds.model.kind import model_of
-from runner.kinds.model.request import engine_name
-from runner.records import Attempt
+from runner.records import Attempt, Status
 from runner.releases.table import find_release
 from runner.specs.job import Job
 from runner.specs.model import EngineSpec
@@ -23,9 +23,9 @@ TABLE_FILE = "calibration.table"
 
 
 def check_command(job: Job, attempt: Attempt) -> str:
-    """To be run within the folder. It needs no suite."""
+    """Return the command that runs the job within its reproducer's folder. It needs no suite."""
     options = [*_release_options(job, attempt), *_engine_options(job), *_job_options(job, attempt)]
-    words = [word for name, value in options for word in _spelled(name, value)]
+    words = [word for name, value in options for word in _option_words(name, value)]
     return masked(shlex.join(["dlm", "check", ".", *words]))
 
 
@@ -34,7 +34,12 @@ def is_portable(job: Job, attempt: Attempt) -> bool:
     return _builtin_name(job) not in (None, "local") or bool(attempt.image)
 
 
-def _spelled(name: str, value: object) -> tuple[str, ...]:
+def migraphx_target(job: Job) -> str:
+    """Return the target that MIGraphX compiles this job for."""
+    return model_of(job).engine.target or job.release.target or ("gpu" if job.vendor else "ref")
+
+
+def _option_words(name: str, value: object) -> tuple[str, ...]:
     if value is True:
         return (name,)
     return (f"{name}={value}",) if str(value).startswith("-") else (name, str(value))
@@ -69,15 +74,21 @@ def _engine_options(job: Job) -> Iterator[tuple[str, object]]:
     if name != "ort" or job.release.engine:
         yield "--engine", name
     if name == "migraphx":
-        yield "--target", engine.target or job.release.target or ("gpu" if job.vendor else "ref")
-    for field in ("provider",) * (name == "ort") + ("precision", "optimization", "threads", "max_cpu_share"):
-        if (value := getattr(engine, field)) != getattr(usual, field):
+        yield "--target", migraphx_target(job)
+    fields = ["precision", "optimization", "threads", "max_cpu_share"]
+    if name == "ort":
+        fields.insert(0, "provider")
+    for field in fields:
+        value = getattr(engine, field)
+        if value != getattr(usual, field):
             yield f"--{field.replace('_', '-')}", value
     yield from (("--provider-option", f"{key}={text}") for key, text in engine.provider_options.items())
     yield from (("--session-option", f"{key}={text}") for key, text in engine.session_options.items())
     yield from (("--compile-arg", argument) for argument in engine.compile_args)
-    switches = {"--disable-offload-copy": not engine.offload_copy, "--exhaustive-tune": engine.exhaustive_tune}
-    yield from ((option, True) for option, is_on in switches.items() if is_on)
+    if not engine.offload_copy:
+        yield "--disable-offload-copy", True
+    if engine.exhaustive_tune:
+        yield "--exhaustive-tune", True
     if engine.calibration_table:
         yield "--calibration-table", TABLE_FILE
 
@@ -87,7 +98,7 @@ def _job_options(job: Job, attempt: Attempt) -> Iterator[tuple[str, object]]:
         yield "--fast-math", True
     if limits := {name: limit for name, limit in asdict(model_of(job).tolerance).items() if limit is not None}:
         yield "--tolerance", json.dumps(limits).replace('"', "")
-    if attempt.verdict.status == "timeout":
+    if attempt.verdict.status is Status.TIMEOUT:
         yield "--timeout", f"{job.timeout_s:g}"
     yield from (("--env", f"{name}={text}") for name, text in (job.release.env | job.env).items())
     yield from (("--secret", name) for name in job.secrets)

@@ -24,13 +24,13 @@ _FIRST_IR_WITH_PLAIN_WEIGHTS = 4
 
 
 class CannotCut(Exception):
-    pass
+    """This part of the model cannot be run on its own."""
 
 
 @dataclass(frozen=True)
 class Cut:
     nodes: frozenset[int]
-    """Positions in `Network.nodes`."""
+    """Positions in `CuttableGraph.nodes`."""
     outputs: tuple[str, ...]
 
 
@@ -62,10 +62,10 @@ class CuttableGraph:
         return name in self._varying
 
     def in_order(self, outputs: Iterable[str], *, within: Collection[int] | None = None) -> list[int]:
-        """The nodes that these outputs need, each just before its first reader."""
+        """Return the nodes that these outputs need, each just before its first reader."""
         order: list[int] = []
         entered: set[int] = set()
-        pending = [(position, False) for position in reversed(self._makers(outputs, within))]
+        pending = [(position, False) for position in reversed(self._producers_of(outputs, within))]
         while pending:
             position, is_ready = pending.pop()
             if is_ready:
@@ -73,38 +73,40 @@ class CuttableGraph:
             elif position not in entered:
                 entered.add(position)
                 pending.append((position, True))
-                pending += [(maker, False) for maker in reversed(self._makers(self._reads[position], within))]
+                pending += [
+                    (producer, False) for producer in reversed(self._producers_of(self._reads[position], within))
+                ]
         return order
 
     def nearest_first(self, cut: Cut) -> list[int]:
-        """A cut's nodes, by their distance from its outputs."""
-        found = dict.fromkeys(sorted(self._makers(cut.outputs, cut.nodes), reverse=True))
+        """Return a cut's nodes, by their distance from its outputs."""
+        found = dict.fromkeys(sorted(self._producers_of(cut.outputs, cut.nodes), reverse=True))
         pending = deque(found)
         while pending:
-            for maker in self._makers(self._reads[pending.popleft()], cut.nodes):
-                if maker not in found:
-                    found[maker] = None
-                    pending.append(maker)
+            for producer in self._producers_of(self._reads[pending.popleft()], cut.nodes):
+                if producer not in found:
+                    found[producer] = None
+                    pending.append(producer)
         return list(found)
 
     def cut(self, outputs: Iterable[str], within: Collection[int] | None = None) -> Cut:
-        """The part of these nodes that makes these outputs."""
-        made = tuple(name for name in outputs if self._makers([name], within))
+        """Return the part of these nodes that makes these outputs."""
+        made = tuple(name for name in outputs if self._producers_of([name], within))
         return Cut(frozenset(self.in_order(made, within=within)), made)
 
     def start(self, order: Sequence[int], length: int, outputs: Sequence[str]) -> Cut:
-        """The first nodes, with only the outputs that the rest would read: another could undo a fusion."""
+        """Return the first nodes, with only the outputs that the rest would read: another could undo a fusion."""
         wanted = dict.fromkeys((*(name for later in order[length:] for name in self._reads[later]), *outputs))
         return self.cut(filter(self.varies, wanted), set(order[:length]))
 
     def needs(self, cut: Cut) -> list[str]:
-        """The tensors that a cut reads, and that are neither weights nor made by it."""
+        """Return the tensors that a cut reads, and that are neither weights nor made by it."""
         read = dict.fromkeys(name for position in sorted(cut.nodes) for name in self._reads[position])
         is_fixed = {*self._weights, *self._sparse}
         return [name for name in read if name not in is_fixed and self.producers.get(name) not in cut.nodes]
 
     def matching(self, cut_inputs: Collection[str], outputs: Sequence[str]) -> Cut:
-        """The part between the tensors of these names."""
+        """Return the part between the tensors of these names."""
         if missing := [name for name in outputs if name not in self.producers]:
             raise CannotCut(f"the reference model has no tensor '{missing[0]}'")
         given = {self.producers[name] for name in cut_inputs if name in self.producers}
@@ -114,7 +116,10 @@ class CuttableGraph:
         return cut
 
     def model_of(self, cut: Cut, values: Values, outputs: Mapping[str, Value] | None = None) -> pb.ModelProto:
-        """`values` are what the cut `needs`. Those that do not vary become weights, since compilers count on that."""
+        """Make a model of a cut, from the `values` that it `needs`.
+
+        Those that do not vary become weights, since compilers count on that.
+        """
         original = self._graph.model
         model = pb.ModelProto(ir_version=original.ir_version, producer_name="dlm explain")
         model.opset_import.extend(original.opset_import)
@@ -144,20 +149,9 @@ class CuttableGraph:
         return model
 
     def save(self, model: pb.ModelProto, path: Path) -> None:
-        """External weights go into the file where they fit, and else beside it."""
+        """Write a model. External weights go into the file where they fit, and else beside it."""
         files = weight_paths(self._path, self._graph.weight_files())
-        places = [
-            (weight, {entry.key: entry.value for entry in weight.external_data})
-            for weight in model.graph.initializer
-            if weight.data_location == pb.TensorProto.EXTERNAL
-        ]
-        lengths = [int(place.get("length") or files[place["location"]].stat().st_size) for _, place in places]
-        for (weight, place), length in zip(places, lengths, strict=True) if sum(lengths) <= MAX_INLINED_BYTES else ():
-            with files[place["location"]].open("rb") as file:
-                file.seek(int(place.get("offset") or 0))
-                weight.raw_data = file.read(length)
-            weight.ClearField("external_data")
-            weight.ClearField("data_location")
+        _inline_weights(model, files)
         path.parent.mkdir(parents=True, exist_ok=True)
         for name in Graph(model).weight_files():
             (path.parent / name).parent.mkdir(parents=True, exist_ok=True)
@@ -167,7 +161,7 @@ class CuttableGraph:
                 shutil.copyfile(files[name], path.parent / name)
         path.write_bytes(model.SerializeToString())
 
-    def _makers(self, names: Iterable[str], within: Collection[int] | None) -> list[int]:
+    def _producers_of(self, names: Iterable[str], within: Collection[int] | None) -> list[int]:
         found = (self.producers.get(name) for name in names)
         return [position for position in found if position is not None and (within is None or position in within)]
 
@@ -176,8 +170,26 @@ def node_label(node: pb.NodeProto) -> str:
     return f"{node.op_type} '{node.name or item(node.output, 0)}'"
 
 
+def _inline_weights(model: pb.ModelProto, files: Mapping[str, Path]) -> None:
+    """Read the external weights into the model, unless they are too large for that."""
+    places = [
+        (weight, {entry.key: entry.value for entry in weight.external_data})
+        for weight in model.graph.initializer
+        if weight.data_location == pb.TensorProto.EXTERNAL
+    ]
+    lengths = [int(place.get("length") or files[place["location"]].stat().st_size) for _, place in places]
+    if sum(lengths) > MAX_INLINED_BYTES:
+        return
+    for (weight, place), length in zip(places, lengths, strict=True):
+        with files[place["location"]].open("rb") as file:
+            file.seek(int(place.get("offset") or 0))
+            weight.raw_data = file.read(length)
+        weight.ClearField("external_data")
+        weight.ClearField("data_location")
+
+
 def _reads(node: pb.NodeProto) -> Iterator[str]:
-    """A branch or body may read any tensor of the graph around it."""
+    """Yield the tensors that a node reads. A branch or body may read any tensor of the graph around it."""
     yield from node.input
     for graph in subgraphs(node):
         yield from (name for inner in graph.node for name in _reads(inner))

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from runner.errors import SetupError
 from runner.explain.experiments import OutOfTime
-from runner.explain.inquiry import ConfirmedCase, Notes
-from runner.explain.symptoms import FailureSymptom, Observation, has_wrong_output
+from runner.explain.inquiry import ConfirmedCase, Notes, Observation
+from runner.explain.symptoms import FailureSymptom, has_wrong_output
 from runner.kinds.model.explain.cutting import CannotCut, Cut, CuttableGraph, node_label
 from runner.kinds.model.explain.subgraphs import FailingSubgraph, SubgraphTester
 from runner.kinds.model.kind import model_of
@@ -31,71 +31,86 @@ _MAX_NAMED = 8
 
 
 class NodeSearch:
-    """It keeps what it has seen between calls."""
+    """The search for the nodes at fault. It keeps what it has seen between calls."""
 
-    def __init__(self, inquiry: ConfirmedCase) -> None:
-        assert isinstance(inquiry.symptom, FailureSymptom)
-        self._inquiry = inquiry
-        self._failure = inquiry.symptom
-        self._spec = model_of(inquiry.job)
-        self._shop: SubgraphTester | None = None
+    def __init__(self, confirmed: ConfirmedCase) -> None:
+        assert isinstance(confirmed.symptom, FailureSymptom)
+        self._confirmed = confirmed
+        self._failure = confirmed.symptom
+        self._spec = model_of(confirmed.job)
+        self._tester: SubgraphTester | None = None
 
-    def __call__(self, inquiry: ConfirmedCase, notes: Notes) -> None:
+    def __call__(self, confirmed: ConfirmedCase, notes: Notes) -> None:
         try:
-            shop = self._shop = self._shop or self._failing_workshop(notes)
-            if shop:
-                Reduction(shop, self._outputs(shop.network), self._failure.verdict.status, notes).carry_out()
+            self._tester = self._tester or self._failing_tester(notes)
+            if self._tester:
+                outputs = self._outputs(self._tester.graph)
+                Reduction(self._tester, outputs, self._failure.verdict.status, notes).carry_out()
         except (SetupError, CannotCut) as error:
             notes.tried.append(f"cutting the model: {error}")
 
-    def _failing_workshop(self, notes: Notes) -> SubgraphTester | None:
-        """The first way of judging the whole model as a cut that shows the failure."""
-        for shop, title in self._workshops():
-            whole = shop.network.cut(self._outputs(shop.network))
-            if (sighting := shop.look(whole, title)) and sighting.state == "present":
-                shop.trace_if_small(model_file(self._spec.source).stat().st_size)
-                return shop
+    def _failing_tester(self, notes: Notes) -> SubgraphTester | None:
+        """Return the first tester in which the whole model, run as a cut, shows the failure."""
+        for tester, title in self._testers():
+            whole = tester.graph.cut(self._outputs(tester.graph))
+            observation = tester.look(whole, title)
+            if observation and observation.state == "present":
+                tester.trace_if_small(model_file(self._spec.source).stat().st_size)
+                return tester
         spec = self._spec
         own = ", and agrees with its own reference" if spec.golden or spec.test_data or spec.reference_model else ""
         notes.tried.append(f"cutting the model: on single samples of fixed shape it does not fail{own}")
         return None
 
-    def _workshops(self) -> Iterator[tuple[SubgraphTester, str]]:
-        """The default tolerance first: it allows for rounding at any scale, which one stated for an output does not."""
-        spec, verdict, inquiry = self._spec, self._failure.verdict, self._inquiry
-        network, prepared = CuttableGraph(model_file(spec.source)), prepared_inputs(inquiry.lab.limited(inquiry.job))
-        red = [test.name for test in verdict.tests if test.status.is_red]
-        group = next((number for number, each in enumerate(prepared.facts.groups) if each.name in red), 0)
-        wrong = [output.name for output in verdict.outputs if output.status is Status.FAIL]
-        stated = [spec.output_tolerances.get(name, spec.tolerance) for name in wrong[:1]]
-        twins: list[Path | None] = (
-            [None, model_file(spec.reference_model)] if wrong and spec.reference_model else [None]
-        )
-        for twin_path in twins:
-            twin = CuttableGraph(twin_path) if twin_path else None
-            for tolerance in dict.fromkeys([Tolerance(), *stated]):
-                how = (" against the reference model" if twin else "") + (
-                    " at its tolerance" * (tolerance != Tolerance())
-                )
-                for sample in range(min(prepared.facts.groups[group].samples, MAX_SAMPLES)):
-                    feeds = prepared.values("inputs", group, sample)
-                    shop = SubgraphTester(inquiry.lab, inquiry.job, self._failure, network, feeds, tolerance, twin)
-                    yield shop, f"the whole model on sample {sample}{how}"
+    def _testers(self) -> Iterator[tuple[SubgraphTester, str]]:
+        """Yield each way of judging the model, with its title.
 
-    def _outputs(self, network: CuttableGraph) -> tuple[str, ...]:
+        The default tolerance comes first: it allows for rounding at any scale, which one stated for an output does not.
+        """
+        spec, verdict = self._spec, self._failure.verdict
+        experiments, job = self._confirmed.experiments, self._confirmed.job
+        graph = CuttableGraph(model_file(spec.source))
+        prepared = prepared_inputs(experiments.limited(job))
+        failed_sizes = [test.name for test in verdict.tests if test.status.is_red]
+        group = next((number for number, each in enumerate(prepared.facts.groups) if each.name in failed_sizes), 0)
+        samples = min(prepared.facts.groups[group].samples, MAX_SAMPLES)
+
+        tolerances = [Tolerance()]
+        reference_paths: list[Path | None] = [None]
+        if wrong := [output.name for output in verdict.outputs if output.status is Status.FAIL]:
+            tolerances.append(spec.output_tolerances.get(wrong[0], spec.tolerance))
+            if spec.reference_model:
+                reference_paths.append(model_file(spec.reference_model))
+
+        for reference_path in reference_paths:
+            reference_graph = CuttableGraph(reference_path) if reference_path else None
+            for tolerance in dict.fromkeys(tolerances):
+                how = " against the reference model" if reference_graph else ""
+                if tolerance != Tolerance():
+                    how += " at its tolerance"
+                for sample in range(samples):
+                    feeds = prepared.values("inputs", group, sample)
+                    tester = SubgraphTester(experiments, job, self._failure, graph, feeds, tolerance, reference_graph)
+                    yield tester, f"the whole model on sample {sample}{how}"
+
+    def _outputs(self, graph: CuttableGraph) -> tuple[str, ...]:
         is_wrong = has_wrong_output(self._failure.verdict)
-        return self._spec.outputs if is_wrong and self._spec.outputs else network.outputs
+        return self._spec.outputs if is_wrong and self._spec.outputs else graph.outputs
 
 
 class Reduction:
-    """One search, from a whole model that fails."""
+    """Shrinks a whole model that fails to the smallest cut that still does."""
 
-    def __init__(self, shop: SubgraphTester, outputs: tuple[str, ...], status: Status, notes: Notes) -> None:
-        self._shop, self._network, self._outputs, self._status, self._notes = shop, shop.network, outputs, status, notes
-        self._order = self._network.in_order(outputs)
+    def __init__(self, tester: SubgraphTester, outputs: tuple[str, ...], status: Status, notes: Notes) -> None:
+        self._tester = tester
+        self._graph = tester.graph
+        self._outputs = outputs
+        self._status = status
+        self._notes = notes
+        self._order = self._graph.in_order(outputs)
         self._looked: set[Cut] = set()
         self._best: FailingSubgraph
-        self._fails(self._network.cut(outputs), "the whole model")
+        self._fails(self._graph.cut(outputs), "the whole model")
 
     def carry_out(self) -> None:
         try:
@@ -111,70 +126,72 @@ class Reduction:
 
     def _find_end(self) -> bool:
         """Shorten the model from its end. False where the failure has nothing to do with its nodes."""
-        network, order = self._network, self._order
-        varying = [any(map(network.varies, network.nodes[position].output)) for position in order]
+        graph, order = self._graph, self._order
+        varying = [any(map(graph.varies, graph.nodes[position].output)) for position in order]
         lengths = [length for length, varies in enumerate(varying[:-1], start=1) if varies]
 
         def fails(length: int) -> bool:
-            return self._fails(network.start(order, length, self._outputs), f"the first {length} of {len(order)} nodes")
+            return self._fails(graph.start(order, length, self._outputs), f"the first {length} of {len(order)} nodes")
 
-        if bisect_left(lengths, True, key=fails) == 0 and self._shop.look_at_nothing().state == "present":
+        if bisect_left(lengths, True, key=fails) == 0 and self._tester.look_at_nothing().state == "present":
             self._notes.tried.append("cutting the model: an empty one of its opset fails too, so no node is at fault")
-            self._notes.specimen = None
+            self._notes.reduced = None
             return False
         return True
 
     def _keep_one_output(self) -> None:
-        cut, results = self._best.cut, self._best.sighting.experiment.verdict.outputs
+        cut, results = self._best.cut, self._best.observation.experiment.verdict.outputs
         if wrong := [result.name for result in results if result.status is Status.FAIL]:
-            kept = [max(wrong, key=lambda name: self._order.index(self._network.producers[name]))]
+            kept = [max(wrong, key=lambda name: self._order.index(self._graph.producers[name]))]
         else:
             last = max(cut.nodes, key=self._order.index)
-            kept = [name for name in cut.outputs if self._network.producers[name] == last]
-        self._fails(self._network.cut(kept, cut.nodes), f"only what makes '{kept[0]}'")
+            kept = [name for name in cut.outputs if self._graph.producers[name] == last]
+        self._fails(self._graph.cut(kept, cut.nodes), f"only what makes '{kept[0]}'")
 
     def _find_start(self) -> None:
-        """Most faults take few nodes, so the sizes that are tried double from one before they are halved."""
+        """Shorten the cut from its start. Most faults take few nodes, so the sizes double from one at first."""
         cut = self._best.cut
-        nearest = self._network.nearest_first(cut)
+        nearest = self._graph.nearest_first(cut)
 
         def fails(size: int) -> bool:
-            return self._fails(self._network.cut(cut.outputs, nearest[:size]), f"the last {count_text(size, 'node')}")
+            return self._fails(self._graph.cut(cut.outputs, nearest[:size]), f"the last {count_text(size, 'node')}")
 
         passing, size = 0, 1
         while size < len(nearest) and not fails(size):
             passing, size = size, size * 2
+        # Its result is not needed, since `_fails` keeps the smallest cut that failed.
         bisect_left(range(passing + 1, min(size, len(nearest))), True, key=fails)
 
     def _remove_single_nodes(self) -> None:
-        """Those of side branches lie as near to the output as the ones that matter."""
-        nearest = self._network.nearest_first(self._best.cut)
+        """Drop nodes one at a time, since those of side branches lie as near to the output as the relevant ones."""
+        nearest = self._graph.nearest_first(self._best.cut)
         if self._builds_up():
             return
-        for position in nearest[:0:-1][-MAX_SINGLE_REMOVALS:]:
-            if position in (cut := self._best.cut).nodes:
-                title = f"without {node_label(self._network.nodes[position])}"
-                self._fails(self._network.cut(cut.outputs, cut.nodes - {position}), title)
+        for position in reversed(nearest[1 : MAX_SINGLE_REMOVALS + 1]):
+            cut = self._best.cut
+            if position in cut.nodes:
+                title = f"without {node_label(self._graph.nodes[position])}"
+                self._fails(self._graph.cut(cut.outputs, cut.nodes - {position}), title)
 
     def _builds_up(self) -> tuple[float, float] | None:
-        """Where the error grows node by node: that of the failing cut, and of one that is a node shorter and passes."""
-        cut, error = self._best.cut, _error(self._best.sighting)
+        """Where the error grows node by node, return that of the failing cut and of a passing one a node shorter."""
+        cut, error = self._best.cut, _error(self._best.observation)
         if len(cut.nodes) < 2 or not error:
             return None
-        nearest = self._network.nearest_first(cut)
-        without_first = self._network.cut(cut.outputs, nearest[:-1])
+        nearest = self._graph.nearest_first(cut)
+        without_first = self._graph.cut(cut.outputs, nearest[:-1])
         inner = [position for position in self._order if position in cut.nodes]
-        without_last = self._network.start(inner, len(inner) - 1, ())
+        without_last = self._graph.start(inner, len(inner) - 1, ())
         for shorter, title in ((without_first, "without its first node"), (without_last, "without its last node")):
             self._looked.add(shorter)
-            sighting = self._shop.look(shorter, title)
-            if sighting and sighting.state == "absent" and _error(sighting) >= GRADUAL_SHARE * error:
-                return error, _error(sighting)
+            observation = self._tester.look(shorter, title)
+            if observation and observation.state == "absent" and _error(observation) >= GRADUAL_SHARE * error:
+                return error, _error(observation)
         return None
 
     def _conclude(self) -> None:
-        cut, outcome = self._best.cut, self._best.sighting.experiment.outcome
-        nodes = [self._network.nodes[position] for position in self._order if position in cut.nodes]
+        cut, outcome = self._best.cut, self._best.observation.experiment.outcome
+        nodes = [self._graph.nodes[position] for position in self._order if position in cut.nodes]
         labels = [node_label(node) for node in nodes]
         named = " + ".join(labels) if len(labels) <= _MAX_NAMED else f"{labels[0]} ... {labels[-1]}"
         growth = self._builds_up()
@@ -203,11 +220,11 @@ class Reduction:
             alone = f"no smaller part was found to fail: {named}"
         else:
             alone = f"{self._size()} still fail: {named}"
-        if not has_wrong_output(self._best.sighting.experiment.verdict):
+        if not has_wrong_output(self._best.observation.experiment.verdict):
             return f"It first goes wrong at {last}, and {alone}."
-        against = "differs from the reference model" if self._shop.twin else "goes wrong"
+        against = "differs from the reference model" if self._tester.reference_graph else "goes wrong"
         sentence = f"The output first {against} at {last}, and {alone}."
-        if self._shop.tolerance != Tolerance():
+        if self._tester.tolerance != Tolerance():
             sentence += " The whole model is within the default tolerance, so the stated one may ask for too much."
         return sentence
 
@@ -215,14 +232,14 @@ class Reduction:
         return f"{len(self._best.cut.nodes)} of its {count_text(len(self._order), 'node')}"
 
     def _fails(self, cut: Cut, title: str) -> bool:
-        """A cut that fails becomes the best, since each that is tried is a part of the best so far."""
-        sighting = self._shop.look(cut, title)
+        """Run a cut. One that fails becomes the best, since each that is tried is a part of the best so far."""
+        observation = self._tester.look(cut, title)
         self._looked.add(cut)
-        if sighting and sighting.state == "present":
-            self._best = self._notes.specimen = FailingSubgraph(self._shop, cut, sighting)
+        if observation and observation.state == "present":
+            self._best = self._notes.reduced = FailingSubgraph(self._tester, cut, observation)
             return True
         return False
 
 
-def _error(sighting: Observation) -> float:
-    return max((output.rms_error or 0.0 for output in sighting.experiment.verdict.outputs), default=0.0)
+def _error(observation: Observation) -> float:
+    return max((output.rms_error or 0.0 for output in observation.experiment.verdict.outputs), default=0.0)
