@@ -235,8 +235,8 @@ class Plan(Frozen, frozen=True):
     @property
     def is_check(self) -> bool:
         """Whether the jobs come from `dlm check`, and so from no suite."""
-        if self.request:
-            return self.request.check is not None
+        if self.request and self.request.check:
+            return True
         first_command = self.earlier_commands[0] if self.earlier_commands else self.command
         return first_command[1:2] == ("check",)
 

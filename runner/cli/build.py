@@ -10,11 +10,13 @@ import msgspec
 from msgspec.structs import replace
 
 from runner.cli import values
-from runner.cli.selection import add_selection_options, selected_jobs
+from runner.cli.requests import run_request
+from runner.cli.selection import add_selection_options
 from runner.errors import ExitStatus, SetupError, UsageError
 from runner.records import SCHEMA, Schedule, Status
 from runner.releases.runtime import check_executor, describe_release, prepare_release
 from runner.results.log_causes import telling_lines
+from runner.runs.selection import select_jobs
 from runner.specs.base import ExecutorName, Frozen
 from runner.specs.release import Release
 from runner.support import progress
@@ -59,11 +61,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    suite, jobs = selected_jobs(options)
+    selected = select_jobs(run_request(options))
+    suite, jobs = selected.suite, selected.jobs
     wanted = list({content_key(job.release, job.executor): (job.release, job.executor) for job in jobs}.values())
     for release, executor in wanted:
         check_executor(release, executor)
-    registry = _registry(options.push, suite.cluster.registry if suite.cluster else None, [one for _, one in wanted])
+    registry = _registry(options.push, suite.cluster.registry if suite else None, [one for _, one in wanted])
     with cache_in_use(), progress.live_display():
         outcomes = [_make(release, executor, registry, options) for release, executor in wanted]
     if options.format == "json":

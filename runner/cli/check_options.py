@@ -15,11 +15,11 @@ from msgspec.structs import replace
 from runner.cli import values
 from runner.errors import SuiteError, UsageError
 from runner.kinds.model.keys import MODEL_KEYS
-from runner.specs.model import EngineName, EngineSpec, InputSpec, ModelSpec, SizeRange, TimingSpec, Tolerance
-from runner.specs.release import Release
+from runner.kinds.model.named_models import models_named
+from runner.specs.model import EngineSpec, InputSpec, ModelSpec, SizeRange, TimingSpec, Tolerance
+from runner.specs.request import CheckOptions
 from runner.specs.sources import PathSource
 from runner.suite.document import Node, Origin, parse_document
-from runner.worker.protocol import CPU_PROVIDER
 
 _KEYS = {key.name: key for key in MODEL_KEYS}
 _EXCLUSIVE_SOURCES = ("inputs_file", "test_data", "golden")
@@ -80,7 +80,11 @@ def _add_verdict_options(add: _Add) -> None:
 
 
 def _add_engine_options(add: _Add) -> None:
-    add("--engine", **_like("engine", "NAME"), help="ort, migraphx or onnx-mlir (default: the release's, else ort)")
+    add(
+        "--engine",
+        **_like("engine", "NAME"),
+        help="ort, migraphx, onnx-mlir, MODULE:CLASS or FILE.py (default: the release's, else ort)",
+    )
     add("--provider", **_like("provider", "NAME"), help="on ort, the one under test; on MIGraphX, the reference's")
     add("--provider-option", **_many("K=V", values.assignment), help="an option of that provider")
     add("--session-option", **_many("K=V", values.assignment), help="an option of onnxruntime's session")
@@ -96,7 +100,7 @@ def _add_engine_options(add: _Add) -> None:
     add("--threads", **_like("threads", "N"), help="threads within an operator, on the CPU")
     add("--max-cpu-share", **_like("max_cpu_share", "SHARE"), help="the time that may fall to the CPU (default: 0.5)")
     add("--compile-arg", **_many("ARG", str), help="a further argument of onnx-mlir; write --compile-arg=-O2")
-    add("--nchw", dest="nhwc", action="store_false", help="a TensorFlow graph's pictures have their channels first")
+    add("--nchw", dest="nhwc", action="store_false", help="a TensorFlow graph's images have their channels first")
     add("--warmup", **_like("warmup", "N"), help="untimed runs (default: by the model's speed)")
     add("--iterations", **_like("iterations", "N"), help="timed runs (default: by the model's speed)")
     add("--duration", **_like("duration", "TIME"), help="how long to keep timing")
@@ -119,44 +123,61 @@ def _add_checker_options(add: _Add) -> None:
     add("--show-test-data", action="store_true", help="show the inputs and the reference's outputs")
 
 
-def fast_math_of(options: argparse.Namespace) -> bool:
-    return bool(options.onnx or options.tf) if options.fast_math is None else bool(options.fast_math)
+def check_options_of(options: argparse.Namespace) -> CheckOptions:
+    models = models_named([*options.paths, *filter(None, (options.onnx, options.tf))])
+    return replace(options_for_any_model(options), models=tuple(models))
 
 
-def spec_of(options: argparse.Namespace, release: Release) -> ModelSpec:
-    """With no `source` yet."""
+def options_for_any_model(options: argparse.Namespace) -> CheckOptions:
+    """What the options say, apart from which models to check."""
     _refuse_conflicts(options)
-    engine = _engine(options, release)
-    moves_reference = (
-        (engine.name or release.engine or "ort") != "ort" and options.provider != CPU_PROVIDER and not options.tf
-    )
-    fills = dict(options.fill)
+    is_like_checker = bool(options.onnx or options.tf)
+    fast_math = is_like_checker if options.fast_math is None else options.fast_math
+    return CheckOptions(models=(), spec=_spec(options), fast_math=fast_math, prefers_gpu=is_like_checker)
+
+
+def _spec(options: argparse.Namespace) -> ModelSpec:
+    dims = dict(options.dim)
+    if options.batch is not None:
+        dims["batch"] = options.batch
     tolerances = dict(options.tolerance)
-    limits = {name: limit for name in ("atol", "rtol") if (limit := getattr(options, name)) is not None}
+    tolerance = tolerances.pop("", Tolerance())
+    if options.atol is not None:
+        tolerance = replace(tolerance, atol=options.atol)
+    if options.rtol is not None:
+        tolerance = replace(tolerance, rtol=options.rtol)
     return ModelSpec(
         source=PathSource(""),
         format="tf" if options.tf else "onnx",
-        engine=engine,
+        engine=_engine(options),
         timing=TimingSpec(options.warmup, options.iterations, options.duration),
         inputs=_inputs(options),
-        dims=dict(options.dim) | ({} if options.batch is None else {"batch": options.batch}),
+        dims=dims,
         dynamic_batch=options.dynamic_batch,
-        fill=0.0 if options.fill0 else 1.0 if options.fill1 else fills.get("", InputSpec()).fill,
+        fill=_fill_of_every_input(options),
         inputs_file=options.inputs_file,
         test_data=options.test_data,
         samples=options.samples,
         seed=options.seed,
         outputs=tuple(dict.fromkeys(options.output_name)),
         nhwc=options.nhwc,
-        tolerance=replace(tolerances.pop("", Tolerance()), **limits),
+        tolerance=tolerance,
         output_tolerances=tolerances,
         argmax=options.argmax,
         reference_model=PathSource(options.reference_model) if options.reference_model else None,
-        reference_provider=options.provider if moves_reference else None,
         reference_timeout_s=options.reference_timeout,
         golden=options.golden,
         save_golden=options.save_golden,
     )
+
+
+def _fill_of_every_input(options: argparse.Namespace) -> float | None:
+    if options.fill0:
+        return 0.0
+    if options.fill1:
+        return 1.0
+    fills: dict[str, InputSpec] = dict(options.fill)
+    return fills[""].fill if "" in fills else None
 
 
 def _refuse_conflicts(options: argparse.Namespace) -> None:
@@ -172,20 +193,17 @@ def _refuse_conflicts(options: argparse.Namespace) -> None:
         raise UsageError("--golden and --reference-model each give the reference", "Give one of them.")
 
 
-def _engine(options: argparse.Namespace, release: Release) -> EngineSpec:
-    implied: EngineName | None = (
-        "ort" if options.ort_run else "migraphx" if options.onnx or options.tf or options.target else None
-    )
-    name = options.engine or implied
-    is_ort = (name or release.engine or "ort") == "ort"
-    target = options.target
-    if (options.onnx or options.tf) and not (target or release.target or options.device == "cpu"):
-        target = "gpu"
+def _engine(options: argparse.Namespace) -> EngineSpec:
+    name = options.engine
+    if options.ort_run:
+        name = "ort"
+    elif name is None and (options.onnx or options.tf or options.target):
+        name = "migraphx"
     shares = {} if options.max_cpu_share is None else {"max_cpu_share": options.max_cpu_share}
     return EngineSpec(
         name=name,
-        provider=options.provider if is_ort else None,
-        target=None if is_ort else target,
+        provider=options.provider,
+        target=options.target,
         precision=None if options.ort_run else options.precision,
         optimization=options.optimization,
         provider_options=dict(options.provider_option),
@@ -236,7 +254,7 @@ def _read_yaml(key: str, text: str) -> Any:
 
 
 def _as_yaml(text: str) -> str:
-    """MIGraphX writes `{min:1}`, where YAML needs a space. Anything but a list or mapping stays text."""
+    """Make a list or mapping valid YAML, which needs a space in MIGraphX's `{min:1}`. Anything else stays text."""
     is_nested = text.lstrip().startswith(("[", "{"))
     return re.sub(r":(?=\S)", ": ", " ".join(text.split())) if is_nested else json.dumps(text)
 
@@ -248,7 +266,7 @@ def _read_input(fields: dict[str, str]) -> InputSpec:
 
 
 def _named(text: str, example: str) -> tuple[str, str]:
-    """Names may hold any sign, so the last one divides."""
+    """Split NAME=VALUE at the last `=`, since the name of an input may hold one too."""
     name, _, value = text.rpartition("=")
     if not (name and value):
         raise argparse.ArgumentTypeError(f"'{text}' is not of the form {example}")

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner.cli import values
-from runner.cli.cluster import find_current_run
 from runner.cli.output import add_output_options, check_output, deliver
 from runner.errors import ExitStatus, UsageError
 from runner.records import Plan, Run, Schedule
 from runner.releases.table import find_release
 from runner.results.store import find_run, read_run, write_findings
+from runner.runs.finding import find_current_run
 from runner.specs.release import Release
 from runner.support import progress
 from runner.support.files import locked, remove_tree
@@ -60,8 +60,8 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _cases(run: Run, options: argparse.Namespace) -> list[Case]:
-    from runner.cli.compare import comparisons_of
     from runner.explain.cases import cases_of
+    from runner.runs.comparing import comparisons_of
 
     names = [name.strip() for text in options.releases for name in text.split(",") if name.strip()]
     if options.releases and not names:
@@ -141,10 +141,7 @@ def _store(run: Run, explanations: Sequence[Explanation]) -> None:
 
 
 def _recover_secrets(plan: Plan, options: argparse.Namespace) -> None:
-    from runner.cli.reselection import recover_secrets
-    from runner.cli.selection import add_selection_options
+    from runner.runs.reselection import recover_secrets
+    from runner.specs.request import ReleaseOptions, RunRequest
 
-    parser = argparse.ArgumentParser()
-    add_selection_options(parser)
-    words = [f"--secret={text}" for text in options.secret]
-    recover_secrets(plan, parser.parse_args(words, argparse.Namespace(argv=("dlm", "run", *words))))
+    recover_secrets(plan, RunRequest(releases=ReleaseOptions(secret=tuple(options.secret))))

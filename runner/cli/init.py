@@ -8,7 +8,8 @@ import sys
 from pathlib import Path
 
 from runner.errors import UsageError
-from runner.suite.starters import EXAMPLE_SCRIPT, SCRIPT_PATH, converted_project, starter_suite
+from runner.kinds.mad.converting import converted_project
+from runner.suite.starters import EXAMPLE_SCRIPT, SCRIPT_PATH, starter_suite
 from runner.support import progress
 from runner.support.files import write_atomically
 

@@ -9,20 +9,22 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 
 import msgspec
 
 from runner.assets.sources import Download, downloads_of
 from runner.cli import selection
+from runner.cli.requests import run_request
+from runner.kinds.registry import kind_of
+from runner.records import SCHEMA
 from runner.releases.verification import verification_text, weakest_verification
+from runner.runs.selection import jobs_of_entries
 from runner.specs.base import Setting, setting_text
 from runner.specs.job import Job
-from runner.specs.model import ModelSpec
 from runner.specs.release import Release
-from runner.specs.script import ScriptSpec
-from runner.specs.sources import Source
 from runner.suite.contents import Entry, Suite
+from runner.suite.loading import load_suite
+from runner.suite.rules import rules_of
 from runner.suite.selecting import EVERYTHING, select
 from runner.support.progress import printable
 from runner.support.secrets import masked
@@ -39,8 +41,7 @@ class _Listed:
 
     @property
     def kind(self) -> str:
-        work = self.entry.job.work
-        return work.format if isinstance(work, ModelSpec) else "script" if isinstance(work, ScriptSpec) else "mad"
+        return rules_of(self.entry.job).label(self.entry.job)
 
     @property
     def matrix(self) -> dict[str, list[Setting]]:
@@ -57,14 +58,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    suite = selection.chosen_suite(options)
+    suite = load_suite(options.models)
     entries = select(suite.entries, options.tags or [EVERYTHING], options.exclude)
-    jobs = selection.jobs_of(suite, entries, options)
+    jobs = jobs_of_entries(suite, entries, run_request(options)).jobs
     by_model = defaultdict(list)
     for job in jobs:
         by_model[job.model].append(job)
     by_name = {entry.name: entry for entry in entries}
-    listed = [_Listed(entry, by_model[name], _downloads(by_model[name][0])) for name, entry in by_name.items()]
+    known: dict[bytes, list[Download]] = {}
+    listed = [_Listed(entry, by_model[name], _downloads(by_model[name][0], known)) for name, entry in by_name.items()]
     if options.format == "json":
         print(masked(json.dumps(_as_json(suite, listed, jobs), indent=1)))
     else:
@@ -72,23 +74,15 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-def _sources(job: Job) -> list[Source]:
-    work = job.work
-    if not isinstance(work, ModelSpec):
-        return list(work.files.values()) if isinstance(work, ScriptSpec) else []
-    for_task = (work.task.tokenizer, work.task.labels_file, work.task.baseline) if work.task and work.task.data else ()
-    return [one for one in (work.source, work.reference_model, work.engine.calibration_table, *for_task) if one]
-
-
-def _downloads(job: Job) -> list[Download]:
-    found = (download for source in _sources(job) for download in _downloads_of(msgspec.json.encode(source)))
-    return list({download.name: download for download in found}.values())
-
-
-@cache
-def _downloads_of(encoded: bytes) -> list[Download]:
-    """Entries often share a source, and looking into the cache is not free."""
-    return downloads_of(msgspec.json.decode(encoded, type=Source))
+def _downloads(job: Job, known: dict[bytes, list[Download]]) -> list[Download]:
+    """What the job would download. Entries often share a source, so `known` keeps each one's answer."""
+    by_name = {}
+    for source in kind_of(job).sources(job):
+        key = msgspec.json.encode(source)
+        if key not in known:
+            known[key] = downloads_of(source)
+        by_name.update({download.name: download for download in known[key]})
+    return list(by_name.values())
 
 
 def _as_json(suite: Suite, listed: list[_Listed], jobs: list[Job]) -> dict[str, object]:
@@ -117,7 +111,7 @@ def _as_json(suite: Suite, listed: list[_Listed], jobs: list[Job]) -> dict[str, 
         for job in jobs
     ]
     return {
-        "schema": 1,
+        "schema": SCHEMA,
         "suite": str(suite.path),
         "default_tags": suite.default_tags,
         "models": models,
@@ -156,7 +150,9 @@ def _as_lines(suite: Suite, listed: list[_Listed], jobs: list[Job]) -> Iterator[
     if wanted:
         known_bytes = sum(download.size_bytes or 0 for download in wanted.values())
         unknown = sum(download.size_bytes is None for download in wanted.values())
-        sizes = [size_text(known_bytes)] * bool(known_bytes) + [f"{unknown} of unknown size"] * bool(unknown)
+        sizes = [size_text(known_bytes)] if known_bytes else []
+        if unknown:
+            sizes.append(f"{unknown} of unknown size")
         yield f"{count_text(len(wanted), 'download')} still to make: {', and '.join(sizes)}"
     if suite.default_tags:
         yield f"`dlm run` without --tags runs: {', '.join(suite.default_tags)}"
@@ -175,7 +171,8 @@ def _details(one: _Listed) -> Iterator[str]:
         yield f"matrix: {' '.join(axes)}"
     for download in one.downloads:
         facts = [size_text(download.size_bytes)] if download.size_bytes else []
-        facts += ["cached"] * download.cached
+        if download.cached:
+            facts.append("cached")
         yield f"download: {download.name}" + (f" ({', '.join(facts)})" if facts else "")
     for reason in dict.fromkeys(job.skip_reason for job in one.jobs if job.skip_reason):
         yield f"skipped: {reason}"

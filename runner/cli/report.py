@@ -6,6 +6,10 @@ import argparse
 
 from runner.cli import values
 from runner.cli.output import add_output_options, check_output, print_run
+from runner.results.store import read_run
+from runner.runs.comparing import comparisons_of
+from runner.runs.finding import find_current_run
+from runner.runs.gate import gate_status
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,11 +19,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    from runner.cli.cluster import find_current_run
-    from runner.cli.compare import comparisons_of
-    from runner.results.store import read_run
-    from runner.runs.gate import gate_status
-
     check_output(options)
     run = read_run(find_current_run(options.results, options.run))
     comparisons = comparisons_of(run)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from runner.specs.request import DEFAULT_RESULTS
 from runner.support import units
 
 _T = TypeVar("_T")
@@ -45,5 +46,5 @@ def assignment(text: str) -> tuple[str, str]:
 
 
 def add_results_option(add_argument: Callable[..., object]) -> None:
-    about = "the folder of runs (default: ./dlm-results)"
-    add_argument("--results", type=Path, default=Path("dlm-results"), metavar="DIR", help=about)
+    about = f"the folder of runs (default: ./{DEFAULT_RESULTS})"
+    add_argument("--results", type=Path, default=Path(DEFAULT_RESULTS), metavar="DIR", help=about)

@@ -17,6 +17,8 @@ class Kind(ABC):
     """The container's network where the entry names none. None leaves it to the container engine."""
     unsteady_metrics: tuple[str, ...] = ()
     """Metrics that a launch measures only once, so that a change must be larger to count."""
+    csv_format: str = "csv"
+    """The format that its users expect of a new file `-o NAME.csv`."""
 
     @abstractmethod
     def prepare(self, job: Job, runtime: Runtime) -> Work:

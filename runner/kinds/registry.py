@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
+from runner import kinds
 from runner.errors import UsageError
 from runner.kinds.interface import Kind
 from runner.specs.job import CustomSpec, Job
@@ -15,7 +16,8 @@ from runner.specs.job import CustomSpec, Job
 
 @cache
 def kind_names() -> tuple[str, ...]:
-    return tuple(sorted(file.parent.name for file in Path(__file__).parent.glob("*/kind.py")))
+    files = [file for folder in kinds.__path__ for file in Path(folder).glob("*/kind.py")]
+    return tuple(sorted({file.parent.name for file in files}))
 
 
 def kind_name(job: Job) -> str:
@@ -36,7 +38,7 @@ def kind_of(job: Job) -> Kind:
 @cache
 def module_of(kind: str, part: str) -> ModuleType | None:
     """The module `runner.kinds.<kind>.<part>`, or None where the kind has none. It is imported on first use."""
-    name = f"{__package__}.{kind}.{part}"
+    name = f"{kinds.__name__}.{kind}.{part}"
     if kind not in kind_names() or importlib.util.find_spec(name) is None:
         return None
     return importlib.import_module(name)

@@ -1,172 +1,102 @@
 """The command that runs one job of a run again, in the folder where the run was started.
 
-It is the command that was typed, narrowed to the job. An option that is not named here is kept, since it may change
-what the job does.
+It is the run's request, narrowed to the job. Options that only say how a run is scheduled or stored are left out.
 """
 
 from __future__ import annotations
 
-import os
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import PurePath
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
 
 from runner.records import Plan, Run
+from runner.reports.commands import command_of, words_of
+from runner.reports.words import option_words
 from runner.specs.base import setting_text
 from runner.specs.job import Job
-from runner.specs.model import ModelSpec
-from runner.specs.sources import PathSource
+from runner.specs.mad import OWN_RELEASE
+from runner.specs.request import CheckOptions, ReleaseOptions, RunOptions, RunRequest
 from runner.support.secrets import MASK, masked
-
-_Option = tuple[str, ...]
-"""An option's name, and the words that follow it."""
-
-_RELEASE_OPTIONS = {"--release", "--rocm", "--image"}
-_BUILD_OPTIONS = {"--base-image", "--wheel-url", "--build-arg"}
-_SELECTING = {"-t", "--tags", "--tag", "--exclude", "--model_name", "--set", "--fast-math", "--no-fast-math"}
-# How a run is scheduled, stored and reported.
-_WITH_ONE_VALUE = {
-    *("--format", "-o", "--output", "--results", "--label", "--baseline", "--save-golden", "--rerun-failed"),
-    *("--rounds", "--rounds-budget", "--retries", "-j", "--jobs", "--gpus"),
-}
-_WITH_NO_VALUE = {
-    *("--detach", "-l", "--live-output", "--live_output", "--liveOutput"),
-    *("--keep-alive", "--keep_alive", "--keepAlive"),
-}
-_NAMING_THE_MODEL = {"--onnx", "--tf"}
-_TAKING_PATHS = {"--reference-model", "--golden", "--test-data"}
-_SPLIT_AT_EQUALS = {
-    *_NAMING_THE_MODEL,
-    *_RELEASE_OPTIONS,
-    *_BUILD_OPTIONS,
-    *_SELECTING,
-    *_WITH_ONE_VALUE,
-    "--secret",
-    "--env",
-}
 
 
 def repeat_commands(run: Run) -> dict[str, str]:
     """A shell command for each job, by its id."""
-    commands = (*run.plan.earlier_commands, run.plan.command)
-    launching = [command[2:] for command in commands if command[1:2] in (("run",), ("check",))]
-    options = [_unmasked(option) for words in launching for option in _grouped(words)]
-    if len({job.release.name for job in run.plan.jobs}) > 1:
-        options.append(("--release",))  # as if typed, where the suite's defaults name several
-    if commands[0][1:2] == ("check",):
-        return _check_commands(run.plan, options)
-    tagged: dict[str, dict[str, None]] = {}
-    for job in run.plan.jobs:
-        for tag in job.tags:
-            tagged.setdefault(tag, {})[job.model] = None
-    return {job.id: _command(_run_words(job, options, tagged)) for job in run.plan.jobs}
+    plan, request = run.plan, run.plan.request
+    # A rerun of a check from 1.0 has a request, but its models are only in the earlier command.
+    if request is None or (request.check is None and plan.suite is None):
+        from runner.reports.old_repeat import repeat_typed_commands
+
+        return repeat_typed_commands(run)
+
+    has_choice = bool(request.releases.release_choices) or len({job.release.name for job in plan.jobs}) > 1
+    request = replace(request, running=RunOptions(), cluster=replace(request.cluster, detach=False))
+    starts = _check_starts(plan, request.check) if request.check else _run_starts(plan)
+    endings = {is_built: shlex.join(_shared_words(request, is_built=is_built)) for is_built in (True, False)}
+
+    commands = {}
+    for job in plan.jobs:
+        own = shlex.join((*starts[job.model], *_release_words(job, has_choice), *_variant_words(job)))
+        shared = endings[job.release.is_built(in_container=job.in_container)]
+        commands[job.id] = masked(f"{own} {shared}" if shared else own)
+    return commands
 
 
-def _command(words: Iterable[str]) -> str:
-    return masked(shlex.join(words))
+def _run_starts(plan: Plan) -> Mapping[str, list[str]]:
+    """For each model, the words that select it and no other."""
+    tags = {job.model: job.tags for job in plan.jobs}
+    tagged = defaultdict(list)
+    for model, its_tags in tags.items():
+        for tag in its_tags:
+            tagged[tag].append(model)
+
+    starts = {}
+    for model, its_tags in tags.items():
+        starts[model] = ["dlm", "run", *option_words("--tags", model)]
+        # A name also selects the entries that have it as a tag.
+        for other in tagged[model]:
+            if other != model and other not in its_tags:
+                starts[model] += option_words("--exclude", other)
+    return starts
 
 
-def _run_words(job: Job, options: Sequence[_Option], tagged: Mapping[str, Mapping[str, None]]) -> Iterator[str]:
-    yield from ("dlm", "run", *_option_words("--tags", job.model))
-    # A name also selects the entries that have it as a tag.
-    for other in tagged.get(job.model, ()):
-        if other != job.model and other not in job.tags:
-            yield from _option_words("--exclude", other)
-    yield from _release_words(job, options)
-    for key, value in job.variant.items():
-        yield from _option_words("--set", f"{key}={setting_text(value)}")
-    for option in options:
-        if option[0] not in _SELECTING:
-            yield from _kept_words(option, job)
+def _check_starts(plan: Plan, check: CheckOptions) -> Mapping[str, list[str]]:
+    # Repeating a check must not replace the golden files that it saved.
+    check = replace(check, spec=replace(check.spec, save_golden=None))
+    return {
+        model.name: command_of(RunRequest(check=replace(check, models=(model,))), plan.folder) for model in check.models
+    }
 
 
-def _check_commands(plan: Plan, options: Sequence[_Option]) -> dict[str, str]:
-    """Where the command named several models, or a folder of them, each job gets its own model in their place."""
-    paths = {job.id: _model_path(job) for job in plan.jobs}
-    is_one_of_many = len(set(paths.values())) > 1
-    implying = [option[0] for option in options if option[0] in _NAMING_THE_MODEL][:1]
-    if is_one_of_many:
-        covering = {str(each) for job in plan.jobs for each in _paths_that_name(job)}
-
-        def is_model(word: str) -> bool:
-            return os.path.normpath(os.path.join(plan.folder, os.path.expanduser(word))) in covering
-
-        options = [_without(option, is_model) for option in options]
-
-    def words(job: Job) -> Iterator[str]:
-        yield from ("dlm", "check")
-        if is_one_of_many:
-            yield from implying
-            path = PurePath(paths[job.id])
-            is_below = path.is_relative_to(plan.folder) and path != PurePath(plan.folder)
-            yield f"./{path.relative_to(plan.folder)}" if is_below else str(path)
-        for option in options:
-            yield from _kept_words(option, job)
-        yield from _release_words(job, options)
-
-    return {job.id: _command(words(job)) for job in plan.jobs}
-
-
-def _model_path(job: Job) -> str:
-    """The model's file, or its folder where that holds its test data."""
-    file = _paths_that_name(job)[0]
-    has_test_data = isinstance(job.work, ModelSpec) and job.work.test_data == str(file.parent)
-    return str(file.parent if has_test_data else file)
-
-
-def _paths_that_name(job: Job) -> list[PurePath]:
-    source = job.work.source if isinstance(job.work, ModelSpec) else None
-    file = PurePath(source.path if isinstance(source, PathSource) else job.model)
-    return [file, *file.parents]
-
-
-def _without(option: _Option, is_model: Callable[[str], bool]) -> _Option:
-    own = 2 if option[0] in _TAKING_PATHS or option[0] in _WITH_ONE_VALUE else 1
-    rest = tuple(word for word in option[own:] if not is_model(word))
-    return ("", *rest) if option[0] in _NAMING_THE_MODEL else option[:own] + rest
-
-
-def _grouped(words: Sequence[str]) -> list[_Option]:
-    """Words before the first option make up an option with no name."""
-    options: list[list[str]] = [[""]]
-    for word in words:
-        if word.startswith("--") and word.partition("=")[0] in _SPLIT_AT_EQUALS:
-            options.append(word.split("=", 1))
-        elif word[:2] in ("-o", "-t", "-j") and len(word) > 2:
-            options.append([word[:2], word[2:]])
-        elif word.startswith("-") and word != "-":
-            options.append([word])
-        else:
-            options[-1].append(word)
-    return [tuple(option) for option in options]
-
-
-def _unmasked(option: _Option) -> _Option:
-    """The stored command has a mask for a secret's value. With the name alone, dlm takes it from its environment."""
-    name, _, value = "".join(option[1:2]).partition("=")
-    is_secret = option[0] == "--secret" or (option[0] in ("--env", "--build-arg") and value == MASK)
-    return ("--secret", name, *option[2:]) if is_secret else option
-
-
-def _kept_words(option: _Option, job: Job) -> _Option:
-    """What follows an option's own value is the model of `dlm check`."""
-    name = option[0]
-    is_built = job.release.dockerfile or (job.in_container and not job.release.image)
-    if name == "--rerun-failed":
-        return ()
-    if name in _WITH_ONE_VALUE or name in _RELEASE_OPTIONS or (name in _BUILD_OPTIONS and not is_built):
-        return option[2:]
-    return option[1:] if not name or name in _WITH_NO_VALUE else option
-
-
-def _release_words(job: Job, options: Sequence[_Option]) -> _Option:
+def _release_words(job: Job, has_choice: bool) -> tuple[str, ...]:
     release = job.release
     if release.name == release.image:
-        return _option_words("--image", release.name)
-    was_typed = any(option[0] in _RELEASE_OPTIONS for option in options)
-    is_implied = not was_typed and release.name in ("local", "mad")
-    return () if is_implied else _option_words("--release", release.name)
+        return option_words("--image", release.name)
+    if not has_choice and release.name in ("local", OWN_RELEASE):
+        return ()
+    return option_words("--release", release.name)
 
 
-def _option_words(name: str, value: str) -> _Option:
-    return (f"{name}={value}",) if value.startswith("-") else (name, value)
+def _variant_words(job: Job) -> Iterator[str]:
+    for key, value in job.variant.items():
+        yield from option_words("--set", f"{key}={setting_text(value)}")
+
+
+def _shared_words(request: RunRequest, *, is_built: bool) -> list[str]:
+    selection = replace(request.selection, tags=(), exclude=(), settings=(), fast_math=None)
+    releases = replace(_with_secrets_by_name(request.releases), release_choices=())
+    if not is_built:
+        releases = replace(releases, base_image=None, wheel_url=None, build_arg=())
+    return [word for options in (selection, releases, request.mad, request.cluster) for word in words_of(options)]
+
+
+def _with_secrets_by_name(options: ReleaseOptions) -> ReleaseOptions:
+    """The stored request has a mask for a secret's value. With the name alone, dlm takes it from its environment."""
+    hidden = [name for name, value in (*options.env, *options.build_arg) if value == MASK]
+    return replace(
+        options,
+        secret=tuple(dict.fromkeys((*options.secret, *hidden))),
+        env=tuple(pair for pair in options.env if pair[1] != MASK),
+        build_arg=tuple(pair for pair in options.build_arg if pair[1] != MASK),
+    )

@@ -13,10 +13,26 @@ if TYPE_CHECKING:
     from runner.analysis.changes import Comparison
 
 
-def gate_status(run: Run, comparisons: Sequence[Comparison]) -> ExitStatus:
-    """`comparisons` are those of `comparisons_of`, where the one with a baseline run comes last."""
+def gate_status(run: Run, comparisons: Sequence[Comparison], *, detached: bool = False) -> ExitStatus:
+    """The exit status of a run. `comparisons` are those of `comparisons_of`, which puts the baseline's last.
+
+    `detached` says that the run was just handed to a cluster, so that unfinished rows are expected.
+    """
     if any(comparison.fails_gate for comparison in comparisons):
         return ExitStatus.FAILED
     status = exit_status(run.rows)
-    compared_nothing = run.plan.baseline and not (comparisons and comparisons[-1].jobs_in_common)
-    return ExitStatus.INCONCLUSIVE if status is ExitStatus.OK and compared_nothing else status
+    if detached and status is ExitStatus.INCONCLUSIVE:
+        return ExitStatus.OK
+    compared_something = bool(comparisons and comparisons[-1].jobs_in_common)
+    if status is ExitStatus.OK and run.plan.baseline and not compared_something:
+        return ExitStatus.INCONCLUSIVE
+    return status
+
+
+def comparison_status(comparisons: Sequence[Comparison]) -> ExitStatus:
+    """The exit status of `dlm compare`."""
+    if any(comparison.fails_gate for comparison in comparisons):
+        return ExitStatus.FAILED
+    if not all(comparison.jobs_in_common for comparison in comparisons):
+        return ExitStatus.INCONCLUSIVE
+    return ExitStatus.OK

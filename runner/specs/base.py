@@ -11,6 +11,8 @@ Setting = bool | int | float | str
 Variant = dict[str, Setting]
 Better = Literal["lower", "higher"]
 Vendor = Literal["amd", "nvidia"]
+USUAL_VENDOR: Vendor = "amd"
+"""Taken where there is no GPU. A run then refuses to start, and a dry run still works."""
 ExecutorName = Literal["docker", "local"]
 
 

@@ -46,6 +46,10 @@ class Release(Frozen, frozen=True):
     def default_executor(self) -> ExecutorName:
         return "docker" if self.image or self.dockerfile else "local"
 
+    def is_built(self, *, in_container: bool) -> bool:
+        """Whether dlm builds an image for it, so that build arguments apply."""
+        return bool(self.dockerfile) or (in_container and not self.image)
+
 
 class Runtime(Frozen, frozen=True):
     """A release that is ready to run."""

@@ -5,7 +5,10 @@ A field is named as its option is, and its default stands for an option that was
 
 from __future__ import annotations
 
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from msgspec.structs import asdict
 
 from runner.specs.base import ExecutorName, Frozen
 from runner.specs.model import ModelSpec
@@ -91,7 +94,8 @@ class ClusterOptions(Frozen, frozen=True):
     detach: bool = False
 
 
-class NamedModel(Frozen, frozen=True):
+@dataclass(frozen=True)
+class NamedModel:
     name: str
     path: str
     test_data: str | None = None
@@ -117,3 +121,9 @@ class RunRequest(Frozen, frozen=True):
     cluster: ClusterOptions = ClusterOptions()
     check: CheckOptions | None = None
     """Given by `dlm check`, which reads no suite."""
+
+
+def given_fields(options: Frozen) -> dict[str, Any]:
+    """The fields that differ from their defaults."""
+    defaults = asdict(type(options)())
+    return {name: value for name, value in asdict(options).items() if value != defaults[name]}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,7 +10,10 @@ from runner.specs.base import Setting
 from runner.specs.job import ClusterSpec, Job, Toggles
 from runner.specs.release import Release
 from runner.suite.document import Node
+from runner.suite.source_keys import SourceResolver
 
+BUILT_IN_DATA = ("imagenet", "squad", "sst2", "stsb")
+"""Names that `--data` always takes, so that one command line serves many suites."""
 UNPLACED = Release("")
 """The release of an entry's job until it is planned."""
 
@@ -43,3 +47,13 @@ class Suite:
     data: dict[str, str] = field(default_factory=dict)
     secret_values: dict[str, str] = field(default_factory=dict, repr=False)
     """What the suite gives for names that it marks as secret. No job or release holds these."""
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What an entry may refer to in the rest of its suite."""
+
+    sources: SourceResolver
+    toggles: Toggles
+    data_names: Collection[str]
+    default_matrix: Mapping[str, tuple[Node, ...]]

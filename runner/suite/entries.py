@@ -3,53 +3,40 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from functools import cache
 
 from msgspec.structs import replace
 
-from runner.kinds.mad.keys import mad_spec
-from runner.kinds.model.entries import model_spec
-from runner.kinds.model.keys import MODEL_KEYS
 from runner.specs.base import Setting
 from runner.specs.job import ContainerSpec, Job, KnownFailure, Toggles
-from runner.specs.mad import MadSpec
-from runner.specs.model import ModelSpec
-from runner.specs.script import MetricSpec, ScriptSpec
+from runner.specs.script import MetricSpec
 from runner.suite import settings
-from runner.suite.contents import UNPLACED, Entry
+from runner.suite.common_keys import COMMON_KEYS
+from runner.suite.contents import UNPLACED, Entry, Surroundings
 from runner.suite.document import Node
-from runner.suite.keys import COMMON_KEYS, MAD_KEY, SCRIPT_KEYS
-from runner.suite.source_keys import SourceResolver
-from runner.suite.value_types import Key, Values
+from runner.suite.matrix_rules import variable_of
+from runner.suite.rules import all_rules, rules_of
+from runner.suite.value_types import Values
+
+__all__ = ["Surroundings"]
 
 MAX_VARIANTS = 100_000
 
 
-def _fields(keys: Iterable[Key]) -> frozenset[str]:
-    return frozenset(key.field or key.name for key in (*COMMON_KEYS, *keys)) | {"name"}
-
-
-_FIELDS_BY_KIND = {
-    "onnx": _fields(MODEL_KEYS) - {"tf"},
-    "tf": _fields(MODEL_KEYS) - {"onnx"},
-    "script": _fields(SCRIPT_KEYS),
-    MAD_KEY.name: _fields([MAD_KEY]),
-}
+_RULES_BY_MARKER = {marker: rules for rules in all_rules() for marker in rules.markers}
 _ACCUMULATED = ("tags", "requires", "secrets", "xfail", "skip_on", "skip_archs", "cap_add", "devices", "mounts")
-# An entry that gives one of a pair drops the default of the other.
-_EXCLUSIVE = (("batch", "dynamic_batch"), ("inputs_file", "test_data"), ("golden", "reference_model"))
 
 
 def with_defaults(entry: Values, defaults: Values) -> Values:
     """Mappings are merged and some lists are joined. A default that does not fit the entry's kind is left out."""
-    kind = _kind(entry, defaults)
-    fields = _FIELDS_BY_KIND[kind]
+    marker = marker_of(entry, defaults)
+    fields = _fields_beside(marker)
     for field in entry:
         if field not in fields:
-            raise entry.nodes[field].error(f"it has no meaning in an entry with '{kind}'", "Remove it.")
+            raise entry.nodes[field].error(f"it has no meaning in an entry with '{marker}'", "Remove it.")
     overruled: set[str] = set()
-    for pair in _EXCLUSIVE:
+    for pair in _RULES_BY_MARKER[marker].exclusive_keys:
         if all(field in entry for field in pair):
             raise entry.nodes[pair[1]].error(f"it contradicts '{pair[0]}'", "Keep one.")
         if any(field in entry for field in pair):
@@ -66,54 +53,52 @@ def with_defaults(entry: Values, defaults: Values) -> Values:
     return merged
 
 
-def _kind(entry: Values, defaults: Values) -> str:
-    kinds = [kind for kind in _FIELDS_BY_KIND if kind in entry] or [k for k in _FIELDS_BY_KIND if k in defaults]
-    if len(kinds) > 1:
-        raise entry.node.error(f"it has both '{kinds[0]}' and '{kinds[1]}'", "Make two entries of it.")
-    if not kinds:
-        raise entry.node.error("it does not say what to run", "Add `onnx: model.onnx` or `script: run.sh`.")
-    return kinds[0]
+def marker_of(*layers: Values) -> str:
+    """The key that says what an entry runs, such as `onnx`. The first of the layers that has one decides."""
+    for layer in layers:
+        markers = [marker for marker in _RULES_BY_MARKER if marker in layer]
+        if len(markers) > 1:
+            raise layers[0].node.error(f"it has both '{markers[0]}' and '{markers[1]}'", "Make two entries of it.")
+        if markers:
+            return markers[0]
+    raise layers[0].node.error("it does not say what to run", "Add `onnx: model.onnx` or `script: run.sh`.")
 
 
-@dataclass(frozen=True)
-class Surroundings:
-    """What an entry may refer to in the rest of its suite."""
+@cache
+def _fields_beside(marker: str) -> frozenset[str]:
+    rules = _RULES_BY_MARKER[marker]
+    fields = {"name", *(key.field or key.name for key in (*COMMON_KEYS, *rules.keys))}
+    return frozenset(fields.difference(rules.markers) | {marker})
 
-    sources: SourceResolver
-    toggles: Toggles
-    data_names: Collection[str]
-    default_matrix: Mapping[str, tuple[Node, ...]]
+
+def offered_source(values: Values) -> Values | None:
+    """The file that other entries get by this entry's name."""
+    return _RULES_BY_MARKER[marker_of(values)].offered_source(values)
 
 
 def make_entry(values: Values, around: Surroundings) -> Entry:
-    work = _work(values, around)
-    dataset = work.task.dataset if isinstance(work, ModelSpec) and work.task else None
+    rules = _RULES_BY_MARKER[marker_of(values)]
     job = values.make(
         Job,
         id="",
         model=values["name"],
         release=UNPLACED,
-        work=work,
+        work=rules.make_spec(values, around),
         gpus=values.get("gpus", 1),
-        tags=tuple(dict.fromkeys((*values.get("tags", ()), *([dataset] if dataset else ())))),
+        tags=tuple(dict.fromkeys(values.get("tags", ()))),
         container=_container(values),
         metrics=_metrics(values),
         xfail=(),
     )
+    data_name = rules.data_name(job)
+    if data_name and data_name not in job.tags:
+        job = replace(job, tags=(*job.tags, data_name))
+
     matrix = _matrix(job, values, around)
-    if failures := [one for one in values.get("xfail", ()) if _can_apply(one, job, values, around.toggles)]:
+    failures = [one for one in values.get("xfail", ()) if _can_apply(one, job, values, around.toggles)]
+    if failures:
         job = replace(job, xfail=tuple(_known_failure(job, one, matrix, around.toggles) for one in failures))
     return Entry(job, matrix, " ".join(values.get("description", "").split()))
-
-
-def _work(values: Values, around: Surroundings) -> ModelSpec | ScriptSpec | MadSpec:
-    if MAD_KEY.name in values:
-        return mad_spec(values[MAD_KEY.name])
-    if "script" not in values:
-        return model_spec(values, around.sources, around.data_names)
-    files = {name: around.sources.resolve(source) for name, source in values.get("files", {}).items()}
-    folder = str(values.node.origin.folder)
-    return values.make(ScriptSpec, path=values["script"], suite_folder=folder, files=files)
 
 
 def _container(values: Values) -> ContainerSpec:
@@ -130,11 +115,12 @@ def _matrix(job: Job, values: Values, around: Surroundings) -> dict[str, tuple[S
     own = {settings.canonical_key(key): nodes for key, nodes in values.get("matrix", {}).items()}
     if len(own) < len(values.get("matrix", {})):
         raise values.nodes["matrix"].error("one key is given in two spellings", "Remove one.")
-    fixed = {key for key in settings.BUILT_IN_SETTINGS if key in values and _is_own(values.nodes[key], values)}
-    if isinstance(job.work, ModelSpec) and settings.has_dynamic_batch(job.work):
-        if settings.BATCH in own:
-            raise own[settings.BATCH][0].error("it contradicts the entry's dynamic batch", "Keep one.")
-        fixed.add(settings.BATCH)
+    fixed = {key for key in settings.built_in_settings() if key in values and _is_own(values.nodes[key], values)}
+    rules = rules_of(job).matrix
+    for key, obstacle in rules.fixed_keys(job).items():
+        if key in own:
+            raise own[key][0].error(f"it contradicts {obstacle}", "Keep one.")
+        fixed.add(key)
     inherited = {
         key: nodes
         for key, nodes in around.default_matrix.items()
@@ -144,7 +130,7 @@ def _matrix(job: Job, values: Values, around: Surroundings) -> dict[str, tuple[S
     if math.prod(len(nodes) for nodes in typed.values()) > MAX_VARIANTS:
         node = values.nodes.get("matrix", values.node)
         raise node.error(f"the matrix passes the limit of {MAX_VARIANTS:,} variants", "List fewer values.")
-    if len({key.upper().replace("-", "_") for key in typed}) < len(typed) and not isinstance(job.work, ModelSpec):
+    if rules.takes_any_key and len({variable_of(key) for key in typed}) < len(typed):
         raise values.nodes.get("matrix", values.node).error("two keys would set the same DLM_<KEY>", "Rename one.")
     return {key: settings.read_values(job, key, nodes, around.toggles) for key, nodes in typed.items()}
 

@@ -12,13 +12,12 @@ from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
-from runner.kinds.mad.dockerfiles import on_base_of
 from runner.specs.base import ExecutorName, Setting, setting_text
 from runner.specs.job import Job, Toggles
-from runner.specs.mad import MadSpec
 from runner.specs.release import Release
 from runner.suite import settings
 from runner.suite.document import Node
+from runner.suite.rules import rules_of
 
 _LONGEST_SLUG = 100
 _HASH_DIGITS = 10
@@ -44,17 +43,15 @@ def job_id(model: str, release_name: str, variant: Mapping[str, Setting]) -> str
 
 
 def placed(job: Job, target: Target) -> Job:
-    """`job.gpus` says how many GPUs it wants where there are any."""
-    work, release, executor = job.work, target.release, target.executor
-    if isinstance(work, MadSpec):
-        work, release = on_base_of(work, release)
-        if work.refusal:  # nothing is to be built or leased for it
-            release, executor = Release(release.name), None
+    """The job on a release. Until now, `job.gpus` has said how many GPUs it wants where there are any."""
+    job, release = rules_of(job).on_release(job, target.release)
+    executor = target.executor
+    if release is None:  # nothing is to be built or leased for it
+        release, executor = Release(target.release.name), None
     vendor = release.gpu if job.gpus and not target.on_cpu else None
     job = replace(
         job,
         id=job_id(job.model, release.name, job.variant),
-        work=work,
         release=release,
         executor=executor or release.default_executor,
         vendor=vendor,

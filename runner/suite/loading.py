@@ -13,10 +13,13 @@ from runner.errors import SuiteError, UsageError, suggest
 from runner.specs.job import ClusterSpec, Toggles
 from runner.specs.release import Release
 from runner.suite import settings
-from runner.suite.contents import Entry, Suite
+from runner.suite.common_keys import checked_name
+from runner.suite.contents import Entry, Suite, Surroundings
 from runner.suite.document import Node, Origin, parse_document, read_text
-from runner.suite.entries import Surroundings, make_entry, with_defaults
-from runner.suite.keys import SUITE, checked_name
+from runner.suite.entries import make_entry, offered_source, with_defaults
+from runner.suite.keys import SUITE
+from runner.suite.matrix_rules import check_free_key
+from runner.suite.rules import project_rules
 from runner.suite.selecting import select
 from runner.suite.source_keys import SourceResolver
 from runner.suite.value_types import Values
@@ -55,7 +58,7 @@ def _suite_here() -> Path | None:
         return elsewhere
     if not os.path.isdir(folder):
         raise UsageError(f"MODEL_DIR names {folder}, which is not a folder", "Correct or unset it, or give --models.")
-    progress.warn(f"MODEL_DIR is passed over: {folder} holds no models.json")  # other tools use that name too
+    progress.warn(f"MODEL_DIR is ignored: {folder} holds no models.json")  # other tools use that name too
     return here
 
 
@@ -66,10 +69,9 @@ def _suite_in(folder: Path) -> Path | None:
 def load_suite(name: str | None) -> Suite:
     path = find_suite(name)
     text = read_text(path, str(path))
-    if path.suffix.lower() == ".json" and not text.lstrip().startswith("{"):
-        from runner.kinds.mad.reading import read_project
-
-        return read_project(path, text)
+    for rules in project_rules():
+        if project := rules.read_project(path, text):
+            return project
     return parse_suite(text, path)
 
 
@@ -107,7 +109,8 @@ def _entries(values: Values, toggles: Toggles) -> tuple[Entry, ...]:
             cause = f"the entry on line {earlier.node.line} already has this name"
             raise entry.nodes["name"].error(cause, "Rename one, or join them with a matrix.")
         by_name[entry["name"]] = with_defaults(entry, defaults)
-    models = {name: entry[kind] for name, entry in by_name.items() for kind in ("onnx", "tf") if kind in entry}
+    offered = {name: offered_source(entry) for name, entry in by_name.items()}
+    models = {name: source for name, source in offered.items() if source is not None}
     default_matrix = {settings.canonical_key(key): nodes for key, nodes in defaults.get("matrix", {}).items()}
     around = Surroundings(SourceResolver(models), toggles, values.get("data", {}), default_matrix)
     entries = tuple(make_entry(entry, around) for entry in by_name.values())
@@ -125,8 +128,8 @@ def _toggles(values: Values) -> Toggles:
     for spelling, node in values.nodes["toggles"].items():
         name, typed = settings.canonical_key(spelling), values["toggles"][spelling]
         if name != settings.FAST_MATH:
-            settings.check_free_key(name, node)
-            if name in settings.BUILT_IN_SETTINGS:
+            check_free_key(name, node)
+            if name in settings.built_in_settings():
                 raise node.error(f"'{name}' is a setting of dlm's own", "Give the toggle another name.")
         positions = {settings.position_name(position): variables for position, variables in typed.items()}
         if len(positions) < len(typed):
@@ -146,8 +149,9 @@ def _release(name: str, values: Values) -> Release:
     if len(kinds) > 1:
         raise values.node.error(f"it has both '{kinds[0]}' and '{kinds[1]}'", "Keep one.")
     for kind in kinds:  # with none, it adjusts the built-in release of its name
-        for field in values.keys() & _MEANINGLESS_BESIDE[kind]:
-            raise values.nodes[field].error(f"it has no meaning beside '{kind}'", "Remove it.")
+        for field in _MEANINGLESS_BESIDE[kind]:
+            if field in values:
+                raise values.nodes[field].error(f"it has no meaning beside '{kind}'", "Remove it.")
     return values.make(Release, name=name, gpu=None if values.get("gpu") == "none" else values.get("gpu"))
 
 
@@ -186,5 +190,7 @@ def _without_secret_values(suite: Suite, values: Values) -> Suite:
 
 
 def _refuse_secrets(variables: Iterable[str], secret_names: set[str], node: Node) -> None:
-    for name in secret_names.intersection(variables):
-        raise node.error(f"the secret {name} cannot be set here", "Set it in an entry's env, or in dlm's environment.")
+    for name in variables:
+        if name in secret_names:
+            remedy = "Set it in an entry's env, or in dlm's environment."
+            raise node.error(f"the secret {name} cannot be set here", remedy)

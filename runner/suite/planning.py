@@ -10,14 +10,13 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from runner.errors import UsageError, suggest
-from runner.kinds.model.entries import BUILT_IN_DATA
 from runner.specs.base import Setting
 from runner.specs.job import Job, Toggles
-from runner.specs.model import ModelSpec
 from runner.suite import settings
-from runner.suite.contents import Entry, Suite
+from runner.suite.contents import BUILT_IN_DATA, Entry, Suite
 from runner.suite.document import Node
 from runner.suite.jobs import Target, placed
+from runner.suite.rules import rules_of
 
 MAX_JOBS = 200_000
 
@@ -42,7 +41,7 @@ def plan_jobs(suite: Suite, entries: Sequence[Entry], targets: Sequence[Target],
     _check_data_names(suite, overrides.data)
     declared = {key for entry in entries for key in entry.matrix}
     declared.update(
-        key for entry in entries for key in overrides.matrix if _is_model_setting(entry, key, suite.toggles)
+        key for entry in entries for key in overrides.matrix if _is_known_setting(entry, key, suite.toggles)
     )
     matrices = [_matrix(entry, overrides.matrix, declared, suite.toggles) for entry in entries]
     count = len(targets) * sum(math.prod(map(len, matrix.values())) for matrix in matrices)
@@ -64,16 +63,10 @@ def plan_jobs(suite: Suite, entries: Sequence[Entry], targets: Sequence[Target],
 
 
 def overridden(job: Job, overrides: Overrides, data: Mapping[str, str]) -> Job:
-    work = job.work
-    if isinstance(work, ModelSpec):
-        if overrides.seed is not None:
-            work = replace(work, seed=overrides.seed)
-        if work.task and work.task.dataset in data:
-            work = replace(work, task=replace(work.task, data=data[work.task.dataset or ""]))
+    job = rules_of(job).with_seed_and_data(job, overrides.seed, data)
     secrets = tuple(dict.fromkeys(job.secrets + overrides.secrets))
     return replace(
         job,
-        work=work,
         timeout_s=job.timeout_s if overrides.timeout_s is None else overrides.timeout_s,
         env={name: value for name, value in (job.env | overrides.env).items() if name not in secrets},
         secrets=secrets,
@@ -81,12 +74,13 @@ def overridden(job: Job, overrides: Overrides, data: Mapping[str, str]) -> Job:
     )
 
 
-def _is_model_setting(entry: Entry, key: str, toggles: Toggles) -> bool:
-    return isinstance(entry.job.work, ModelSpec) and settings.is_declared(entry.job, key, toggles)
+def _is_known_setting(entry: Entry, key: str, toggles: Toggles) -> bool:
+    """Whether the entry takes this key for what it means, and not because it takes any."""
+    return not rules_of(entry.job).matrix.takes_any_key and settings.is_declared(entry.job, key, toggles)
 
 
 def _matrix(entry: Entry, typed: Mapping[str, tuple[Node, ...]], declared: set[str], toggles: Toggles) -> _Matrix:
-    """A key of `--set` that another entry declares passes by the models that lack it, and is not in their variant."""
+    """The entry's matrix with `--set` over it. A key that only other entries declare is left out."""
     return entry.matrix | {
         key: settings.read_values(entry.job, key, nodes, toggles, like=entry.matrix.get(key, ()))
         for key, nodes in typed.items()
@@ -105,17 +99,21 @@ def _variants(job: Job, matrix: _Matrix, toggles: Toggles) -> Iterator[Job]:
 
 
 def _check_data_names(suite: Suite, given: Mapping[str, str]) -> None:
-    tasks = [work.task for entry in suite.entries if isinstance(work := entry.job.work, ModelSpec) and work.task]
-    known = {*BUILT_IN_DATA, *suite.data, *(task.dataset for task in tasks if task.dataset)}
-    for name in given.keys() - known:
-        raise UsageError(f"--data {name}: no task has this `dataset`", suggest(name, known))
+    if not given:
+        return
+    used = (rules_of(entry.job).data_name(entry.job) for entry in suite.entries)
+    known = {*BUILT_IN_DATA, *suite.data, *filter(None, used)}
+    for name in given:
+        if name not in known:
+            raise UsageError(f"--data {name}: no task has this `dataset`", suggest(name, known))
 
 
 def _check_toggled_variables(keys: set[str], toggles: Toggles, overrides: Overrides) -> None:
     for toggle, positions in toggles.items():
-        variables = {name for env in positions.values() for name in env}
-        for name in variables.intersection(overrides.secrets):
-            raise UsageError(f"the toggle '{toggle}' sets {name}, so it cannot be a secret", "Drop --secret.")
-        for name in variables.intersection(overrides.env) if toggle in (*keys, settings.FAST_MATH) else ():
-            remedy = f"Choose its position with --set {toggle}=..., so that the row says what ran."
-            raise UsageError(f"--env {name} contradicts the toggle '{toggle}'", remedy)
+        is_switched = toggle in keys or toggle == settings.FAST_MATH
+        for name in (name for env in positions.values() for name in env):
+            if name in overrides.secrets:
+                raise UsageError(f"the toggle '{toggle}' sets {name}, so it cannot be a secret", "Drop --secret.")
+            if is_switched and name in overrides.env:
+                remedy = f"Choose its position with --set {toggle}=..., so that the row says what ran."
+                raise UsageError(f"--env {name} contradicts the toggle '{toggle}'", remedy)

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from runner.errors import UsageError, suggest
-from runner.specs.base import Setting
-from runner.specs.mad import MadSpec
 from runner.suite.contents import Entry
-from runner.suite.settings import option_value
+from runner.suite.rules import ProjectRules, rules_of
 
 EVERYTHING = "all"
 
@@ -75,14 +72,9 @@ def _composed(text: str) -> str:
 
 
 def _with_options(entry: Entry, typed: str) -> Entry:
-    """madengine's `name:a=1:b` adds `--a 1 --b` to a script's arguments. Here it is also a variant."""
     if not typed:
         return entry
-    if not isinstance(entry.job.work, MadSpec):
+    rules = rules_of(entry.job)
+    if not isinstance(rules, ProjectRules):
         raise UsageError(f"':{typed}' is for MAD models, and {entry.name} is not one", "Use --set KEY=VALUE.")
-    texts: dict[str, str] = {}
-    for option in filter(None, map(str.strip, typed.split(":"))):
-        key, _, text = option.replace("=", " ").partition(" ")
-        texts[key] = f"{texts[key]} --{key} {text}".strip() if key in texts else text
-    point: dict[str, tuple[Setting, ...]] = {key: (option_value(text),) for key, text in texts.items()}
-    return dataclasses.replace(entry, matrix=entry.matrix | point)
+    return rules.with_options(entry, typed)

@@ -5,10 +5,13 @@ from __future__ import annotations
 from runner.kinds.interface import Kind
 from runner.kinds.work import Command, LaunchContext, Work
 from runner.specs.job import Job
+from runner.specs.mad import MadSpec
 from runner.specs.release import Runtime
 
 
 class MadKind(Kind):
+    csv_format = "perf-csv"
+
     def prepare(self, job: Job, runtime: Runtime) -> Work:
         from runner.kinds.mad import work
 
@@ -18,6 +21,11 @@ class MadKind(Kind):
         from runner.kinds.mad import work
 
         return work.preview(job, context)
+
+
+def mad_model_of(job: Job) -> MadSpec:
+    assert isinstance(job.work, MadSpec)
+    return job.work
 
 
 KIND = MadKind()

@@ -7,14 +7,13 @@ from collections.abc import Collection
 from typing import Any
 
 from runner.kinds.model.keys import COLUMN_KEYS
+from runner.kinds.model.settings import BATCH
 from runner.specs.model import EngineSpec, ModelSpec, TimingSpec, Tolerance
 from runner.specs.sources import Source
 from runner.specs.task import TaskSpec, fault_of
-from runner.suite.settings import BATCH
+from runner.suite.contents import BUILT_IN_DATA
 from runner.suite.source_keys import SourceResolver
 from runner.suite.value_types import Values
-
-BUILT_IN_DATA = ("imagenet", "squad", "sst2", "stsb")
 
 
 def model_spec(values: Values, sources: SourceResolver, data_names: Collection[str]) -> ModelSpec:

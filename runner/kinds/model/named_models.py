@@ -5,22 +5,16 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from runner.accuracy.inputs.stored_layout import set_folders
 from runner.errors import UsageError, did_you_mean
+from runner.specs.request import NamedModel
 from runner.support.progress import printable
 
 DEEPEST_SEARCH = 3
 """How many levels of folders may lie between a given folder and its models."""
-
-
-@dataclass(frozen=True)
-class NamedModel:
-    name: str
-    path: str
-    test_data: str | None = None
 
 
 def models_named(paths: Sequence[str]) -> list[NamedModel]:
@@ -66,5 +60,5 @@ def _models_in(folder: Path, levels: int) -> Iterator[NamedModel]:
 
 
 def _name_of(file: Path) -> str:
-    """Half the world's models are called model.onnx."""
+    """The file's name, or its folder's where the file is just model.onnx, as very many are."""
     return printable(file.parent.name if file.stem == "model" and file.parent.name else file.stem)

@@ -1,0 +1,114 @@
+"""Compare stored runs, or the releases of one. The statistics are imported only where there is something to compare."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from runner.errors import UsageError, suggest
+from runner.records import Run
+from runner.results.store import read_run, run_folders
+from runner.runs.finding import read_and_warn
+from runner.support import progress
+
+if TYPE_CHECKING:
+    from runner.analysis.changes import Comparison
+    from runner.analysis.spreads import Spreads
+
+MAX_RUNS_FOR_SPREADS = 150
+"""How many of a results folder's runs are searched for each job's recent values."""
+
+_USAGE = "Give two runs, as in `dlm compare RUN latest`, or two releases, as in `dlm compare --run RUN A B`."
+
+
+def compare_named(results: Path, names: Sequence[str], run: str | None) -> list[Comparison]:
+    """Compare two runs or, where `run` is given, two of its releases. With no names, each is held against its first."""
+    if len(names) == 1:
+        raise UsageError("there is nothing to compare with", _USAGE)
+    if run is not None:
+        return _compare_named_releases(read_and_warn(results, run), names)
+    if not names:
+        raise UsageError("there is nothing to compare", _USAGE)
+
+    baseline, candidate = (read_and_warn(results, name) for name in names)
+    if baseline.folder == candidate.folder:
+        progress.warn(f"both names stand for run {baseline.plan.run}")
+    return [_compare_runs(baseline, candidate)]
+
+
+def comparisons_of(run: Run) -> list[Comparison]:
+    """All that a run's report shows: its releases side by side, and the run against its baseline."""
+    comparisons = []
+    if len({row.job.release.name for row in run.rows}) > 1:
+        comparisons += _compare_releases(run, [])
+    if folder := baseline_folder(run):
+        try:
+            comparisons.append(_compare_runs(read_run(folder), run))
+        except UsageError as error:
+            comparisons.append(_without_baseline(run, folder, error))
+    return comparisons
+
+
+def baseline_folder(run: Run) -> Path | None:
+    """Where the run's baseline is now. The two folders may have been moved together since."""
+    if not run.plan.baseline:
+        return None
+    stored = Path(run.plan.baseline)
+    moved = Path(run.folder).with_name(stored.name)
+    return moved if moved.is_dir() and not stored.is_dir() else stored
+
+
+def _compare_runs(baseline: Run, candidate: Run) -> Comparison:
+    from runner.analysis.comparison import compare_runs
+
+    return compare_runs(baseline, candidate, _spreads(candidate, baseline))
+
+
+def _without_baseline(run: Run, folder: Path, error: UsageError) -> Comparison:
+    """A comparison that fails the gate and says why, so that the run's report can still be made."""
+    from runner.analysis.changes import Comparison, Side
+    from runner.analysis.comparison import release_names
+
+    sides = Side(folder.name, folder.name, ()), Side(run.plan.run, run.plan.run, release_names(run))
+    return Comparison(*sides, paired=False, changes=(), notes=(f"Nothing was compared: {error}",), baseline_lost=True)
+
+
+def _compare_named_releases(run: Run, names: Sequence[str]) -> list[Comparison]:
+    from runner.analysis.comparison import release_names
+
+    known = release_names(run)
+    chosen = [f"rocm-{name}" if name not in known and f"rocm-{name}" in known else name for name in names]
+    for name in chosen:
+        if name not in known:
+            raise UsageError(f"run {run.plan.run} has no release '{name}'", suggest(name, known))
+    if chosen and chosen[0] == chosen[1]:
+        raise UsageError(f"both sides are the release '{chosen[0]}'", f"The run has {', '.join(known)}.")
+    if not (comparisons := _compare_releases(run, [(chosen[0], chosen[1])] if chosen else [])):
+        raise UsageError(f"run {run.plan.run} has no job on two releases", _USAGE)
+    return comparisons
+
+
+def _compare_releases(run: Run, pairs: list[tuple[str, str]]) -> list[Comparison]:
+    from runner.analysis.comparison import compare_releases
+    from runner.analysis.estimates import MIN_LAUNCHES
+
+    too_few = any(row.metrics and len(row.launches) < MIN_LAUNCHES for row in run.rows)
+    return compare_releases(run, _spreads(run) if too_few else {}, pairs)
+
+
+def _spreads(candidate: Run, *others: Run) -> Spreads:
+    """Each job's recent values, from the results folders that hold these runs."""
+    from runner.analysis.spreads import spreads_before
+    from runner.analysis.summaries import SUMMARY_FORMAT, RunSummary, summarize
+    from runner.results.index import Index
+
+    summaries: list[RunSummary] = []
+    own = Path(candidate.folder).resolve()
+    for results in dict.fromkeys(Path(run.folder).resolve().parent for run in (candidate, *others)):
+        folders = run_folders(results)
+        end = folders.index(own) if own in folders else len(folders)
+        start = max(0, end - MAX_RUNS_FOR_SPREADS)
+        nearest = [folder for folder in folders[start:] if folder != own][:MAX_RUNS_FOR_SPREADS]
+        summaries += Index(results, summarize, RunSummary, SUMMARY_FORMAT).digests(nearest)
+    return spreads_before(candidate.plan, summaries)

@@ -1,0 +1,180 @@
+"""From a request to the plan of a run: a new one, a rerun of what failed, or the rest of one that was cut short."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import asdict, replace
+
+from runner import __version__
+from runner.errors import UsageError
+from runner.machine.host import describe_host
+from runner.records import Plan, Schedule
+from runner.results.store import find_run, new_run_id, read_plan, read_run, timestamp
+from runner.runs import reselection
+from runner.runs.finding import find_current_run
+from runner.runs.given_secrets import without_secrets
+from runner.runs.selection import SelectedJobs, select_jobs
+from runner.specs.job import ClusterSpec, Job
+from runner.specs.request import RunOptions, RunRequest
+from runner.suite.contents import Suite
+from runner.support import progress, secrets
+
+_NOT_ON_A_CLUSTER = {
+    "gpus": "Slurm chooses the GPUs",
+    "keep_alive": "a kept container would hold a GPU that Slurm hands out again",
+    "live_output": "the logs grow in the results folder, where `tail -f` shows them",
+}
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    plan: Plan
+    request: RunRequest
+    """What this call asked for, with its secrets. A resumed plan holds the request that started it."""
+    resumed: Path | None = None
+    """The folder of the run that is to be completed. None for a new run."""
+
+
+def plan_run(request: RunRequest, command: Sequence[str]) -> PlannedRun | None:
+    """Plan what the request asks for, and store nothing yet. None means that a rerun has no failed job to run.
+
+    `command` is kept in the plan for people to read.
+    """
+    if request.running.resume is not None:
+        return _plan_resume(request, request.running.resume)
+    if request.running.rerun_failed is not None:
+        return _plan_rerun(request, request.running.rerun_failed, command)
+    return plan_new_run(request, command)
+
+
+def plan_new_run(request: RunRequest, command: Sequence[str]) -> PlannedRun:
+    if request.check:
+        from runner.runs.checking import check_jobs
+
+        selected = SelectedJobs(check_jobs(request.check, request.releases), request)
+    else:
+        selected = select_jobs(request)
+    plan = new_plan(selected.jobs, selected.request, command, selected.suite)
+    cluster = chosen_cluster(selected.request, selected.suite.cluster if selected.suite else None)
+    return PlannedRun(replace(plan, cluster=cluster), selected.request)
+
+
+def jobs_to_launch(planned: PlannedRun) -> tuple[Job, ...]:
+    if planned.resumed is None:
+        return planned.plan.jobs
+    return tuple(row.job for row in read_run(planned.resumed).rows if row.status.is_unfinished)
+
+
+def _plan_rerun(request: RunRequest, name: str, command: Sequence[str]) -> PlannedRun | None:
+    earlier = read_run(find_current_run(Path(request.running.results), name))
+    if earlier.live:
+        raise UsageError(f"run {earlier.plan.run} is still going", "See how far it is with `dlm report`.")
+    failed = [row.job for row in earlier.rows if row.status.is_red or row.status.is_unfinished]
+    if not failed:
+        progress.say(f"no job of run {earlier.plan.run} went wrong, so there is nothing to run again")
+        return None
+
+    selected = reselection.select_failed(earlier.plan, failed, request)
+    configured = earlier.plan.cluster or (selected.suite.cluster if selected.suite else None)
+    plan = replace(
+        new_plan(selected.jobs, selected.request, command, selected.suite),
+        earlier_commands=(*earlier.plan.earlier_commands, earlier.plan.command),
+        cluster=chosen_cluster(selected.request, configured),
+    )
+    return PlannedRun(plan, selected.request)
+
+
+def _plan_resume(request: RunRequest, name: str) -> PlannedRun:
+    folder = find_current_run(Path(request.running.results), name)
+    stored = read_plan(folder)
+    if request.running.rounds not in (None, stored.schedule.rounds):
+        raise UsageError(f"run {stored.run} was planned with --rounds {stored.schedule.rounds}", "Leave it out.")
+    reselection.warn_of_ignored_options(stored, request)
+    reselection.recover_secrets(stored, request)
+
+    if stored.cluster and not request.cluster.cluster:
+        request = replace(request, cluster=replace(request.cluster, cluster=stored.cluster.name))
+    plan = replace(
+        stored,
+        schedule=schedule_with(request.running, stored.schedule),
+        cluster=chosen_cluster(request, stored.cluster),
+        baseline=_baseline_folder(request.running) or stored.baseline,
+    )
+    return PlannedRun(plan, request, resumed=folder)
+
+
+def new_plan(jobs: Sequence[Job], request: RunRequest, command: Sequence[str], suite: Suite | None = None) -> Plan:
+    schedule = schedule_with(request.running, Schedule(seed=int.from_bytes(os.urandom(4), "big")))
+    if schedule.rounds == "auto" and len({job.release.name for job in jobs}) < 2:
+        raise UsageError("--rounds auto decides between releases, and this run has one", "Add one, or give a number.")
+    baseline = _baseline_folder(request.running)
+    if baseline:
+        read_plan(Path(baseline))  # one that cannot be read is refused before hours of work
+    for name in {name for job in jobs for name in job.secrets if secrets.is_known(name)}:
+        secrets.value_of(name)  # from here on it is masked
+
+    return Plan(
+        run=new_run_id(),
+        started=timestamp(),
+        jobs=tuple(jobs),
+        schedule=schedule,
+        command=tuple(progress.printable(secrets.masked(word)) for word in command),
+        folder=progress.printable(os.getcwd()),
+        suite=str(suite.path) if suite else None,
+        toggles=suite.toggles if suite else {},
+        releases=dict(suite.releases) if suite else {},
+        labels={name: secrets.masked(value) for name, value in request.running.label},
+        baseline=baseline,
+        host=describe_host(),
+        dlm_version=__version__,
+        request=without_secrets(request),
+    )
+
+
+def schedule_with(options: RunOptions, defaults: Schedule) -> Schedule:
+    """The defaults, with the options that were given in their place."""
+    given = {
+        "rounds": options.rounds,
+        "rounds_budget_s": options.rounds_budget,
+        "retries": options.retries,
+        "parallel": options.jobs,
+        "gpu_indexes": options.gpus,
+        "build_timeout_s": options.build_timeout,
+    }
+    return replace(defaults, **{name: value for name, value in given.items() if value is not None})
+
+
+def chosen_cluster(request: RunRequest, configured: ClusterSpec | None) -> ClusterSpec | None:
+    """The suite's or the stored settings, with the request's on top. None is for a run on this machine."""
+    options = request.cluster
+    if not options.cluster:
+        for name, value in asdict(options).items():
+            if value:
+                raise UsageError(f"--{name} is for a run on a cluster", "Add --cluster slurm.")
+        return None
+
+    for name, why in _NOT_ON_A_CLUSTER.items():
+        if getattr(request.running, name):
+            raise UsageError(f"--{name.replace('_', '-')} does not go with --cluster: {why}", "Leave it out.")
+    if options.detach and request.running.baseline:
+        raise UsageError("a detached run has no results to gate yet", "Use `dlm compare` when it has ended.")
+
+    configured = configured or ClusterSpec()
+    return ClusterSpec(
+        name=options.cluster,
+        partition=options.partition or configured.partition,
+        constraint=options.constraint or configured.constraint,
+        account=options.account or configured.account,
+        options=(*configured.options, *options.sbatch),
+        registry=options.registry or configured.registry,
+    )
+
+
+def _baseline_folder(options: RunOptions) -> str | None:
+    if not options.baseline:
+        return None
+    return str(find_run(Path(options.results), options.baseline).absolute())

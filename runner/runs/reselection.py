@@ -1,0 +1,133 @@
+"""Select an earlier run's jobs again, from the suite as it is now."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace as with_fields
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from runner.errors import DlmError, UsageError
+from runner.records import Plan
+from runner.runs.given_secrets import provide_secrets, without_secrets
+from runner.runs.selection import SelectedJobs, select_jobs
+from runner.specs.base import Frozen
+from runner.specs.job import Job
+from runner.specs.request import Assignments, RunRequest, given_fields
+from runner.support import progress, secrets
+from runner.support.units import count_text
+
+_Options = TypeVar("_Options", bound=Frozen)
+
+_ADDED_UP_OPTIONS = ("env", "secret", "data", "build_arg")
+_MAD_PATHS = ("additional_context_file", "data_config", "tools_config", "force_mirror_local")
+
+
+def select_failed(plan: Plan, failed: Sequence[Job], request: RunRequest) -> SelectedJobs:
+    """The failed jobs with any fix to the suite, and with this request's options over the earlier ones."""
+    if not _came_from_suite(plan):
+        recover_secrets(plan, request)
+        earlier = stored_request(plan)
+        return SelectedJobs(list(failed), replace(request, releases=earlier.releases, check=earlier.check))
+
+    selected = select_jobs(_over_earlier_request(plan, request))
+    earlier_releases = {job.release.name for job in plan.jobs}
+    failed_on = {(_point(job), job.release.name) for job in failed}
+    failed_anywhere = {_point(job) for job in failed}
+
+    def is_wanted(job: Job) -> bool:
+        if job.release.name in earlier_releases:
+            return (_point(job), job.release.name) in failed_on
+        return _point(job) in failed_anywhere
+
+    chosen = [job for job in selected.jobs if is_wanted(job)]
+    if not chosen:
+        raise UsageError(f"none of the failed jobs of run {plan.run}, such as {failed[0].title}, is selected now")
+    if gone := failed_anywhere - {_point(job) for job in chosen}:
+        progress.warn(f"no longer selected: {count_text(len(gone), 'failed job')}, such as {min(gone)[0]}")
+    return with_fields(selected, jobs=chosen)
+
+
+def recover_secrets(plan: Plan, request: RunRequest) -> None:
+    """Read the secrets that the suite or this request gives again, since a plan holds none of their values."""
+    names = {name for job in plan.jobs for name in (*job.secrets, *job.release.secret_args)}
+    provide_secrets(request.releases, None, also=names)
+    lacks_password = secrets.lacks_password(msgspec.json.encode(plan.jobs).decode())
+    if _came_from_suite(plan) and (lacks_password or not all(map(secrets.is_known, names))):
+        with suppress(DlmError):  # a value that stays missing is named before anything runs
+            select_jobs(_over_earlier_request(plan, request))
+
+
+def warn_of_ignored_options(plan: Plan, request: RunRequest) -> None:
+    earlier = _job_options(stored_request(plan))
+    for name, value in _job_options(without_secrets(request)).items():
+        if name != "secret" and value != earlier.get(name):
+            progress.warn("--resume completes the stored plan, so options that select or change jobs have no effect")
+            return
+
+
+def stored_request(plan: Plan) -> RunRequest:
+    if plan.request:
+        return plan.request
+    from runner.runs.old_plans import request_from_commands
+
+    return request_from_commands(plan)
+
+
+def _came_from_suite(plan: Plan) -> bool:
+    return plan.suite is not None
+
+
+def _point(job: Job) -> tuple[str, str]:
+    return job.model, repr(job.variant)
+
+
+def _job_options(request: RunRequest) -> dict[str, Any]:
+    return given_fields(request.selection) | given_fields(request.releases) | given_fields(request.mad)
+
+
+def _over_earlier_request(plan: Plan, request: RunRequest) -> RunRequest:
+    earlier = _usable_here(stored_request(plan), plan)
+    return replace(
+        request,
+        selection=_laid_over(earlier.selection, request.selection),
+        releases=_laid_over(earlier.releases, request.releases),
+        mad=_laid_over(earlier.mad, request.mad),
+    )
+
+
+def _laid_over(earlier: _Options, now: _Options) -> _Options:
+    fields = given_fields(now)
+    for name in _ADDED_UP_OPTIONS:
+        if name in fields:
+            fields[name] = (*getattr(earlier, name), *fields[name])
+    return replace(earlier, **fields)
+
+
+def _usable_here(earlier: RunRequest, plan: Plan) -> RunRequest:
+    """The earlier request without its masks, and with paths that hold in any folder."""
+
+    def from_its_folder(path: str) -> str:
+        whole = os.path.join(plan.folder, os.path.expanduser(path))
+        # The results may have been moved together with these files. madengine's defaults need not exist.
+        return whole if plan.folder != os.getcwd() and os.path.exists(whole) else path
+
+    selection = replace(
+        earlier.selection,
+        models=plan.suite,
+        data=tuple((name, from_its_folder(path)) for name, path in earlier.selection.data),
+    )
+    releases = replace(
+        earlier.releases, env=_unmasked(earlier.releases.env), build_arg=_unmasked(earlier.releases.build_arg)
+    )
+    paths = {name: from_its_folder(path) for name, path in asdict(earlier.mad).items() if name in _MAD_PATHS and path}
+    return replace(earlier, selection=selection, releases=releases, mad=replace(earlier.mad, **paths))
+
+
+def _unmasked(assignments: Assignments) -> Assignments:
+    """Leave out those whose value is a secret's mask. It must now come from elsewhere."""
+    return tuple((name, value) for name, value in assignments if value != secrets.MASK)

@@ -1,0 +1,111 @@
+"""The jobs that a request selects from a suite."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from runner.errors import UsageError
+from runner.runs.given_secrets import provide_secrets, secret_names
+from runner.runs.release_choice import chosen_releases, chosen_targets
+from runner.specs.job import Job, WorkSpec
+from runner.specs.request import Assignments, ReleaseOptions, RunRequest, Selection
+from runner.suite import settings
+from runner.suite.contents import UNPLACED, Entry, Suite
+from runner.suite.document import Node
+from runner.suite.jobs import placed
+from runner.suite.loading import load_suite
+from runner.suite.planning import Overrides, overridden, plan_jobs
+from runner.suite.rules import ProjectRules, project_rules, rules_of
+from runner.suite.selecting import EVERYTHING, select
+from runner.suite.value_types import elements_of, variable_name
+from runner.support import progress
+
+
+@dataclass(frozen=True)
+class SelectedJobs:
+    jobs: list[Job]
+    request: RunRequest
+    """The request with what selecting added to it, such as the GPUs that a MAD context names."""
+    suite: Suite | None = None
+
+
+def select_jobs(request: RunRequest) -> SelectedJobs:
+    """Read the suite, and plan the jobs of the entries that the request selects."""
+    selection = request.selection
+    suite = load_suite(selection.models)
+    entries = select(suite.entries, selection.tags or suite.default_tags or [EVERYTHING], selection.exclude)
+    if not selection.tags and suite.default_tags:
+        progress.say(
+            f"selected {len(entries)} of {len(suite.entries)} entries by the suite's default_tags: "
+            f"{', '.join(suite.default_tags)} (--tags all selects every one)"
+        )
+    return jobs_of_entries(suite, entries, request)
+
+
+def jobs_of_entries(suite: Suite, entries: Sequence[Entry], request: RunRequest) -> SelectedJobs:
+    for rules in project_rules():
+        request = rules.adjusted_request(request, entries)
+        if any(rules_of(entry.job) is rules for entry in entries):
+            releases = chosen_releases(request.releases, suite)
+            entries = rules.completed(entries, suite, request, releases, provide_secrets(request.releases, suite))
+
+    selection = request.selection
+    overrides = dataclasses.replace(
+        _job_overrides(request.releases, suite, entries),
+        matrix=_matrix(selection),
+        data=_data(selection.data),
+        seed=selection.seed,
+    )
+    jobs = plan_jobs(suite, entries, chosen_targets(request.releases, suite), overrides)
+    _warn(entries, jobs)
+    return SelectedJobs(jobs, request, suite)
+
+
+def jobs_without_suite(name: str, work: WorkSpec, options: ReleaseOptions, *, fast_math: bool) -> list[Job]:
+    """The jobs of something that is in no suite, one for each chosen release."""
+    job = Job(id="", model=name, release=UNPLACED, work=work, gpus=1, fast_math=fast_math)
+    job = overridden(job, _job_overrides(options, None), {})
+    return [placed(job, target) for target in chosen_targets(options)]
+
+
+def _warn(entries: Sequence[Entry], jobs: Sequence[Job]) -> None:
+    warnings = [text for entry in entries for text in entry.warnings]
+    for job in jobs:
+        rules = rules_of(job)
+        if isinstance(rules, ProjectRules):
+            warnings.append(rules.warning(job))
+    for warning in dict.fromkeys(filter(None, warnings)):
+        progress.warn(warning)
+
+
+def _job_overrides(options: ReleaseOptions, suite: Suite | None, entries: Sequence[Entry] = ()) -> Overrides:
+    secret = provide_secrets(options, suite, also=(name for entry in entries for name in entry.job.secrets))
+    env = {variable_name(name, Node.from_option("--env", name)): value for name, value in options.env}
+    marked = (*secret_names(options), *(name for name in env if name in secret))
+    return Overrides(timeout_s=options.timeout, env=env, secrets=marked, wrapper=options.wrap)
+
+
+def _matrix(selection: Selection) -> dict[str, tuple[Node, ...]]:
+    matrix: dict[str, tuple[Node, ...]] = {}
+    for spelling, text in selection.settings:
+        node = Node.from_option(f"--set {spelling}", text)
+        values = elements_of(node, split=True) or [node.part("")]
+        key = settings.canonical_key(spelling)
+        matrix[key] = (*matrix.get(key, ()), *values)
+    if selection.fast_math is not None:
+        if settings.FAST_MATH in matrix:
+            raise UsageError("--set fast_math says the same as --fast-math or --no-fast-math", "Give one of them.")
+        matrix[settings.FAST_MATH] = (Node.from_option("--fast-math", str(selection.fast_math)),)
+    return matrix
+
+
+def _data(given: Assignments) -> dict[str, str]:
+    data = {}
+    for name, typed in given:
+        data[name] = os.path.abspath(os.path.expanduser(typed))
+        if not (typed and os.path.exists(data[name])):
+            raise UsageError(f"--data {name}: there is no file or folder '{typed}'", "Give the path of the data.")
+    return data
