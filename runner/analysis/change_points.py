@@ -33,31 +33,40 @@ Values = NDArray[np.float64]
 
 
 def find_steps(values: Values, min_change: float) -> list[int]:
-    """The place of the first value after each step of at least `min_change`, a share of the level before it."""
-    if len(values) < 2 * MIN_RUNS_A_SIDE or (lowest := values.min()) == values.max():
+    """Return the place of the first value after each step of at least `min_change`, a share of the level before."""
+    if len(values) < 2 * MIN_RUNS_A_SIDE:
         return []
-    # Zero and below have no logarithm. Differences then count, as a share of the largest value.
-    scaled = np.log(values) if lowest > 0 else values / np.abs(values).max()
-    least_noise = max(min_change * _MIN_NOISE_OVER_MIN_CHANGE, 1e-9) if lowest > 0 else 1e-9
-    sigma = max(_rough_noise(scaled), least_noise)
-    smallest = min_change / 2 if lowest > 0 else 0.0
+    lowest = values.min()
+    if lowest == values.max():
+        return []
+    if lowest > 0:
+        scaled = np.log(values)
+        min_noise = max(min_change * _MIN_NOISE_OVER_MIN_CHANGE, 1e-9)
+        smallest = min_change / 2
+    else:  # Zero and below have no logarithm. Differences then count, as a share of the largest value.
+        scaled = values / np.abs(values).max()
+        min_noise = 1e-9
+        smallest = 0.0
+    sigma = max(_rough_noise(scaled), min_noise)
     # Most series hold no step, which clipping around one median shows at a fraction of the cost.
     center, reach = _median(scaled), max(_CLIP_SIGMAS * sigma, 2 * smallest)
     if not _proposed(np.minimum(np.maximum(scaled, center - reach), center + reach), sigma, smallest):
         return []
-    calm = _without_outliers(scaled, sigma)
-    steps = _proposed(calm, sigma, smallest)
+    clipped_values = _without_outliers(scaled, sigma)
+    steps = _proposed(clipped_values, sigma, smallest)
     while steps:
-        if (doubtful := _weakest(calm, steps, least_noise)) is None:
+        doubtful = _weakest(clipped_values, steps, min_noise)
+        if doubtful is None:
             steps = _relocated(scaled, steps, sigma)
-            if (doubtful := _smallest_or_briefest(values, steps, min_change)) is None:
-                break
+            doubtful = _smallest_or_briefest(values, steps, min_change)
+        if doubtful is None:
+            break
         del steps[doubtful]
     return steps
 
 
 def levels(values: Values, steps: list[int]) -> list[float]:
-    """The median of each stretch between steps."""
+    """Return the median of each stretch between steps."""
     return [_median(values[start:end]) for start, end in pairwise((0, *steps, len(values)))]
 
 
@@ -67,7 +76,7 @@ def _median(values: Values) -> float:
 
 
 def _smallest_or_briefest(values: Values, steps: list[int], min_change: float) -> int | None:
-    """Which step to drop, unless all are large enough and last."""
+    """Choose the step to drop, unless all are large enough and last."""
     edges, heights = (0, *steps, len(values)), levels(values, steps)
     sizes = [_relative_size(before, after) for before, after in pairwise(heights)]
 
@@ -84,7 +93,9 @@ def _smallest_or_briefest(values: Values, steps: list[int], min_change: float) -
 
 
 def _relative_size(before: float, after: float) -> float:
-    return abs(after / before - 1) if before else math.inf if after else 0.0
+    if before:
+        return abs(after / before - 1)
+    return math.inf if after else 0.0
 
 
 def _rough_noise(values: Values) -> float:
@@ -102,7 +113,7 @@ def _rough_noise(values: Values) -> float:
 
 
 def _without_outliers(values: Values, sigma: float) -> Values:
-    """Each value kept near the median of those around it, which follows a step and passes over a brief excursion."""
+    """Keep each value near the median of those around it, which follows a step and ignores a brief excursion."""
     side, edge = MIN_RUNS_BETWEEN - 1, 2 * MIN_RUNS_A_SIDE - 1
     padded = np.concatenate(([_median(values[:edge])] * side, values, [_median(values[-edge:])] * side))
     medians = np.sort(sliding_window_view(padded, 2 * side + 1))[:, side]
@@ -117,7 +128,9 @@ def _proposed(values: Values, sigma: float, smallest: float) -> list[int]:
     steps, stretches = [], [(0, len(values))]
     while stretches:
         start, end = stretches.pop()
-        if end - start >= 2 * MIN_RUNS_A_SIDE and (place := _best_split(sums[start : end + 1], sigma, smallest)):
+        if end - start < 2 * MIN_RUNS_A_SIDE:
+            continue
+        if place := _best_split(sums[start : end + 1], sigma, smallest):
             steps.append(start + place)
             stretches += [(start, start + place), (start + place, end)]
     return sorted(steps)
@@ -133,7 +146,8 @@ def _best_split(sums: Values, sigma: float, smallest: float) -> int | None:
         return best + MIN_RUNS_A_SIDE
     # A step that was soon undone hardly moves the two halves, but shows between neighbouring windows.
     # In a short stretch, wide windows would both hold part of it.
-    for window in (_WINDOW,) if count > 4 * _WINDOW else (_WINDOW, MIN_RUNS_BETWEEN):
+    windows = (_WINDOW,) if count > 4 * _WINDOW else (_WINDOW, MIN_RUNS_BETWEEN)
+    for window in windows:
         if count > 2 * window:
             moves = np.abs(sums[2 * window :] + sums[: -2 * window] - 2 * sums[window:-window]) / window
             best = int(moves.argmax())
@@ -148,19 +162,19 @@ def _split_weights(count: int) -> tuple[Values, Values]:
     return left / count, np.sqrt(count / (left * (count - left)))
 
 
-def _weakest(values: Values, steps: list[int], least_noise: float) -> int | None:
-    """Which step to drop, unless all are beyond the noise."""
+def _weakest(values: Values, steps: list[int], min_noise: float) -> int | None:
+    """Choose the step to drop, unless all are beyond the noise."""
     edges = np.array((0, *steps, len(values)))
     counts = edges[1:] - edges[:-1]
     means = np.add.reduceat(values, edges[:-1]) / counts
     residuals = values - np.repeat(means, counts)
     squares = float(residuals @ residuals)
     df = len(values) - len(counts)
-    likeness = float(residuals[1:] @ residuals[:-1]) / squares if squares > least_noise**2 * df else 0.0
-    # Each fitted level takes away some of the likeness of neighbours, which is put back here.
-    likeness += (1 + 3 * likeness) * len(counts) / len(values)
-    likeness = min(max(likeness, 0.0), _MAX_AUTOCORRELATION)
-    variance = max(squares / df * (1 + likeness) / (1 - likeness), least_noise**2)
+    autocorrelation = float(residuals[1:] @ residuals[:-1]) / squares if squares > min_noise**2 * df else 0.0
+    # Each fitted level takes away some of the autocorrelation of neighbours, which is put back here.
+    autocorrelation += (1 + 3 * autocorrelation) * len(counts) / len(values)
+    autocorrelation = min(max(autocorrelation, 0.0), _MAX_AUTOCORRELATION)
+    variance = max(squares / df * (1 + autocorrelation) / (1 - autocorrelation), min_noise**2)
     scores = np.abs(means[1:] - means[:-1]) / np.sqrt(variance * (1 / counts[1:] + 1 / counts[:-1]))
     # A short stretch between two steps could have been picked in many more ways than one that reaches an end.
     tests = min(len(values), _MAX_SEPARATE_TESTS) * (1 if len(steps) == 1 else 10)
@@ -169,7 +183,7 @@ def _weakest(values: Values, steps: list[int], least_noise: float) -> int | None
 
 
 def _relocated(values: Values, steps: list[int], sigma: float) -> list[int]:
-    """Each step at the median of where it may lie between its neighbours, with outliers given little say."""
+    """Move each step to the median of where it may lie between its neighbours. Outliers count for little."""
     edges = [0, *steps, len(values)]
     for number, (before, after) in enumerate(pairwise(levels(values, steps)), start=1):
         stretch = values[edges[number - 1] : edges[number + 1]]

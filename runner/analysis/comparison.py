@@ -22,7 +22,7 @@ _UNPAIRED = (
 )
 
 
-class _Lineup(Frozen, frozen=True):
+class _Pairing(Frozen, frozen=True):
     """The rows of one comparison, each beside its counterpart."""
 
     baseline: Run
@@ -37,7 +37,7 @@ class _Lineup(Frozen, frozen=True):
 
 
 def compare_runs(baseline: Run, candidate: Run, spreads: Spreads) -> Comparison:
-    """Jobs are matched by model and variant, and also by release where a run has them on several."""
+    """Compare two runs. Jobs are matched by model and variant, and by release where a run has them on several."""
     old, new = _by_job(baseline.rows), _by_job(candidate.rows)
     rows: list[tuple[Row | None, Row | None]] = []
     for key in {**new, **old}:
@@ -49,30 +49,30 @@ def compare_runs(baseline: Run, candidate: Run, spreads: Spreads) -> Comparison:
     old_side, new_side = (Side(run.plan.run, run.plan.run, release_names(run)) for run in (baseline, candidate))
     # The run's own report also shows its releases side by side, and the two parts split its chance of a false alarm.
     share = 0.5 if candidate.plan.baseline and _release_pairs(candidate) else 1.0
-    (comparison,) = _compare([_Lineup(baseline, candidate, (old_side, new_side), False, rows)], spreads, share)
+    (comparison,) = _compare([_Pairing(baseline, candidate, (old_side, new_side), False, rows)], spreads, share)
     return comparison
 
 
 def compare_releases(run: Run, spreads: Spreads, pairs: Sequence[tuple[str, str]] = ()) -> list[Comparison]:
-    """Each release against the first, or else the named `pairs` of baseline and candidate."""
-    lineups = [_release_lineup(run, *pair) for pair in pairs or _release_pairs(run)]
-    return _compare(lineups, spreads, _share_of_releases(run))
+    """Compare each release with the first, or else the named `pairs` of baseline and candidate."""
+    pairings = [_release_pairing(run, *pair) for pair in pairs or _release_pairs(run)]
+    return _compare(pairings, spreads, _share_of_releases(run))
 
 
 def compare_rows(baseline: Row, candidate: Row) -> list[Change]:
-    """The verdicts on two jobs that were launched in pairs, for a fixed number of rounds."""
+    """Compare two jobs that were launched in pairs, for a fixed number of rounds."""
     (outcome,) = judge_matches([Match(baseline, candidate, paired=True)], {})
     return _in_order(chain(status_changes(baseline, candidate), outcome.changes))
 
 
 def undecided_jobs(run: Run) -> set[str]:
-    """The ids of the jobs that `--rounds auto` should launch once more.
+    """Return the ids of the jobs that `--rounds auto` should launch once more.
 
     Verdicts are looked at only after the rounds in `LOOKS`, and each look pays for its chance of a false alarm. A job
     with no counterpart gets the rounds of the first look, which is enough to compare it with another run.
     """
-    lineups = [_release_lineup(run, *pair) for pair in _release_pairs(run)]
-    matches = [match for lineup in lineups for match in _matches(lineup)]
+    pairings = [_release_pairing(run, *pair) for pair in _release_pairs(run)]
+    matches = [match for pairing in pairings for match in _matches(pairing)]
     outcomes = judge_matches(matches, {}, _share_of_releases(run))
     doubted = {_identity(match.baseline) for match, outcome in zip(matches, outcomes, strict=True) if outcome.undecided}
     undecided: set[str] = set()
@@ -100,7 +100,7 @@ def _by_job(rows: Iterable[Row]) -> dict[tuple[str, str], dict[str, Row]]:
 
 
 def _release_pairs(run: Run) -> list[tuple[str, str]]:
-    """Each release with the first one that shares a job with it."""
+    """Pair each release with the first one that shares a job with it."""
     shared = (list(by_release) for by_release in _by_job(run.rows).values())
     return list(dict.fromkeys((first, other) for first, *others in shared for other in others))
 
@@ -109,51 +109,51 @@ def _share_of_releases(run: Run) -> float:
     return 0.5 if run.plan.baseline else 1.0
 
 
-def _release_lineup(run: Run, baseline: str, candidate: str) -> _Lineup:
+def _release_pairing(run: Run, baseline: str, candidate: str) -> _Pairing:
     rows = [(by_release.get(baseline), by_release.get(candidate)) for by_release in _by_job(run.rows).values()]
     old_side, new_side = (Side(name, run.plan.run, (name,)) for name in (baseline, candidate))
-    return _Lineup(run, run, (old_side, new_side), True, [pair for pair in rows if any(pair)])
+    return _Pairing(run, run, (old_side, new_side), True, [pair for pair in rows if any(pair)])
 
 
-def _matches(lineup: _Lineup) -> list[Match]:
-    old_plan, new_plan = lineup.baseline.plan, lineup.candidate.plan
-    looks = len(LOOKS) if lineup.paired and new_plan.schedule.rounds == "auto" else 1
+def _matches(pairing: _Pairing) -> list[Match]:
+    old_plan, new_plan = pairing.baseline.plan, pairing.candidate.plan
+    looks = len(LOOKS) if pairing.paired and new_plan.schedule.rounds == "auto" else 1
     return [
-        Match(old, new, lineup.paired, looks, (job_key(old, old_plan), job_key(new, new_plan)))
-        for old, new in lineup.matched
+        Match(old, new, pairing.paired, looks, (job_key(old, old_plan), job_key(new, new_plan)))
+        for old, new in pairing.matched
     ]
 
 
-def _compare(lineups: Sequence[_Lineup], spreads: Spreads, share: float) -> list[Comparison]:
-    outcomes = iter(judge_matches([match for lineup in lineups for match in _matches(lineup)], spreads, share))
-    return [_comparison(lineup, [next(outcomes) for _ in lineup.matched]) for lineup in lineups]
+def _compare(pairings: Sequence[_Pairing], spreads: Spreads, share: float) -> list[Comparison]:
+    outcomes = iter(judge_matches([match for pairing in pairings for match in _matches(pairing)], spreads, share))
+    return [_comparison(pairing, [next(outcomes) for _ in pairing.matched]) for pairing in pairings]
 
 
-def _comparison(lineup: _Lineup, outcomes: Sequence[MetricChanges]) -> Comparison:
-    changes = [change for pair in lineup.rows for change in status_changes(*pair)]
+def _comparison(pairing: _Pairing, outcomes: Sequence[MetricChanges]) -> Comparison:
+    changes = [change for pair in pairing.rows for change in status_changes(*pair)]
     changes += [change for outcome in outcomes for change in outcome.changes]
     environments = [
-        (new.job.model, environment_of(old, lineup.baseline.plan), environment_of(new, lineup.candidate.plan))
-        for old, new in lineup.matched
+        (new.job.model, environment_of(old, pairing.baseline.plan), environment_of(new, pairing.candidate.plan))
+        for old, new in pairing.matched
     ]
     found = merged_differences((model, differences(old, new)) for model, old, new in environments if old and new)
-    notes = _notes(lineup, changes)
-    return Comparison(*lineup.sides, lineup.paired, tuple(_in_order(changes)), found, notes, len(outcomes))
+    notes = _notes(pairing, changes)
+    return Comparison(*pairing.sides, pairing.paired, tuple(_in_order(changes)), found, notes, len(outcomes))
 
 
 def _in_order(changes: Iterable[Change]) -> list[Change]:
     return sorted(changes, key=lambda change: VERDICT_ORDER.index(change.verdict))
 
 
-def _notes(lineup: _Lineup, changes: Sequence[Change]) -> tuple[str, ...]:
-    notes = [] if lineup.paired else [_UNPAIRED]
-    if not lineup.matched:
+def _notes(pairing: _Pairing, changes: Sequence[Change]) -> tuple[str, ...]:
+    notes = [] if pairing.paired else [_UNPAIRED]
+    if not pairing.matched:
         notes.append("The two sides have no job in common, so nothing was compared.")
     if apart := {change.candidate_job for change in changes if not change.comparable}:
         notes.append(f"Not comparable: the metrics of {count_text(len(apart), 'job')}.")
-    if wrapped := sum(bool(old.job.wrapper or new.job.wrapper) for old, new in lineup.matched):
+    if wrapped := sum(bool(old.job.wrapper or new.job.wrapper) for old, new in pairing.matched):
         notes.append(f"Left out: the timings of {count_text(wrapped, 'job')} that ran under a wrapper.")
-    for side, rows in zip(lineup.sides, zip(*lineup.rows, strict=True), strict=False):
+    for side, rows in zip(pairing.sides, zip(*pairing.rows, strict=True), strict=False):
         if unfinished := sum(row.status.is_unfinished for row in rows if row):
             notes.append(f"{side.name} has {count_text(unfinished, 'unfinished job')}.")
     return tuple(notes)

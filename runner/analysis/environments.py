@@ -30,15 +30,17 @@ def machine_of(row: Row, plan: Plan) -> str:
 
 
 def gpu_of(row: Row) -> str:
-    """The kind and number of the job's GPUs. Which of several equal ones it got does not matter."""
+    """Return the kind and number of the job's GPUs. Which of several equal ones it got does not matter."""
     return " or ".join(sorted({_gpu_text(launch) for launch in row.launches if launch.gpus}))
 
 
 def environment_of(row: Row, plan: Plan) -> Environment:
-    """Empty for a job that never ran."""
-    if (launch := launch_of(row)) is None:
+    """Return where and on what a job ran. It is empty for a job that never ran."""
+    launch = launch_of(row)
+    if launch is None:
         return {}
-    host, job = launch.host if launch.host.name else plan.host, row.job
+    job = row.job
+    host = launch.host if launch.host.name else plan.host
     general = {
         "image": launch.image or "",
         "image digest": launch.image_digest or "",
@@ -75,7 +77,7 @@ def differences(before: Environment, after: Environment) -> list[Difference]:
 
 
 def merged_differences(by_model: Iterable[tuple[str, Sequence[Difference]]]) -> tuple[Difference, ...]:
-    """Each difference once, with the models that it holds for."""
+    """List each difference once, with the models that it holds for."""
     everyone: set[str] = set()
     holders: dict[Difference, dict[str, None]] = {}
     for model, found in by_model:
@@ -89,7 +91,7 @@ def merged_differences(by_model: Iterable[tuple[str, Sequence[Difference]]]) -> 
 
 
 def why_not_comparable(baseline: Row, candidate: Row, *, for_scores: bool) -> str:
-    """Nothing, where the two jobs did the same work on the same kind of hardware."""
+    """Say how two jobs differ in their work or their hardware. It is empty where they do not."""
     old, new = launch_of(baseline), launch_of(candidate)
     if old is None or new is None:
         return ""

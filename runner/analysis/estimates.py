@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import fmean, median
 
 from runner.analysis.distributions import rank_sum_chances, signed_rank_chances, t_bound, t_tail
@@ -12,8 +13,9 @@ from runner.specs.base import Frozen
 
 MIN_LAUNCHES = 3
 _TRIMMED_SHARE = 0.2
-# Four tests split a comparison's chance of a false alarm. Student's t with pooled noise is the keenest, and can pass
-# levels that ten ranks never reach. Plain t serves a job far quieter than the rest; the others survive outliers.
+# Four tests split a comparison's chance of a false alarm. Student's t with pooled noise is the most sensitive,
+# and can pass levels that ten ranks never reach. Plain t serves a job far quieter than the rest; the others
+# survive outliers.
 _POOLED_SHARE, _PLAIN_SHARE, _TRIMMED_T_SHARE, _RANK_SHARE = 0.8, 0.05, 0.1, 0.05
 
 
@@ -24,21 +26,25 @@ class Noise(Frozen, frozen=True):
     df: float
 
 
-class Estimate(Frozen, frozen=True):
+@dataclass(frozen=True)
+class Estimate:
+    """A shift between two sets of launches, with its bounds."""
+
     shift: float
     low: float
     high: float
-    chance: float
-    """Of so large a shift in that direction, were there none. It may be overstated where the bounds hold zero."""
+    p_value: float
+    """One-sided, in the direction of the shift. It may be overstated where the bounds hold zero."""
 
 
-class TwoSamples(Frozen, frozen=True):
-    """At least `MIN_LAUNCHES` values a side."""
+@dataclass(frozen=True)
+class TwoSamples:
+    """The values of both sides, at least `MIN_LAUNCHES` each."""
 
     before: Sequence[float]
     after: Sequence[float]
     paired: bool
-    least_noise: float
+    min_noise: float
     """A floor under the standard deviation, as a few equal readings do not prove that there is none."""
 
     @property
@@ -59,13 +65,14 @@ def estimate_by_ranks(sample: TwoSamples, pooled: Noise, tail: float) -> Estimat
     if sample.paired:
         pairs = sample.differences
         shifts = sorted((one + other) / 2 for place, one in enumerate(pairs) for other in pairs[place:])
-        chances = signed_rank_chances(len(pairs))
+        rank_p_values = signed_rank_chances(len(pairs))
     else:
         shifts = sorted(after - before for before in sample.before for after in sample.after)
-        chances = rank_sum_chances(len(sample.before), len(sample.after))
+        rank_p_values = rank_sum_chances(len(sample.before), len(sample.after))
     shift = median(shifts)
     mean, noise = _mean_shift(sample, trimmed=False)
-    if (outer := bisect_right(chances, tail * (1 + 1e-9)) - 1) >= 0:
+    outer = bisect_right(rank_p_values, tail * (1 + 1e-9)) - 1
+    if outer >= 0:
         low, high = shifts[outer], shifts[-1 - outer]
     else:  # Too few ranks for this confidence: even their extremes fall short of it.
         reach = t_bound(tail, noise.df) * math.sqrt(noise.variance / sample.rounds)
@@ -73,32 +80,32 @@ def estimate_by_ranks(sample: TwoSamples, pooled: Noise, tail: float) -> Estimat
     if low <= 0 <= high:
         return Estimate(shift, low, high, 1.0)
 
-    def t_chance(center: float, noise: Noise) -> float:
+    def t_p_value(center: float, noise: Noise) -> float:
         return t_tail((center if shift > 0 else -center) / math.sqrt(noise.variance / sample.rounds), noise.df)
 
     against = bisect_right(shifts, 0) if shift > 0 else len(shifts) - bisect_left(shifts, 0)
-    chance = min(
-        t_chance(mean, pooled) / _POOLED_SHARE,
-        t_chance(mean, noise) / _PLAIN_SHARE,
-        t_chance(*_mean_shift(sample, trimmed=True)) / _TRIMMED_T_SHARE,
-        chances[against] / _RANK_SHARE,
+    p_value = min(
+        t_p_value(mean, pooled) / _POOLED_SHARE,
+        t_p_value(mean, noise) / _PLAIN_SHARE,
+        t_p_value(*_mean_shift(sample, trimmed=True)) / _TRIMMED_T_SHARE,
+        rank_p_values[against] / _RANK_SHARE,
     )
-    return Estimate(shift, low, high, min(chance, 1.0))
+    return Estimate(shift, low, high, min(p_value, 1.0))
 
 
 def estimate_by_spread(shift: float, spread: Noise, tail: float) -> Estimate:
-    """For one difference, whose noise is known from elsewhere."""
+    """Estimate from one difference, whose noise is known from elsewhere."""
     error = math.sqrt(spread.variance)
     reach = t_bound(tail, spread.df) * error
     return Estimate(shift, shift - reach, shift + reach, t_tail(abs(shift) / error, spread.df))
 
 
 def widest(one: Estimate, other: Estimate) -> Estimate:
-    return Estimate(one.shift, min(one.low, other.low), max(one.high, other.high), max(one.chance, other.chance))
+    return Estimate(one.shift, min(one.low, other.low), max(one.high, other.high), max(one.p_value, other.p_value))
 
 
 def rounds_to_resolve(size: float, variance: float, tail: float) -> int:
-    """The rounds with which a test at `tail` finds a shift of `size` nine times in ten."""
+    """Return the rounds with which a test at `tail` finds a shift of `size` nine times in ten."""
 
     def suffice(rounds: int) -> bool:
         return (t_bound(tail, min(rounds - 1, 200)) + 1.28) ** 2 * variance <= size * size * rounds
@@ -110,7 +117,7 @@ def rounds_to_resolve(size: float, variance: float, tail: float) -> int:
 
 
 def _mean_shift(sample: TwoSamples, *, trimmed: bool) -> tuple[float, Noise]:
-    """The parts of Student's or Welch's t, or with `trimmed` of Yuen's."""
+    """Return the parts of Student's or Welch's t, or with `trimmed` of Yuen's."""
     if sample.paired:
         shift, variance, df = _mean(sample.differences, trimmed)
     else:
@@ -119,11 +126,11 @@ def _mean_shift(sample: TwoSamples, *, trimmed: bool) -> tuple[float, Noise]:
         shift, variance = after - before, before_variance + after_variance
         share = before_variance / variance if variance else 0.5
         df = 1 / (share**2 / before_df + (1 - share) ** 2 / after_df)
-    return shift, Noise(max(variance * sample.rounds, sample.least_noise**2), df)
+    return shift, Noise(max(variance * sample.rounds, sample.min_noise**2), df)
 
 
 def _mean(values: Sequence[float], trimmed: bool) -> tuple[float, float, float]:
-    """The mean, its variance, and the degrees of freedom."""
+    """Return the mean, its variance, and the degrees of freedom."""
     cut = int(len(values) * _TRIMMED_SHARE) if trimmed else 0
     kept = sorted(values)[cut : len(values) - cut]
     winsorized = [kept[0]] * cut + kept + [kept[-1]] * cut

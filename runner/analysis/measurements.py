@@ -21,12 +21,14 @@ from runner.specs.base import Frozen
 LOOKS = (5, 10, 20, 40)
 """The rounds after which `--rounds auto` decides."""
 FALSE_ALARM_CHANCE = 0.04
-"""Of a report with any false regression. It lies under 1 in 20 because the t tests are not exact."""
+"""The chance that a report has any false regression. It lies under 1 in 20 because the t tests are not exact."""
 _BOUND_TAIL = 0.05
 _HEADLINE_SHARE = 0.8
 
 
 class Match(Frozen, frozen=True):
+    """One job on both sides of a comparison."""
+
     baseline: Row
     candidate: Row
     paired: bool
@@ -41,7 +43,7 @@ class MetricChanges(Frozen, frozen=True):
     """Whether more rounds are called for."""
 
 
-class _Contest:
+class _MatchedMetrics:
     """The metrics of one match."""
 
     def __init__(self, match: Match, spreads: Spreads) -> None:
@@ -51,28 +53,31 @@ class _Contest:
         self._obstacles = {
             scores: why_not_comparable(match.baseline, match.candidate, for_scores=scores) for scores in (False, True)
         }
-        self.trials = {
-            name: self._trial(name, spreads) for name in self._old if name in self._new and not self._why_not(name)
+        self.samples = {
+            name: self._samples_of(name, spreads)
+            for name in self._old
+            if name in self._new and not self._why_not_comparable(name)
         }
-        self.tested = {name for name, trial in self.trials.items() if trial.is_tested}
+        self.tested = {name for name, samples in self.samples.items() if samples.is_tested}
         self.pooled: dict[str, Noise] = {}
 
     def outcome(self, level: float) -> MetricChanges:
         levels = self._levels(level / self._match.looks)
-        judged = {name: self._judge(name, levels.get(name, 0.0)) for name in self.trials}
+        judged = {name: self._judge(name, levels.get(name, 0.0)) for name in self.samples}
         for name, own in judged.items():
             # Once the median has moved, the job has raised its alarm, and the figures that follow it add no risk.
             leader = leader_of(name, levels)
             if leader and own.suspect:
                 again = self._judge(name, levels[leader])
-                judged[name] = again if again.verdict == judged[leader].verdict != "inconclusive" else own
+                if again.verdict != "inconclusive" and again.verdict == judged[leader].verdict:
+                    judged[name] = again
         undecided = any(
             found.verdict == "inconclusive" and (name in self._headlines or found.suspect)
             for name, found in judged.items()
         )
         for name in self._old:
             if name in self._new and name not in judged:
-                judged[name] = Judgement("inconclusive", f"not comparable: {self._why_not(name)}")
+                judged[name] = Judgement("inconclusive", f"not comparable: {self._why_not_comparable(name)}")
             elif name not in self._match.candidate.metrics and self._candidate_passed:
                 judged[name] = Judgement("inconclusive", "the candidate does not report it")
         return MetricChanges([self._change(name, found) for name, found in judged.items()], undecided)
@@ -81,7 +86,7 @@ class _Contest:
     def _candidate_passed(self) -> bool:
         return self._match.candidate.status in (Status.PASS, Status.XPASS)
 
-    def _why_not(self, name: str) -> str:
+    def _why_not_comparable(self, name: str) -> str:
         old, new = self._old[name], self._new[name]
         if old.unit != new.unit:
             return f"another unit ({old.unit or 'none'}, then {new.unit or 'none'})"
@@ -89,7 +94,7 @@ class _Contest:
             return f"another direction ({old.better} was better, then {new.better})"
         return self._obstacles[is_score(name)]
 
-    def _trial(self, name: str, spreads: Spreads) -> MetricSamples:
+    def _samples_of(self, name: str, spreads: Spreads) -> MetricSamples:
         old, new = self._old[name], self._new[name]
         rounds = [number for number in old.by_round if number in new.by_round] if self._match.paired else []
         before, after = ([side.by_round[number] for number in rounds or side.by_round] for side in (old, new))
@@ -106,27 +111,27 @@ class _Contest:
         )
 
     def _levels(self, level: float) -> dict[str, float]:
-        """The job's chance of a false alarm, most of it given to the metrics that it is run for."""
+        """Split the job's chance of a false alarm, and give most of it to the metrics that it is run for."""
         main, others = self.tested & self._headlines, self.tested - self._headlines
-        share = _HEADLINE_SHARE if main and others else float(bool(main))
-        return {
-            name: level * (share / len(main) if name in main else (1 - share) / len(others)) for name in self.tested
-        }
+        if not (main and others):
+            return {name: level / len(self.tested) for name in self.tested}
+        levels = dict.fromkeys(main, level * _HEADLINE_SHARE / len(main))
+        return levels | dict.fromkeys(others, level * (1 - _HEADLINE_SHARE) / len(others))
 
     def _judge(self, name: str, level: float) -> Judgement:
-        trial = self.trials[name]
-        found = trial.judge(level=level, tail=_BOUND_TAIL / self._match.looks, pooled=self.pooled.get(name))
+        samples = self.samples[name]
+        found = samples.judge(level=level, tail=_BOUND_TAIL / self._match.looks, pooled=self.pooled.get(name))
         doubts = dict.fromkeys((*self._match.baseline.warnings, *self._match.candidate.warnings))
         if not doubts or is_score(name) or found.verdict not in ("regressed", "improved"):
             return found
         # Rounds show the noise of a disturbed machine. The history knows nothing of it.
-        verdict = found.verdict if trial.noise else "inconclusive"
+        verdict = found.verdict if samples.noise else "inconclusive"
         return msgspec.structs.replace(found, verdict=verdict, reason=f"measured in doubt: {'; '.join(doubts)}")
 
     def _change(self, name: str, found: Judgement) -> Change:
         old, new, job = self._old[name], self._new.get(name), self._match.candidate.job
-        trial = self.trials.get(name)
-        before, after = (trial.before, trial.after) if trial else (_values(old), _values(new))
+        samples = self.samples.get(name)
+        before, after = (samples.before, samples.after) if samples else (_values(old), _values(new))
         return Change(
             model=job.model,
             variant=job.variant,
@@ -142,7 +147,7 @@ class _Contest:
             unit=old.unit,
             better=old.better,
             headline=name in self._headlines,
-            comparable=bool(trial) or new is None,
+            comparable=bool(samples) or new is None,
             launches=(len(before), len(after)),
             rounds_needed=found.rounds_needed,
             baseline_status=self._match.baseline.status,
@@ -153,18 +158,18 @@ class _Contest:
 
 
 def judge_matches(matches: Sequence[Match], spreads: Spreads, share: float = 1.0) -> list[MetricChanges]:
-    """One outcome for each match. Between them they take `share` of a report's chance of a false alarm."""
-    contests = [_Contest(match, spreads) for match in matches]
-    by_metric: dict[str, dict[_Contest, Noise]] = {}
-    for contest in contests:
-        for name, trial in contest.trials.items():
-            if trial.noise:
-                by_metric.setdefault(name, {})[contest] = trial.noise
+    """Return the changes of each match. Together they take `share` of a report's chance of a false alarm."""
+    all_metrics = [_MatchedMetrics(match, spreads) for match in matches]
+    by_metric: dict[str, dict[_MatchedMetrics, Noise]] = {}
+    for metrics in all_metrics:
+        for name, samples in metrics.samples.items():
+            if samples.noise:
+                by_metric.setdefault(name, {})[metrics] = samples.noise
     for name, noises in by_metric.items():
-        for contest, noise in zip(noises, pooled(list(noises.values())), strict=True):
-            contest.pooled[name] = noise
-    level = FALSE_ALARM_CHANCE * share / max(1, sum(bool(contest.tested) for contest in contests))
-    return [contest.outcome(level) for contest in contests]
+        for metrics, noise in zip(noises, pooled(list(noises.values())), strict=True):
+            metrics.pooled[name] = noise
+    level = FALSE_ALARM_CHANCE * share / max(1, sum(bool(metrics.tested) for metrics in all_metrics))
+    return [metrics.outcome(level) for metrics in all_metrics]
 
 
 def _values(readings: Readings | None) -> list[float]:

@@ -64,15 +64,13 @@ class MetricSamples:
         self.before, self.after, self.paired = before, after, paired
         self._better, self._min_change = better, min_change
         enough = min(len(before), len(after)) >= MIN_LAUNCHES
-        # Pairs cancel whatever differs between runs, so the history would only blunt them.
-        fewest_runs = (math.inf if paired else MIN_RUNS_TO_WIDEN) if enough else MIN_RUNS
-        past = spread.values if spread and len(spread.values) >= fewest_runs else ()
+        past = _usable_history(spread, paired=paired, has_enough_launches=enough)
         everything = (*before, *after, *past)
         self._logarithmic = min(everything) > 0
         self._largest = max(map(abs, everything)) or 1.0
         self._origin = median(value / self._largest for value in before)
-        self._least_noise = max(min_change * _MIN_NOISE_OVER_MIN_CHANGE, _MIN_NOISE)
-        self._sample = TwoSamples(self._scaled(before), self._scaled(after), paired, self._least_noise)
+        self._min_noise = max(min_change * _MIN_NOISE_OVER_MIN_CHANGE, _MIN_NOISE)
+        self._sample = TwoSamples(self._scaled(before), self._scaled(after), paired, self._min_noise)
         self._history = between_runs(self._scaled(past)) if past else None
         self._hidden_variance = spread.hidden_variance if spread else 0.0
         self._exact = is_score and len(set(before)) == len(set(after)) == 1 and _mostly_repeats(past)
@@ -85,7 +83,10 @@ class MetricSamples:
         return not self._exact and bool(self.noise or self._history)
 
     def judge(self, *, level: float, tail: float, pooled: Noise | None = None) -> Judgement:
-        """`level` is the chance of a false alarm that this metric may take; `tail` lies beyond each bound."""
+        """Decide whether the metric changed.
+
+        `level` is the chance of a false alarm that this metric may take, and `tail` lies beyond each bound.
+        """
         shift = median(self._sample.after) - median(self._sample.before)
         if self._exact:
             return self._decide(Estimate(shift, shift, shift, 0.0), level)
@@ -93,7 +94,7 @@ class MetricSamples:
             return self._judge_launches(self.noise, pooled or self.noise, level, tail)
         if self._history:
             hidden = self._hidden_variance * (1 / len(self.before) + 1 / len(self.after))
-            between = Noise(max(self._history.variance + hidden, self._least_noise**2), self._history.df)
+            between = Noise(max(self._history.variance + hidden, self._min_noise**2), self._history.df)
             return self._decide(estimate_by_spread(shift, between, tail), level, between.variance, tail)
         launches = "one launch" if min(len(self.before), len(self.after)) == 1 else "two launches"
         reason = f"{launches} and no history to show the noise; use --rounds {ADVISED_ROUNDS} or more"
@@ -111,13 +112,13 @@ class MetricSamples:
         if own.verdict == "inconclusive":
             return replace(own, interval=widened.interval)
         varies = f"this job varies by {math.sqrt(between.variance / 2):.1%} from run to run"
-        return replace(widened, reason=f"{varies}, which more rounds do not cure; compare the two within one run")
+        return replace(widened, reason=f"{varies}, which more rounds do not reduce; compare the two within one run")
 
     def _decide(self, estimate: Estimate, level: float, variance: float = 0.0, tail: float = 0.0) -> Judgement:
         ratio, low, high = (self._ratio(shift) for shift in (estimate.shift, estimate.low, estimate.high))
         interval = None if low is None or high is None else (low, high)
         suspect = (estimate.low > 0 or estimate.high < 0) and self._matters(estimate.shift)
-        if suspect and estimate.chance <= level:
+        if suspect and estimate.p_value <= level:
             worse = (estimate.shift > 0) == (self._better == "lower")
             return Judgement("regressed" if worse else "improved", "", ratio, interval)
         if not (self._matters(estimate.low) or self._matters(estimate.high)):
@@ -155,6 +156,16 @@ class MetricSamples:
         if self._logarithmic:
             return math.exp(min(shift, _LARGEST_LOG))
         return 1 + shift if self._origin > _ROUNDING else None
+
+
+def _usable_history(spread: Spread | None, *, paired: bool, has_enough_launches: bool) -> tuple[float, ...]:
+    """Return the values of earlier runs, where they can add to what the launches show."""
+    if spread is None:
+        return ()
+    if has_enough_launches and paired:  # pairs cancel whatever differs between runs, so it would only blunt them
+        return ()
+    min_runs = MIN_RUNS_TO_WIDEN if has_enough_launches else MIN_RUNS
+    return spread.values if len(spread.values) >= min_runs else ()
 
 
 def _mostly_repeats(values: Sequence[float]) -> bool:

@@ -32,15 +32,15 @@ class Readings(Frozen, frozen=True):
 
 
 def readings_of(row: Row) -> dict[str, Readings]:
-    """The metrics that can be compared. A failed job's timings say nothing, nor do those taken under a profiler."""
+    """Return the metrics that can be compared. Timings of a failed job, or under a profiler, say nothing."""
     timed = not (row.job.wrapper or row.status.is_red or row.status is Status.XFAIL)
     found: dict[str, Readings] = {}
     for launch in row.launches:
         status = launch.verdict.status
+        all_count = timed and status in (Status.PASS, Status.INCONCLUSIVE)
+        scores_count = status in (Status.PASS, Status.INCONCLUSIVE, Status.FAIL)
         for name, metric in launch.verdict.metrics.items():
-            counts = (timed and status in (Status.PASS, Status.INCONCLUSIVE)) or (
-                status in (Status.PASS, Status.INCONCLUSIVE, Status.FAIL) and is_score(name)
-            )
+            counts = all_count or (scores_count and is_score(name))
             spec = row.job.metrics.get(name)
             better = (spec and spec.better) or metric.better
             if counts and better and math.isfinite(metric.value):
@@ -58,24 +58,25 @@ def is_score(name: str) -> bool:
 
 
 def leader_of(name: str, names: Collection[str]) -> str | None:
-    """The median latency that comes from the same samples as this metric."""
+    """Return the name of the median latency that comes from the same samples as this metric."""
     base, at, size = name.partition("@")
     leader = f"latency_p50{at}{size}"
     return leader if leader in names and _FROM_THE_SAME_SAMPLES.fullmatch(base) else None
 
 
 def headlines(names: Collection[str]) -> set[str]:
-    """The metrics that a job is run for."""
+    """Return the metrics that a job is run for."""
     leading = {name for name in names if not leader_of(name, names)}
     main = leading.difference(_COSTS)
     return leading if all(map(is_score, main)) else main
 
 
 def min_change(job: Job, name: str) -> float:
-    """The smallest relative change that matters."""
+    """Return the smallest relative change that matters."""
     base = name.partition("@")[0]
     for key in (name, base):
-        if (spec := job.metrics.get(key)) and spec.min_change is not None:
+        spec = job.metrics.get(key)
+        if spec and spec.min_change is not None:
             return spec.min_change
     if is_score(name):
         return SCORE_MIN_CHANGE
@@ -91,7 +92,7 @@ def known_kind(job: Job) -> Kind | None:
 
 
 def launch_of(row: Row) -> Attempt | None:
-    """An attempt that shows where and on what the job ran, if it did."""
+    """Return an attempt that shows where and on what the job ran, if it did."""
     attempt = row.shown or (row.launches[0] if row.launches else None)
     if attempt is None or attempt.verdict.status in (Status.ERROR, Status.SKIPPED, Status.CANCELLED):
         ran = (launch for launch in row.launches if launch.verdict.metrics)

@@ -28,8 +28,8 @@ def pooled(noises: Sequence[Noise]) -> list[Noise]:
     logs = [math.log(noise.variance) - _log_bias(noise.df) for noise in noises]
     # A standard error is added, so that jobs which agree only by luck borrow little.
     scatter = variance(logs) * (1 + math.sqrt(2 / len(logs))) - fmean(_log_variance(noise.df) for noise in noises)
-    most_df = fmean(noise.df for noise in noises) * min(_MAX_BORROWED_OVER_OWN, len(noises) / 3)
-    prior_df = min(2 / scatter, most_df) if scatter > 0 else most_df
+    max_df = fmean(noise.df for noise in noises) * min(_MAX_BORROWED_OVER_OWN, len(noises) / 3)
+    prior_df = min(2 / scatter, max_df) if scatter > 0 else max_df
     if prior_df < 1:
         return list(noises)
     prior = math.exp(fmean(logs) + _log_bias(prior_df))

@@ -26,7 +26,10 @@ Spreads = Mapping[tuple[JobKey, MetricKey], Spread]
 
 
 def spreads_before(candidate: Plan, summaries: Iterable[RunSummary]) -> Spreads:
-    """Later runs count only where there are few earlier ones, so an old comparison keeps its verdicts."""
+    """Collect each metric's values in the runs before the candidate.
+
+    Later runs count only where there are few earlier ones, so an old comparison keeps its verdicts.
+    """
     started = moment(candidate.started)
     unpack = cache(unpack_layout)
     points: dict[tuple[JobKey, MetricKey], list[tuple[float, float]]] = {}
@@ -35,10 +38,11 @@ def spreads_before(candidate: Plan, summaries: Iterable[RunSummary]) -> Spreads:
             continue
         is_later = moment(summary.info.started) > started
         keys = [(layout.key, metric) for layout in map(unpack, summary.layouts) for metric in layout.metrics]
-        for key, *point in zip(keys, array("d", summary.values), array("d", summary.hidden_variances), strict=True):
+        values, hidden_variances = array("d", summary.values), array("d", summary.hidden_variances)
+        for key, value, hidden in zip(keys, values, hidden_variances, strict=True):
             known = points.setdefault(key, [])
             if not is_later or len(known) < _ENOUGH_RUNS:
-                known.append((point[0], point[1]))
+                known.append((value, hidden))
     return {key: _spread(known[-RECENT_RUNS:]) for key, known in points.items()}
 
 

@@ -10,7 +10,7 @@ from runner.records import CaseResult, Row, Status
 
 
 def status_changes(baseline: Row | None, candidate: Row | None) -> Iterator[Change]:
-    """At least one of the rows is given."""
+    """Yield the changes of a job's status and of its tests' statuses. At least one of the rows is given."""
     job = next(row.job for row in (candidate, baseline) if row)
 
     def change(
@@ -65,5 +65,5 @@ def _ran(status: Status | None) -> bool:
 
 
 def _by_name(tests: Sequence[CaseResult]) -> dict[str, CaseResult]:
-    """Of tests that share a name, a failed one stands for all."""
+    """Index tests by name. Of those that share a name, a failed one stands for all."""
     return {test.name: test for test in sorted(tests, key=lambda test: test.status.is_red)}

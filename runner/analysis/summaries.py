@@ -70,7 +70,8 @@ def job_key(row: Row, plan: Plan) -> JobKey:
 def summarize(run: Run) -> RunSummary:
     layouts, environments, values, hidden_variances = [], [], array("d"), array("d")
     for row in run.rows:
-        if not (readings := readings_of(row)):
+        readings = readings_of(row)
+        if not readings:
             continue
         metrics = tuple(MetricKey(name, found.unit, found.better) for name, found in readings.items())
         min_changes = tuple(min_change(row.job, name) for name in readings)
@@ -106,14 +107,14 @@ class StoredEnvironments:
 
 
 def in_order(summaries: Iterable[RunSummary]) -> list[RunSummary]:
-    """Oldest first, and a run that was copied twice only once."""
+    """Sort summaries, oldest first. A run that was copied twice stands once."""
     fullest_last = sorted(summaries, key=lambda summary: len(summary.values))
     unique = {summary.info.run: summary for summary in fullest_last}
     return sorted(unique.values(), key=lambda summary: (moment(summary.info.started), summary.info.run))
 
 
 def moment(started: str) -> float:
-    """Seconds since 1970. A time that cannot be read counts as the earliest."""
+    """Convert a start time to seconds since 1970. A time that cannot be read counts as the earliest."""
     try:
         parsed = datetime.fromisoformat(started.replace("Z", "+00:00"))
         return parsed.replace(tzinfo=parsed.tzinfo or timezone.utc).timestamp()

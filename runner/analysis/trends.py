@@ -68,7 +68,8 @@ class _History:
             yield self._series(job, metric, runs[points], values[points])
 
     def _series(self, job: JobKey, metric: MetricKey, runs: NDArray[np.int32], values: Values) -> Series:
-        if (covered := runs.tobytes()) not in self._runs:
+        covered = runs.tobytes()
+        if covered not in self._runs:
             self._runs[covered] = tuple(self._summaries[run].info for run in runs.tolist())
         infos = self._runs[covered]
         latest = self._layout(job, int(runs[-1]))
@@ -113,10 +114,9 @@ class _History:
 
 
 def trends(summaries: Sequence[RunSummary], wanted: Wanted) -> list[Series]:
-    """The series of runs that are in order, job by job."""
+    """Return the series of runs that are in order, job by job."""
     by_job: dict[tuple[str, str, str, str, str], list[Series]] = {}
     for series in _History(summaries, wanted).series():
-        by_job.setdefault((series.model, str(series.variant), series.release, series.machine, series.gpu), []).append(
-            series
-        )
+        key = (series.model, str(series.variant), series.release, series.machine, series.gpu)
+        by_job.setdefault(key, []).append(series)
     return [series for job in by_job.values() for series in job]

@@ -82,7 +82,7 @@ class ChangeLine:
 
 
 def ratio_text(ratio: float | None) -> str:
-    """`+4.2%`, or from a doubling on `2.40x`."""
+    """Format a ratio as `+4.2%`, or from a doubling on as `2.40x`."""
     if ratio is None or not math.isfinite(ratio):
         return ""
     if ratio >= 2:
@@ -99,7 +99,7 @@ def is_within_run(comparison: Comparison) -> bool:
 
 
 def change_lines(comparison: Comparison) -> list[ChangeLine]:
-    """What a person should see: all news, and the main metrics whether or not they changed."""
+    """Return what a person should see: all news, and the main metrics whether or not they changed."""
     groups: dict[object, list[Change]] = {}
     for position, change in enumerate(comparison.changes):
         if change.kind == "test":
@@ -108,13 +108,15 @@ def change_lines(comparison: Comparison) -> list[ChangeLine]:
             groups[position] = [change]
     lines: list[ChangeLine] = []
     for alike in groups.values():
-        is_many = len(alike) > _MAX_TESTS_APART
-        lines += [ChangeLine(alike[0], tuple(test.metric for test in alike))] if is_many else map(ChangeLine, alike)
+        if len(alike) > _MAX_TESTS_APART:
+            lines.append(ChangeLine(alike[0], tuple(test.metric for test in alike)))
+        else:
+            lines += map(ChangeLine, alike)
     return lines
 
 
 def line_for_each_job(comparison: Comparison) -> dict[str, ChangeLine]:
-    """For each job of the candidate, the change that matters most."""
+    """Return, for each job of the candidate, the change that matters most."""
     lines: dict[str, ChangeLine] = {}
     for line in sorted(change_lines(comparison), key=lambda line: (line.tone != "bad", not line.is_news)):
         if line.change.candidate_job:
@@ -123,7 +125,7 @@ def line_for_each_job(comparison: Comparison) -> dict[str, ChangeLine]:
 
 
 def verdict_counts(comparison: Comparison) -> Counter[ChangeVerdict]:
-    """A job whose own status has a verdict is not counted again for each test with that verdict."""
+    """Count the verdicts. A job whose status has a verdict is not counted again for each test with that verdict."""
     lines = change_lines(comparison)
     of_jobs = {_job_and_verdict(line.change) for line in lines if line.change.kind == "status"}
     counts: Counter[ChangeVerdict] = Counter()
@@ -144,7 +146,7 @@ def gate_text(comparison: Comparison) -> str:
 
 
 def difference_cells(difference: Difference) -> tuple[str, str, str]:
-    """What differs, before, and after."""
+    """Return the texts of what differs, its value before, and its value after."""
     models = f" ({some_names(difference.models)})" if difference.models else ""
     before, after = (shortened(one_line(value), 200) or "(none)" for value in (difference.before, difference.after))
     return f"{_name(difference.name)}{models}", before, after

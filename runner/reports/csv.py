@@ -23,26 +23,51 @@ _LONGEST_CELL = 32_000
 _Value = str | float | None
 
 _JOB_COLUMNS = (
-    *("run", "id", "model", "release", "variant", "status", "reason", "seconds", "ran_on", "gpus"),
-    *("tests_passed", "tests_failed", "notes", "log"),
+    "run",
+    "id",
+    "model",
+    "release",
+    "variant",
+    "status",
+    "reason",
+    "seconds",
+    "ran_on",
+    "gpus",
+    "tests_passed",
+    "tests_failed",
+    "notes",
+    "log",
 )
 _CHANGE_COLUMNS = (
-    *("baseline", "candidate", "model", "release", "variant", "metric", "verdict", "ratio"),
-    *("interval_low", "interval_high", "before", "after", "unit", "reason"),
+    "baseline",
+    "candidate",
+    "model",
+    "release",
+    "variant",
+    "metric",
+    "verdict",
+    "ratio",
+    "interval_low",
+    "interval_high",
+    "before",
+    "after",
+    "unit",
+    "reason",
 )
 _SERIES_COLUMNS = ("model", "release", "variant", "machine", "gpu", "metric", "unit")
 _POINT_COLUMNS = ("run", "started", "value", "change", "ratio")
 
 
 def render_run(run: Run, comparisons: Sequence[Comparison]) -> str:
-    """One line a job, and one column a metric."""
+    """Write one line a job, and one column a metric."""
     counts = Counter((name, metric.unit) for row in run.rows for name, metric in row.metrics.items())
     commonest = {key for key, _ in counts.most_common(MAX_METRIC_COLUMNS)}
     metrics = [key for key in counts if key in commonest]
     has_more = len(counts) > len(metrics)
-    lines: list[Sequence[_Value]] = [
-        [*_JOB_COLUMNS, *(_metric_title(*key) for key in metrics), *(["other_metrics"] if has_more else [])]
-    ]
+    titles = [*_JOB_COLUMNS, *(_metric_title(*key) for key in metrics)]
+    if has_more:
+        titles.append("other_metrics")
+    lines: list[Sequence[_Value]] = [titles]
     for row in run.rows:
         values = {(name, metric.unit): metric.value for name, metric in row.metrics.items()}
         cells = [*_job_cells(run, row), *(values.pop(key, None) for key in metrics)]
@@ -57,7 +82,7 @@ def render_comparisons(comparisons: Sequence[Comparison]) -> str:
 
 
 def render_history(history: Sequence[Series]) -> str:
-    """One line a point. There can be a million, so each series and each run is quoted once."""
+    """Write one line a point. There can be a million, so each series and each run is quoted once."""
     parts = [_written([(*_SERIES_COLUMNS, *_POINT_COLUMNS)])]
     quoted_runs: dict[int, list[str]] = {}
     for series in history:
@@ -82,8 +107,20 @@ def _job_cells(run: Run, row: Row) -> list[_Value]:
     passed = sum(test.status in (Status.PASS, Status.XPASS) for test in row.tests) if row.tests else None
     failed = sum(test.status.is_red for test in row.tests) if row.tests else None
     return [
-        *(run.plan.run, job.id, job.model, job.release.name, row.variant_text, str(row.status), row.reason),
-        *(round(row.seconds, 3), device_text(row), gpus, passed, failed, "; ".join(remarks_of(row)), row.log),
+        run.plan.run,
+        job.id,
+        job.model,
+        job.release.name,
+        row.variant_text,
+        str(row.status),
+        row.reason,
+        round(row.seconds, 3),
+        device_text(row),
+        gpus,
+        passed,
+        failed,
+        "; ".join(remarks_of(row)),
+        row.log,
     ]
 
 
@@ -92,9 +129,18 @@ def _change_cells(comparison: Comparison, change: Change) -> list[_Value]:
     if change.kind != "metric":
         sides = (str(change.baseline_status or ""), str(change.candidate_status or ""))
     return [
-        *(comparison.baseline.name, comparison.candidate.name, change.model, change.release),
-        *(variant_text(change.variant), change.metric, change.verdict, change.ratio),
-        *(*(change.interval or (None, None)), *sides, change.unit, change.reason),
+        comparison.baseline.name,
+        comparison.candidate.name,
+        change.model,
+        change.release,
+        variant_text(change.variant),
+        change.metric,
+        change.verdict,
+        change.ratio,
+        *(change.interval or (None, None)),
+        *sides,
+        change.unit,
+        change.reason,
     ]
 
 
@@ -104,12 +150,12 @@ def _metric_title(name: str, unit: str) -> str:
 
 def _written(lines: Iterable[Sequence[_Value]]) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([_harmless(value) for value in line] for line in lines)
+    csv.writer(text, lineterminator="\n").writerows([_safe_cell(value) for value in line] for line in lines)
     return text.getvalue()
 
 
-def _harmless(value: _Value) -> _Value:
-    """A spreadsheet takes text that starts with `=`, `+`, `-` or `@` for a formula, unless an apostrophe leads."""
+def _safe_cell(value: _Value) -> _Value:
+    """Put an apostrophe before text that starts with `=`, `+`, `-` or `@`, which a spreadsheet would run."""
     if not isinstance(value, str):
         return value if value is not None and math.isfinite(value) else None
     text = shortened(one_line(value), _LONGEST_CELL)

@@ -36,12 +36,12 @@ class FailedTests:
     tests: tuple[str, ...]
 
 
-def causes_of(rows: Sequence[Row], *, whatever_the_numbers: bool = False) -> list[Cause]:
+def causes_of(rows: Sequence[Row], *, ignore_numbers: bool = False) -> list[Cause]:
     """Group the red rows, and then the inconclusive ones. A cause has the reason of its first row."""
     causes: dict[tuple[Status, str], list[Row]] = {}
     for row in sorted(rows, key=lambda row: not row.status.is_red):
         if needs_attention(row.status):
-            reason = _NUMBER.sub("#", row.reason) if whatever_the_numbers else row.reason
+            reason = _NUMBER.sub("#", row.reason) if ignore_numbers else row.reason
             causes.setdefault((row.status, reason), []).append(row)
     return [Cause(status, alike[0].reason, alike) for (status, _), alike in causes.items()]
 

@@ -14,7 +14,7 @@ from runner.reports.repeat import repeat_commands
 from runner.reports.rows import device_text, remarks_of
 from runner.reports.text import first_lines, one_line, plain, quantity_text, shortened
 
-# GitLab passes over a file of 30 MB. All failures share this much text, which escaping can enlarge.
+# GitLab ignores a file of 30 MB. All failures share this much text, which escaping can enlarge.
 _DETAIL_CHARACTERS = 6_000_000
 _LONGEST_DETAIL = 6000
 _LONGEST_NAME = 250
@@ -22,7 +22,7 @@ _MAX_METRICS = 30
 
 
 def render_run(run: Run, comparisons: Sequence[Comparison]) -> str:
-    """One test suite for each job, and one for each comparison's metrics."""
+    """Write one test suite for each job, and one for each comparison's metrics."""
     troubles = sum(row.status.is_red + sum(test.status.is_red for test in row.tests) for row in run.rows)
     room = max(80, min(_LONGEST_DETAIL, _DETAIL_CHARACTERS // (troubles or 1)))
     repeats = repeat_commands(run)
@@ -49,9 +49,10 @@ def _job_suite(run: Run, row: Row, repeat: str, room: int) -> Element:
     case = SubElement(suite, "testcase", classname=classname, name=_name(name), time=_time(own_seconds))
     excerpt = log_excerpt(row) if row.status.is_red else ""
     _add_outcome(case, row.status, row.reason, shortened(plain(f"{row.reason}\n\n{excerpt}").strip(), room))
-    for attempt in row.attempts if row.flaky and row.status.is_green else ():
-        if attempt.verdict.status.is_red:
-            SubElement(case, "flakyFailure", type=str(attempt.verdict.status), message=_name(attempt.verdict.reason))
+    if row.flaky and row.status.is_green:
+        for verdict in (attempt.verdict for attempt in row.attempts):
+            if verdict.status.is_red:
+                SubElement(case, "flakyFailure", type=str(verdict.status), message=_name(verdict.reason))
     SubElement(case, "system-out").text = _facts(row, repeat)
     for test in row.tests:
         case = SubElement(suite, "testcase", classname=classname, name=_name(test.name), time=_time(test.seconds or 0))
@@ -61,7 +62,10 @@ def _job_suite(run: Run, row: Row, repeat: str, room: int) -> Element:
 
 
 def _add_outcome(case: Element, status: Status, reason: str, detail: str) -> None:
-    """JUnit has four outcomes. What shows no evidence must not look like a pass, nor a run that died like a skip."""
+    """Map a status to JUnit's four outcomes.
+
+    What shows no evidence must not look like a pass, nor a run that died like a skip.
+    """
     if status in (Status.PASS, Status.XPASS):
         return
     message = _name(f"{status}: {first_lines(reason, 1)}" if reason else str(status))
@@ -85,7 +89,7 @@ def _facts(row: Row, repeat: str) -> str:
 
 
 def _comparison_suite(comparison: Comparison) -> Element:
-    """A new failure is a failed case already. A regression has none but this."""
+    """Make a case of each compared metric. A new failure is left out, since its job is a failed case already."""
     suite = Element("testsuite", name=_name(comparison_title(comparison)))
     if comparison.baseline_lost:
         case = SubElement(suite, "testcase", classname="dlm.baseline", name="the baseline", time="0")
@@ -109,7 +113,7 @@ def _comparison_suite(comparison: Comparison) -> Element:
 
 
 def _make_names_unique(root: Element) -> None:
-    """Of cases with equal names, GitLab shows only one."""
+    """Number the cases that share a name, since GitLab shows only one of them."""
     seen: Counter[tuple[str, str]] = Counter()
     for case in root.iter("testcase"):
         key = (case.attrib["classname"], case.attrib["name"])
@@ -126,7 +130,7 @@ def _count_cases(element: Element) -> None:
 
 
 def _classname(release: str, job: str) -> str:
-    """Jenkins takes what stands before the last dot for a package."""
+    """Join a release and a job with the only dot, since Jenkins takes what stands before it for a package."""
     return ".".join(_name(part).replace(".", "_") for part in (release, job))
 
 

@@ -45,20 +45,26 @@ def render_comparisons(comparisons: Sequence[Comparison]) -> str:
 
 def render_history(history: Sequence[Series]) -> str:
     events = [line for event in trends.events_of(history) for line in _event(event)]
-    rows = (
-        [
-            *map(escaped, (series.model, variant_text(series.variant), series.release, trends.place_of(series))),
-            *map(escaped, (series.metric, str(len(series.values)), trends.latest_text(series))),
-            trends.sparkline(series.values),
-        ]
-        for series in trends.main_series(history)
-    )
+    rows = (_series_cells(series) for series in trends.main_series(history))
     titles = ("Model", "Variant", "Release", "Machine", "Metric", "Runs", "Latest", "Trend")
     return _document(_headline(trends.history_headline(history)), events, _table(titles, list(rows), "### Trends"))
 
 
+def _series_cells(series: Series) -> list[str]:
+    texts = (
+        series.model,
+        variant_text(series.variant),
+        series.release,
+        trends.place_of(series),
+        series.metric,
+        str(len(series.values)),
+        trends.latest_text(series),
+    )
+    return [*map(escaped, texts), trends.sparkline(series.values)]
+
+
 def _document(*sections: Sequence[str]) -> str:
-    """Short sections stay whole, and the long ones share the rest of the room."""
+    """Join sections within `MAX_BYTES`. Short ones stay whole, and the long ones share the rest of the room."""
     sizes = [[len(entry.encode()) + 1 for entry in section] for section in sections]
     room = MAX_BYTES - 200 * len(sections)
     kept: dict[int, list[str]] = {}
@@ -68,9 +74,10 @@ def _document(*sections: Sequence[str]) -> str:
             share -= sizes[index][count]
             count += 1
         room -= sum(sizes[index][:count])
-        left_out = len(sizes[index]) - count
-        notice = f"\n*{left_out:,} more entries are left out for size. The HTML and JSON reports have them all.*"
-        kept[index] = [*sections[index][:count], *([notice] if left_out else [])]
+        kept[index] = list(sections[index][:count])
+        if left_out := len(sizes[index]) - count:
+            notice = f"\n*{left_out:,} more entries are left out for size. The HTML and JSON reports have them all.*"
+            kept[index].append(notice)
     return "\n\n".join("\n".join(kept[index]).strip("\n") for index in sorted(kept) if kept[index]) + "\n"
 
 
@@ -105,7 +112,7 @@ def _problem_entry(row: Row) -> str:
 
 
 def _job_table(run: Run, footnotes: Footnotes) -> list[str]:
-    """A table that is cut short must not lose its red rows, so the rows that are not green come first."""
+    """List the jobs, those that are not green first, so that a table that is cut short keeps its red rows."""
     rows = []
     for row in sorted(run.rows, key=lambda row: (not row.status.is_red, row.status.is_green)):
         names = (row.job.model, row.variant_text, row.job.release.name)
@@ -160,7 +167,7 @@ def _differences(differences: Sequence[Difference], title: str) -> str:
 
 
 def _table(titles: Sequence[str], rows: Sequence[Sequence[str]], heading: str = "") -> list[str]:
-    """Columns that hold nothing are left out."""
+    """Lay out a table. Columns that hold nothing are left out."""
     filled = [index for index in range(len(titles)) if any(row[index] for row in rows)]
 
     def line(cells: Iterable[str]) -> str:

@@ -77,25 +77,32 @@ def run_headline(run: Run, comparisons: Sequence[Comparison]) -> Headline:
     details = [counts_text(run.rows), *gates, *_reservations(comparisons)]
     if fixed := sum(row.status is Status.XPASS for row in run.rows):
         details.append(count_text(fixed, "known failure now passes", "known failures now pass"))
-    return Headline(tone, f"Still running. {title}" if run.live and tone == "bad" else title, tuple(details))
+    if run.live and tone == "bad":
+        title = f"Still running. {title}"
+    return Headline(tone, title, tuple(details))
 
 
 def comparisons_headline(comparisons: Sequence[Comparison]) -> Headline:
     ordered = sorted(comparisons, key=lambda comparison: not comparison.fails_gate)
     title, *others = [gate_text(comparison) for comparison in ordered] or ["Nothing to compare"]
     reservations = _reservations(comparisons)
-    tone = "bad" if ordered and ordered[0].fails_gate else "doubt" if reservations else "good"
+    if any(comparison.fails_gate for comparison in comparisons):
+        tone = "bad"
+    elif reservations:
+        tone = "doubt"
+    else:
+        tone = "good"
     return Headline(tone, title, (*others, *reservations))
 
 
 def usual_device(rows: Sequence[Row]) -> str:
-    """What did the work of most of these jobs."""
+    """Say what did the work of most of these jobs."""
     kinds = Counter(kind for row in rows if (kind := device_kind(row)))
     return kinds.most_common(1)[0][0] if kinds else ""
 
 
 def rows_by_model(run: Run) -> list[dict[str, Row]]:
-    """For each model and variant, its row on each release."""
+    """Return, for each model and variant, its row on each release."""
     lines: dict[tuple[str, str], dict[str, Row]] = {}
     for row in run.rows:
         lines.setdefault((row.job.model, row.variant_text), {})[row.job.release.name] = row
@@ -113,7 +120,7 @@ def counts_text(rows: Sequence[Row]) -> str:
 
 
 def next_steps(run: Run, comparisons: Sequence[Comparison]) -> list[tuple[str, str]]:
-    """Purposes, and the commands that serve them."""
+    """Return what a reader may want to do next, each with its command."""
     folder = Path(path_text(run.folder))
     is_found_by_id = folder.parent == Path(DEFAULT_RESULTS) and folder.name == run.plan.run
     name = shlex.quote(folder.name if is_found_by_id else str(folder))
@@ -145,10 +152,8 @@ def _outcome(run: Run) -> tuple[str, str]:
     if red := sum(count for status, count in counts.items() if status.is_red):
         return "bad", f"{red:,} {of_all} went wrong"
     if unfinished := sum(count for status, count in counts.items() if status.is_unfinished):
-        return (
-            "doubt",
-            f"{'Still running' if run.live else 'The run ended early'}: {total - unfinished:,} {of_all} done",
-        )
+        state = "Still running" if run.live else "The run ended early"
+        return "doubt", f"{state}: {total - unfinished:,} {of_all} done"
     if counts[Status.INCONCLUSIVE]:
         return "doubt", f"{counts[Status.INCONCLUSIVE]:,} {of_all} could not be judged"
     if counts[Status.SKIPPED] == total:
@@ -159,7 +164,7 @@ def _outcome(run: Run) -> tuple[str, str]:
 
 
 def _reservations(comparisons: Sequence[Comparison]) -> list[str]:
-    """What a gate lets through, and a reader should still know."""
+    """Say what a gate lets through, and a reader should still know."""
     counts: Counter[ChangeVerdict] = sum(map(verdict_counts, comparisons), Counter())
     phrases: dict[ChangeVerdict, tuple[str, str]] = {
         "missing": ("result went missing", "results went missing"),

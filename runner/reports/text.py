@@ -16,7 +16,7 @@ _PLACES_TO_BREAK = "-_/.,:"
 
 
 def plain(text: str) -> str:
-    """Text with nothing in it that steers a terminal or a parser. Lines and tabs stay."""
+    """Replace all that could steer a terminal or a parser. Lines and tabs stay."""
     return text if text.isascii() and text.isprintable() else _MISLEADING.sub("?", printable(text))
 
 
@@ -25,7 +25,7 @@ def one_line(text: str) -> str:
 
 
 def width_of(text: str) -> int:
-    """The columns that a line takes on a terminal."""
+    """Count the columns that a line takes on a terminal."""
     if text.isascii():
         return len(text)
     from rich.cells import cell_len
@@ -35,7 +35,7 @@ def width_of(text: str) -> int:
 
 
 def shortened(text: str, most: int) -> str:
-    """At most `most` characters. The middle goes, since names tend to differ at their ends."""
+    """Cut text to at most `most` characters. The middle goes, since names tend to differ at their ends."""
     if len(text) <= most:
         return text
     tail = (most - 3) // 3
@@ -43,7 +43,7 @@ def shortened(text: str, most: int) -> str:
 
 
 def first_lines(text: str, most_lines: int, most_characters: int = 2000) -> str:
-    """The start of a message, and how much of it is left out."""
+    """Return the start of a message, and say how much of it is left out."""
     lines = [line.rstrip() for line in plain(text).expandtabs(4).splitlines() if line.strip()]
     kept = shortened("\n".join(lines[:most_lines]), most_characters)
     return f"{kept}\n({len(lines) - most_lines} more lines)" if len(lines) > most_lines else kept
@@ -70,7 +70,7 @@ def wrapped(line: str, width: int) -> list[str]:
 
 
 def number_text(value: float, digits: int = 3) -> str:
-    """`1.90`, `1,234` or `1.2e-06`: enough digits to compare by eye."""
+    """Format a number with enough digits to compare by eye: `1.90`, `1,234` or `1.2e-06`."""
     if value == 0 or not math.isfinite(value):
         return f"{value:g}"
     magnitude = math.floor(math.log10(abs(float(f"{value:.{digits}g}")) if abs(value) < 1e300 else abs(value)))
@@ -85,7 +85,7 @@ def quantity_text(value: float, unit: str, digits: int = 3) -> str:
 
 
 def share_text(share: float) -> str:
-    """A percentage that says 0% and 100% only where they are exact."""
+    """Format a percentage, which says 0% and 100% only where they are exact."""
     if 0 < share < 0.001:
         return "<0.1%"
     if 0.999 < share < 1:
@@ -94,7 +94,7 @@ def share_text(share: float) -> str:
 
 
 def path_text(path: str) -> str:
-    """A path as the user would type it here."""
+    """Format a path as the user would type it here."""
     try:
         return plain(str(Path(path).relative_to(os.getcwd()))).replace("\n", "?")
     except (OSError, ValueError):

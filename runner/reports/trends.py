@@ -76,18 +76,18 @@ def latest_text(series: Series) -> str:
 
 
 def main_series(history: Sequence[Series]) -> list[Series]:
-    """The main metrics, and any other that changed."""
+    """Return the series of the main metrics, and any other that changed."""
     return [series for series in history if series.headline or series.changes]
 
 
 def distinct_runs(history: Sequence[Series]) -> list[RunInfo]:
-    """Oldest first."""
+    """Return every run that a series covers, oldest first."""
     shared = {id(series.runs): series.runs for series in history}
     return sorted({run.run: run for runs in shared.values() for run in runs}.values(), key=lambda run: run.started)
 
 
 def events_of(history: Sequence[Series]) -> list[Event]:
-    """Newest first, each with its regressions first."""
+    """Group the steps by run and machine, newest first, each group with its regressions first."""
     events: dict[tuple[str, str], Event] = {}
     steps = [Step(series, point) for series in history for point in series.changes]
     for step in sorted(steps, key=lambda step: (not step.point.regressed, not step.series.headline)):
@@ -105,15 +105,20 @@ def history_headline(history: Sequence[Series]) -> Headline:
     scope = f"{count_text(len(history), 'series', 'series')}, {runs[0].started[:10]} to {runs[-1].started[:10]}"
     counts = (count_text(regressions, "regression"), count_text(len(points) - regressions, "improvement"))
     found = " and ".join(counts) if points else "No lasting change found"
-    # A regression that was mended months ago must not keep the dashboard red.
+    # A regression that was fixed months ago must not keep the dashboard red.
     standing = sum(series.changes[-1].regressed for series in history if series.changes)
     details = [f"the last change of {count_text(standing, 'series', 'series')} is a regression"] if standing else []
-    tone = "bad" if standing else "good" if points else "quiet"
+    if standing:
+        tone = "bad"
+    elif points:
+        tone = "good"
+    else:
+        tone = "quiet"
     return Headline(tone, f"{found} in {count_text(len(runs), 'run')}", (*details, scope))
 
 
 def sparkline(values: Sequence[float], marks: str = BLOCKS) -> str:
-    """Each mark is the median of an equal stretch of runs."""
+    """Draw values as a line of marks. Each mark is the median of an equal stretch of runs."""
     count = min(len(values), _SPARKLINE_WIDTH)
     levels = [median(values[len(values) * at // count : len(values) * (at + 1) // count]) for at in range(count)]
     low, high = min(levels), max(levels)

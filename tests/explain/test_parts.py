@@ -119,6 +119,11 @@ def test_the_check_command_names_a_release_without_the_suite(job, image, options
     assert is_portable(job, attempt) == bool(options)
 
 
+def test_the_check_command_keeps_an_outside_engine_and_its_target():
+    job = job_on("local", name="vendor.engines:Npu", target="gpu")
+    assert check_command(job, FAILED) == "dlm check . --release local --engine vendor.engines:Npu --target gpu"
+
+
 def test_last_nights_image_is_asked_for_by_its_digest():
     job = job_on(Release("nightly", "x:nightly"))
 

@@ -24,12 +24,12 @@ RATIO_WIDTH = 120
 _MAX_DOTS = 30
 _MAX_STEPS = 1e9
 _MIN_REACH = math.log(1.1)
-_GREATEST_REACH = math.log(2)
+_MAX_REACH = math.log(2)
 
 
 @dataclass(frozen=True)
 class Histogram:
-    """Its axis is logarithmic, and its last bin also holds all that was slower."""
+    """A job's latencies. Its axis is logarithmic, and its last bin also holds all that was slower."""
 
     path: str
     low_ms: float
@@ -51,7 +51,7 @@ class RatioScale:
     def from_changes(cls, changes: Sequence[Change]) -> RatioScale:
         ratios = [ratio for change in changes for ratio in (change.ratio, *(change.interval or ())) if ratio]
         widest = max((abs(math.log(ratio)) for ratio in ratios if 0 < ratio < math.inf), default=0.0)
-        return cls(min(max(widest, _MIN_REACH), _GREATEST_REACH))
+        return cls(min(max(widest, _MIN_REACH), _MAX_REACH))
 
     def position(self, ratio: float) -> float:
         offset = math.log(ratio) / self.reach if ratio > 0 else -1.0

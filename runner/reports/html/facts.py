@@ -28,7 +28,8 @@ def about_run(run: Run) -> list[tuple[str, str]]:
 
 
 def where_it_ran(row: Row) -> list[tuple[str, str]]:
-    if (launch := row.shown) is None:
+    launch = row.shown
+    if launch is None:
         return []
     verdict = launch.verdict
     return [

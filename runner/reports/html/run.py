@@ -39,10 +39,12 @@ class _Cell:
 
     @property
     def rank(self) -> float:
-        """The lower, the sooner a reader should see it."""
+        """Its place in the grid's order. The lower, the sooner a reader should see it."""
         rank = WORST_FIRST.index(self.row.status)
         if self.change and self.change.tone == "bad":
-            return -1 if self.row.status.is_red else min(rank, WORST_FIRST.index(Status.INCONCLUSIVE) - 0.5)
+            if self.row.status.is_red:
+                return -1
+            return min(rank, WORST_FIRST.index(Status.INCONCLUSIVE) - 0.5)
         is_quiet = self.row.status.is_green and self.row.status is not Status.XPASS
         return WORST_FIRST.index(Status.PASS) if is_quiet else rank
 
@@ -125,7 +127,7 @@ def render_run(run: Run, comparisons: Sequence[Comparison]) -> str:
         releases=[_release_column(run, name, changes) for name in release_names(run)],
         lines=sorted(lines, key=lambda line: min(cell.rank for cell in line.cells.values())),
         common_remarks=footnotes.common,
-        causes=causes_of(run.rows, whatever_the_numbers=True),
+        causes=causes_of(run.rows, ignore_numbers=True),
         xpasses=[row for row in run.rows if row.status is Status.XPASS],
         findings=_findings_by_job(run),
         repeats=repeat_commands(run),

@@ -27,7 +27,7 @@ def render_comparisons(comparisons: Sequence[Comparison]) -> str:
 
 
 def comparison_blocks(comparison: Comparison, *, only_news: bool = False) -> Iterator[list[str]]:
-    """With `only_news`, the metrics that did not change are taken to stand in a table above."""
+    """Lay out one comparison. `only_news` leaves out the metrics that did not change, which stand above."""
     lines = change_lines(comparison)
     listed = [line for line in lines if line.is_news or not only_news]
     reasons = dict.fromkeys(line.reason for line in listed if line.reason)
@@ -36,7 +36,8 @@ def comparison_blocks(comparison: Comparison, *, only_news: bool = False) -> Ite
     if listed:
         yield _change_table(listed, numbers, with_release=len(comparison.candidate.releases) > 1)
     remarks = [(f"({number}) ", reason) for reason, number in numbers.items()]
-    remarks += _doubts([line for line in lines if only_news and line.change.verdict == "inconclusive"])
+    if only_news:
+        remarks += _doubts([line for line in lines if line.change.verdict == "inconclusive"])
     remarks += (("Note: ", one_line(note)) for note in comparison.notes)
     yield [text for lead, remark in remarks for text in paragraph(remark, lead=lead, lead_tone="quiet")]
     if comparison.differences:
@@ -44,13 +45,16 @@ def comparison_blocks(comparison: Comparison, *, only_news: bool = False) -> Ite
 
 
 def gate_lines(comparisons: Sequence[Comparison]) -> list[str]:
-    tones = (
-        "bad" if comparison.fails_gate else "good" if comparison.jobs_in_common else "doubt"
-        for comparison in comparisons
-    )
-    return [
-        line for each, tone in zip(comparisons, tones, strict=True) for line in paragraph(gate_text(each), tone=tone)
-    ]
+    lines = []
+    for comparison in comparisons:
+        if comparison.fails_gate:
+            tone = "bad"
+        elif comparison.jobs_in_common:
+            tone = "good"
+        else:
+            tone = "doubt"
+        lines += paragraph(gate_text(comparison), tone=tone)
+    return lines
 
 
 def difference_lines(differences: Sequence[Difference], indent: int = 2) -> list[str]:
@@ -90,17 +94,16 @@ def _change_table(lines: Sequence[ChangeLine], numbers: dict[str, int], *, with_
 
 
 def _doubts(lines: Sequence[ChangeLine]) -> list[tuple[str, str]]:
-    """Why timings are inconclusive, the commonest reason first."""
+    """Say why timings are inconclusive, the commonest reason first."""
     models: dict[str, list[str]] = {}
     for line in lines:
         if line.reason:
             models.setdefault(line.reason, []).append(line.change.model)
-    doubts = [
-        (
-            "Inconclusive: ",
-            f"{reason} ({one_line(names[0])[:80] if len(names) == 1 else count_text(len(names), 'metric')})",
-        )
-        for reason, names in sorted(models.items(), key=lambda entry: -len(entry[1]))
-    ]
-    rest = [("", f"{count_text(len(doubts) - _MAX_DOUBTS, 'more reason')}: see `dlm compare`")]
-    return doubts[:_MAX_DOUBTS] + (rest if len(doubts) > _MAX_DOUBTS else [])
+    commonest_first = sorted(models.items(), key=lambda entry: -len(entry[1]))
+    doubts = []
+    for reason, names in commonest_first[:_MAX_DOUBTS]:
+        subject = one_line(names[0])[:80] if len(names) == 1 else count_text(len(names), "metric")
+        doubts.append(("Inconclusive: ", f"{reason} ({subject})"))
+    if len(models) > _MAX_DOUBTS:
+        doubts.append(("", f"{count_text(len(models) - _MAX_DOUBTS, 'more reason')}: see `dlm compare`"))
+    return doubts

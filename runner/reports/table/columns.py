@@ -65,7 +65,7 @@ def page(blocks: Iterable[Sequence[str]]) -> str:
 def paragraph(
     text: str, *, lead: str = "", indent: int | None = None, tone: str = "", lead_tone: str = ""
 ) -> list[str]:
-    """Safe text, wrapped to the page and hanging below its lead."""
+    """Wrap safe text to the page, hanging below its lead."""
     indent = width_of(lead) if indent is None else indent
     room = page_width() - max(indent, width_of(lead))
     first, *rest = [painted(part, tone) for line in text.split("\n") for part in wrapped(line, room)]
@@ -74,7 +74,7 @@ def paragraph(
 
 
 def table(columns: Sequence[Column], rows: Sequence[Sequence[Cell]]) -> list[str]:
-    """Columns that hold nothing are left out, and a cell that is too wide goes on over further lines."""
+    """Lay out a table. Empty columns are left out, and a cell that is too wide goes on over further lines."""
     cells = [[_pieces(cell) for cell in row] for row in rows]
     widths = _fitted(columns, _natural_widths(columns, cells))
     titles = [[Piece(shortened(one_line(column.title), _LONGEST_PIECE), "strong")] for column in columns]

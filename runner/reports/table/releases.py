@@ -40,7 +40,7 @@ class _Padding:
 
 
 def side_by_side(run: Run, comparisons: Sequence[Comparison], footnotes: Footnotes) -> Iterator[list[str]]:
-    """Releases that do not fit go into further tables, each with the baseline again."""
+    """Yield the tables of a run. Releases that do not fit go into further ones, each with the baseline again."""
     baseline, *others = release_names(run)
     changes = {
         job: line for each in comparisons if is_within_run(each) for job, line in line_for_each_job(each).items()
@@ -86,8 +86,8 @@ def _job_cell(row: Row, padding: _Padding, device: str, line: ChangeLine | None,
 def _part_rows(rows: Sequence[Row | None], paddings: Sequence[_Padding]) -> Iterator[list[Cell]]:
     parts = [{part.name: part for part in parts_of(row)} if row else {} for row in rows]
     for name in dict.fromkeys(name for by_name in parts for name in by_name):
-        cells = (
-            padding.pieces(part.status, part.speed, part.accuracy) if (part := by_name.get(name)) else ""
-            for by_name, padding in zip(parts, paddings, strict=True)
-        )
-        yield [[Piece(f"  {name}")], *cells]
+        cells: list[Cell] = [[Piece(f"  {name}")]]
+        for by_name, padding in zip(parts, paddings, strict=True):
+            part = by_name.get(name)
+            cells.append(padding.pieces(part.status, part.speed, part.accuracy) if part else "")
+        yield cells

@@ -31,11 +31,14 @@ _MAX_ROWS_IN_DETAIL = 4
 
 def render_run(run: Run, comparisons: Sequence[Comparison]) -> str:
     footnotes = Footnotes.from_rows(run.rows)
-    has_releases = len(release_names(run)) > 1
+    if len(release_names(run)) > 1:
+        tables = list(side_by_side(run, comparisons, footnotes))
+    else:
+        tables = [_job_table(run, footnotes)]
     return page(
         [
             paragraph(run_title(run), tone="strong"),
-            *(side_by_side(run, comparisons, footnotes) if has_releases else [_job_table(run, footnotes)]),
+            *tables,
             _note_lines(run, footnotes),
             *_detail_blocks(run),
             *(block for each in comparisons for block in comparison_blocks(each, only_news=is_within_run(each))),

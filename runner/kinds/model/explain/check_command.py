@@ -75,6 +75,8 @@ def _engine_options(job: Job) -> Iterator[tuple[str, object]]:
         yield "--engine", name
     if name == "migraphx":
         yield "--target", migraphx_target(job)
+    elif name != "ort" and (target := engine.target or job.release.target):
+        yield "--target", target
     fields = ["precision", "optimization", "threads", "max_cpu_share"]
     if name == "ort":
         fields.insert(0, "provider")
