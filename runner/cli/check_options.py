@@ -22,7 +22,6 @@ from runner.specs.sources import PathSource
 from runner.suite.document import Node, Origin, parse_document
 
 _KEYS = {key.name: key for key in MODEL_KEYS}
-_EXCLUSIVE_SOURCES = ("inputs_file", "test_data", "golden")
 
 _Add = Callable[..., object]
 
@@ -187,17 +186,13 @@ def _refuse_conflicts(options: argparse.Namespace) -> None:
         raise UsageError("only MIGraphX reads TensorFlow graphs", "Leave out --engine and --ort-run.")
     if options.ort_run and options.engine not in (None, "ort"):
         raise UsageError(f"--ort-run contradicts --engine {options.engine}", "Give one of them.")
-    if sum(bool(getattr(options, name)) for name in _EXCLUSIVE_SOURCES) > 1:
-        raise UsageError("--inputs, --test-data and --golden each give the inputs", "Give one of them.")
-    if options.golden and options.reference_model:
-        raise UsageError("--golden and --reference-model each give the reference", "Give one of them.")
 
 
 def _engine(options: argparse.Namespace) -> EngineSpec:
     name = options.engine
     if options.ort_run:
         name = "ort"
-    elif name is None and (options.onnx or options.tf or options.target):
+    elif name is None and (options.onnx or options.tf):
         name = "migraphx"
     shares = {} if options.max_cpu_share is None else {"max_cpu_share": options.max_cpu_share}
     return EngineSpec(

@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 
 from runner.cli import values
-from runner.cli.output import ANALYSIS_FORMATS, add_output_options, check_output, print_comparisons
+from runner.cli.output import add_output_options, check_output, print_comparisons
+from runner.reports.formats import ANALYSIS_FORMATS
 from runner.runs.comparing import compare_named
 from runner.runs.gate import comparison_status
 

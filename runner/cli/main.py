@@ -21,7 +21,7 @@ COMMANDS = {
     "compare": "what changed between two runs or releases",
     "history": "trends and change points over many runs",
     "explain": "find the cause of a failing job",
-    "doctor": "what this machine can run, and how to mend it",
+    "doctor": "what this machine can run, and how to fix what it cannot",
     "clean": "remove dlm's leftovers",
     "schema": "print the JSON Schema of models.yaml",
     "completion": "print a completion script for a shell",
@@ -86,8 +86,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     if argv[0] not in COMMANDS:
         raise UsageError(f"there is no command '{argv[0]}'", suggest(argv[0], COMMANDS, most_listed=len(COMMANDS)))
     # Before Python 3.13, argparse makes an empty list of such a value.
-    if empty := next((word for word in argv if word.startswith("-") and word.partition("=")[2] == "--"), None):
-        raise UsageError(f"{empty.partition('=')[0]} cannot have the value '--'", f"See `dlm {argv[0]} --help`.")
+    for option, _, value in (word.partition("=") for word in argv):
+        if option.startswith("-") and value == "--":
+            raise UsageError(f"{option} cannot have the value '--'", f"See `dlm {argv[0]} --help`.")
     options, unknown = build_parser(argv[:1]).parse_known_args(argv)
     if unknown:
         word = unknown[0].partition("=")[0]

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import importlib
 import os
-import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,6 +12,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from runner.errors import DlmError, UsageError
+from runner.reports.formats import BY_EXTENSION, FORMATS, PERF_CSV, RUN_FORMATS
 from runner.support import progress
 from runner.support.files import write_atomically
 
@@ -22,21 +21,6 @@ if TYPE_CHECKING:
     from runner.analysis.series import Series
     from runner.records import Run
 
-# Each is a module of `runner.reports`, imported when it is asked for.
-ANALYSIS_FORMATS = ("table", "json", "csv", "markdown", "html")
-RUN_FORMATS = ("table", "json", "csv", "markdown", "junit", "html", "perf-csv")
-
-_BY_EXTENSION = {
-    ".txt": "table",
-    ".json": "json",
-    ".csv": "csv",
-    ".md": "markdown",
-    ".markdown": "markdown",
-    ".xml": "junit",
-    ".html": "html",
-    ".htm": "html",
-}
-_PERF_CSV_HEADER = re.compile(rb"(\xef\xbb\xbf)?\W*model\W+n_gpus\W")
 _SUITE_FILES = ("models.yaml", "models.json", "data.json")
 
 
@@ -67,17 +51,15 @@ def check_output(options: argparse.Namespace) -> None:
 
 
 def print_run(run: Run, options: argparse.Namespace, comparisons: Sequence[Comparison] = ()) -> None:
-    def render(name: str) -> str:
-        module = _module(name)
-        return str(module.render(run) if name == "perf-csv" else module.render_run(run, comparisons))
-
     def append(target: _Target) -> bool:
-        is_perf_csv = target.format == "perf-csv" or (not options.format and _is_new_mad_csv(target, run))
-        if is_perf_csv:
-            _module("perf-csv").append(target.path, run, again=bool(getattr(options, "resume", None)))
-        return is_perf_csv
+        if target.format != PERF_CSV and (options.format or not _is_expected_as_perf_csv(target, run)):
+            return False
+        from runner.kinds.mad.perf_csv import writing
 
-    deliver(options, render, append)
+        writing.append(target.path, run, again=bool(getattr(options, "resume", None)))
+        return True
+
+    deliver(options, lambda name: _module(name).render_run(run, comparisons), append)
 
 
 def print_comparisons(comparisons: Sequence[Comparison], options: argparse.Namespace) -> None:
@@ -111,9 +93,7 @@ def deliver(
 
 
 def _module(format_name: str) -> ModuleType:
-    if format_name == "perf-csv":
-        return importlib.import_module("runner.kinds.mad.perf_csv.writing")
-    return importlib.import_module(f"runner.reports.{format_name}")
+    return FORMATS[format_name].module
 
 
 def _targets(options: argparse.Namespace) -> list[_Target]:
@@ -127,11 +107,11 @@ def _targets(options: argparse.Namespace) -> list[_Target]:
 
 
 def _format_of(path: Path, formats: Sequence[str]) -> str:
-    name = _BY_EXTENSION.get(path.suffix.lower())
-    if name == "csv" and "perf-csv" in formats and (path.name == "perf.csv" or _is_perf_csv(path)):
-        return "perf-csv"
+    name = BY_EXTENSION.get(path.suffix.lower())
+    if name == "csv" and PERF_CSV in formats and (path.name == "perf.csv" or _is_perf_csv(path)):
+        return PERF_CSV
     if name is None or name not in formats:
-        extensions = ", ".join(extension for extension, name in _BY_EXTENSION.items() if name in formats)
+        extensions = ", ".join(extension for extension, name in BY_EXTENSION.items() if name in formats)
         raise UsageError(f"the name of {path} does not tell its format", f"End it in {extensions}, or give --format.")
     return name
 
@@ -139,16 +119,18 @@ def _format_of(path: Path, formats: Sequence[str]) -> str:
 def _is_perf_csv(path: Path) -> bool:
     if not os.path.isfile(path):
         return False
-    with path.open("rb") as file:
-        return bool(_PERF_CSV_HEADER.match(file.read(64)))
+    from runner.kinds.mad.perf_csv.reading import is_perf_csv
+
+    return is_perf_csv(path)
 
 
-def _is_new_mad_csv(target: _Target, run: Run) -> bool:
-    """To the users of a MAD suite, `-o NAME.csv` has always meant madengine's columns."""
-    from runner.specs.mad import MadSpec
+def _is_expected_as_perf_csv(target: _Target, run: Run) -> bool:
+    """Whether it is a new CSV file, and the run has jobs whose users take that for madengine's columns."""
+    from runner.kinds.registry import kind_of
 
-    is_mad = any(isinstance(job.work, MadSpec) for job in run.plan.jobs)
-    return is_mad and target.format == "csv" and not (target.path.exists() and target.path.stat().st_size)
+    if target.format != "csv" or (target.path.exists() and target.path.stat().st_size):
+        return False
+    return any(kind_of(job).csv_format == PERF_CSV for job in run.plan.jobs)
 
 
 def _check_writable(target: _Target, options: argparse.Namespace) -> None:
@@ -167,7 +149,7 @@ def _check_writable(target: _Target, options: argparse.Namespace) -> None:
     suites = (getattr(options, "models", None), *_SUITE_FILES)
     if path.exists() and any(suite and os.path.exists(suite) and path.samefile(suite) for suite in suites):
         raise UsageError(f"-o would overwrite the suite's file {path}", "Give -o another file.")
-    if target.format != "perf-csv" and _is_perf_csv(path):
+    if target.format != PERF_CSV and _is_perf_csv(path):
         raise UsageError(f"{path} holds madengine's results, which -o would overwrite", "Give -o another file.")
 
 
@@ -180,7 +162,7 @@ def _write_file(target: _Target, text: str) -> None:
 
 
 def _write_standard_output(text: str, format_name: str) -> None:
-    """People read the table in their locale's encoding. Programs get UTF-8."""
+    """Write the table in the locale's encoding, for people, and every other format in UTF-8, for programs."""
     is_table = format_name == "table"
     if is_table and not progress.uses_colour(sys.stdout):
         text = _module("table").without_colour(text)

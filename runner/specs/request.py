@@ -1,4 +1,4 @@
-"""What `dlm run` or `dlm check` was asked for, from the command line or from Python. A run's plan stores it.
+"""What dlm was asked for, on the command line or from Python. A run's plan stores its `RunRequest`.
 
 A field is named as its option is, and its default stands for an option that was not given.
 """
@@ -15,6 +15,7 @@ from runner.specs.model import ModelSpec
 from runner.specs.release import Release
 
 DEFAULT_RESULTS = "dlm-results"
+DEFAULT_BUDGET_S = 1800.0
 MAX_ROUNDS = 1000
 
 Assignments = tuple[tuple[str, str], ...]
@@ -121,6 +122,42 @@ class RunRequest(Frozen, frozen=True):
     cluster: ClusterOptions = ClusterOptions()
     check: CheckOptions | None = None
     """Given by `dlm check`, which reads no suite."""
+
+
+class BuildOptions(Frozen, frozen=True):
+    """How `dlm build` is to make the releases."""
+
+    build_timeout: float
+    push: str | None = None
+    """The registry to push to. An empty text stands for the suite's."""
+    pull: bool = False
+    no_cache: bool = False
+    dry_run: bool = False
+
+
+class HistoryRequest(Frozen, frozen=True):
+    """What `dlm history` is to show. The four filters hold glob patterns."""
+
+    results: str = DEFAULT_RESULTS
+    model: tuple[str, ...] = ()
+    release: tuple[str, ...] = ()
+    metric: tuple[str, ...] = ()
+    machine: tuple[str, ...] = ()
+    label: Assignments = ()
+    last: int | None = None
+    changed: bool = False
+    reindex: bool = False
+
+
+class ExplainRequest(Frozen, frozen=True):
+    """Which jobs of a run `dlm explain` is to look into, and with what."""
+
+    model: str | None = None
+    releases: tuple[str, ...] = ()
+    budget: float = DEFAULT_BUDGET_S
+    gpus: tuple[int, ...] | None = None
+    secret: tuple[str, ...] = ()
+    reproducers: str | None = None
 
 
 def given_fields(options: Frozen) -> dict[str, Any]:

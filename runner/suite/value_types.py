@@ -82,7 +82,9 @@ def shown(node: Node) -> str:
     if node.text is None:
         return "a list" if node.is_list else "a mapping"
     text = node.text[:_LONGEST_SHOWN].replace("\N{NO-BREAK SPACE}", "<no-break space>")
-    return f"'{text}{'...' * (len(node.text) > _LONGEST_SHOWN)}'" if text else "nothing"
+    if len(node.text) > _LONGEST_SHOWN:
+        text += "..."
+    return f"'{text}'" if text else "nothing"
 
 
 def _read_typed(node: Node) -> str:
@@ -140,7 +142,7 @@ def _read_arguments(node: Node) -> tuple[str, ...]:
     try:
         return tuple(shlex.split(_read_typed(node)))
     except ValueError as error:
-        raise node.error("a quote is not closed, or a backslash ends the text", "Mend it, or write a list.") from error
+        raise node.error("a quote is not closed, or a backslash ends the text", "Fix it, or write a list.") from error
 
 
 RAW_TEXT = ValueType(_read_typed, {"type": [*_SCALAR["type"], "null"]})

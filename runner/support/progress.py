@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TextIO
 
 from runner.support.secrets import masked
@@ -44,6 +45,42 @@ class _Display:
     activities: tuple[Activity, ...] = ()
 
 
+@dataclass
+class Listener:
+    """What a call from another program wants of the messages."""
+
+    prints: bool
+    warnings: list[str] = field(default_factory=list)
+
+
+class _Listeners:
+    of_thread = threading.local()
+    of_other_threads: Listener | None = None
+
+
+@contextmanager
+def listening(listener: Listener, *, to_other_threads: bool = False) -> Iterator[None]:
+    """Send this thread's messages to the listener, and on request those of every thread that has no listener."""
+    _Listeners.of_thread.listener = listener
+    if to_other_threads:
+        _Listeners.of_other_threads = listener
+    try:
+        yield
+    finally:
+        _Listeners.of_thread.listener = None
+        if to_other_threads:
+            _Listeners.of_other_threads = None
+
+
+def _listener() -> Listener | None:
+    return getattr(_Listeners.of_thread, "listener", None) or _Listeners.of_other_threads
+
+
+def _is_quiet() -> bool:
+    listener = _listener()
+    return listener is not None and not listener.prints
+
+
 def uses_colour(stream: TextIO) -> bool:
     return _is_terminal(stream) and not os.environ.get("NO_COLOR")
 
@@ -59,6 +96,8 @@ def encodable(text: str) -> str:
 
 
 def say(text: str, *, style: str = "") -> None:
+    if _is_quiet():
+        return
     text = printable(masked(text))
     # A terminal that has gone away must not cost the run its results.
     with suppress(OSError):
@@ -70,6 +109,8 @@ def say(text: str, *, style: str = "") -> None:
 
 
 def warn(text: str) -> None:
+    if listener := _listener():
+        listener.warnings.append(printable(masked(text)))
     say(f"warning: {text}", style="yellow")
 
 
@@ -90,7 +131,7 @@ def activity(title: str, *, announce: bool = True) -> Iterator[Activity]:
 @contextmanager
 def live_display() -> Iterator[None]:
     """On a terminal, keep the current activities on the last lines."""
-    if _Display.live or not _is_terminal(sys.stderr) or os.environ.get("CI"):
+    if _Display.live or _is_quiet() or not _is_terminal(sys.stderr) or os.environ.get("CI"):
         yield
         return
     from rich.console import Console

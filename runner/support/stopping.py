@@ -30,6 +30,32 @@ def catch_signals() -> None:
             signal.signal(number, _on_signal)
 
 
+@contextmanager
+def signals_caught_meanwhile() -> Iterator[None]:
+    """Catch signals within this only, for a call from another program.
+
+    A signal stops the work as it stops the command. Once that has cleaned up, the program's own handler gets the
+    signal, so Ctrl-C still ends in `KeyboardInterrupt`. Python lets only the main thread catch signals.
+    """
+    handlers = {}
+    try:
+        if threading.current_thread() is threading.main_thread():
+            for number in _SIGNALS:
+                # None is a handler from outside Python, which could not be put back.
+                if (handler := signal.getsignal(number)) not in (None, signal.SIG_IGN):
+                    handlers[number] = handler
+                    signal.signal(number, _on_signal)
+        yield
+    finally:
+        with deferred():
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+        received, _State.received = _State.received, None
+        if received is not None:
+            os.read(_State.wake_reader, 1)
+            signal.raise_signal(received)
+
+
 def _on_signal(number: int, _frame: FrameType | None) -> None:
     if _State.received is None:
         request(number)

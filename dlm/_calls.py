@@ -1,0 +1,132 @@
+"""The calls. Each builds the request that its command would, and hands it to `runner.runs`."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from msgspec.structs import asdict, replace
+from typing_extensions import Unpack
+
+from dlm._keywords import CheckKeywords, PathName, RunKeywords, RunName, Words
+from dlm._requests import check_request, history_request, run_name, run_request
+from dlm._results import ComparisonResult, HistoryResult, RunResult
+from runner.errors import ExitStatus
+from runner.records import Run
+from runner.reports.commands import command_of
+from runner.reports.json import comparisons_document, history_document, run_document
+from runner.results import store
+from runner.runs.comparing import compare_named, comparisons_of
+from runner.runs.execution import execute
+from runner.runs.finding import find_current_run
+from runner.runs.gate import comparison_status, gate_status
+from runner.runs.history import read_history
+from runner.runs.planning import plan_run
+from runner.specs.request import DEFAULT_RESULTS, RunRequest
+from runner.support import secrets, stopping
+from runner.support.progress import Listener, listening
+
+# Secrets and signals belong to the whole process, so runs from several threads take turns.
+_ONE_RUN_AT_A_TIME = threading.Lock()
+
+
+def run(models: PathName | None = None, *, progress: bool = False, **keywords: Unpack[RunKeywords]) -> RunResult:
+    """Run the selected jobs of a suite, as `dlm run` does.
+
+    A job that goes wrong is a row, not an exception. `UsageError` and `MachineError` mean that nothing ran.
+    """
+    return _carry_out(run_request(models, keywords), progress)
+
+
+def check(
+    models: PathName | Iterable[PathName], *, progress: bool = False, **keywords: Unpack[CheckKeywords]
+) -> RunResult:
+    """Check and time ONNX files with no suite, as `dlm check` does."""
+    paths = [models] if isinstance(models, str | os.PathLike) else models
+    return _carry_out(check_request(paths, keywords), progress)
+
+
+def read_run(run: RunName = "latest", *, results: PathName = DEFAULT_RESULTS) -> RunResult:
+    """Read a stored run, as `dlm report` does."""
+    listener = Listener(prints=False)
+    with listening(listener):
+        return _result(_stored(results, run_name(run)), listener)
+
+
+def compare(
+    baseline: RunName | None = None,
+    candidate: RunName | None = None,
+    *,
+    run: RunName | None = None,
+    results: PathName = DEFAULT_RESULTS,
+) -> ComparisonResult:
+    """Compare two runs, as `dlm compare` does. With `run`, the two are releases of that run, and may be left out."""
+    names = [run_name(side) for side in (baseline, candidate) if side is not None]
+    listener = Listener(prints=False)
+    with listening(listener):
+        comparisons = compare_named(Path(results), names, None if run is None else run_name(run))
+    return ComparisonResult(
+        **asdict(comparisons_document(comparisons)),
+        exit_status=comparison_status(comparisons),
+        warnings=tuple(listener.warnings),
+    )
+
+
+def history(
+    results: PathName = DEFAULT_RESULTS,
+    *,
+    models: Words | None = None,
+    releases: Words | None = None,
+    metrics: Words | None = None,
+    machines: Words | None = None,
+    labels: Mapping[str, str] | None = None,
+    last: int | None = None,
+    changed: bool = False,
+) -> HistoryResult:
+    """Read the series of a results folder with their change points, as `dlm history` does."""
+    request = history_request(
+        results=results,
+        models=models,
+        releases=releases,
+        metrics=metrics,
+        machines=machines,
+        labels=labels,
+        last=last,
+        changed=changed,
+    )
+    listener = Listener(prints=False)
+    with listening(listener):
+        series = read_history(request)
+    return HistoryResult(**asdict(history_document(series)), warnings=tuple(listener.warnings))
+
+
+def _carry_out(request: RunRequest, prints: bool) -> RunResult:
+    listener = Listener(prints)
+    with (
+        _ONE_RUN_AT_A_TIME,
+        secrets.scope(),
+        listening(listener, to_other_threads=True),
+        stopping.signals_caught_meanwhile(),
+    ):
+        planned = plan_run(request, command_of(request, os.getcwd()))
+        if planned is None:
+            earlier = _stored(request.running.results, request.running.rerun_failed or "")
+            return replace(_result(earlier, listener), exit_status=ExitStatus.OK)
+        finished = execute(planned)
+        with stopping.deferred():
+            return _result(finished, listener, detached=request.cluster.detach)
+
+
+def _stored(results: PathName, name: str) -> Run:
+    return store.read_run(find_current_run(Path(results), name))
+
+
+def _result(run: Run, listener: Listener, *, detached: bool = False) -> RunResult:
+    comparisons = comparisons_of(run)
+    return RunResult(
+        **asdict(run_document(run, comparisons)),
+        exit_status=gate_status(run, comparisons, detached=detached),
+        warnings=tuple(listener.warnings),
+    )
