@@ -109,6 +109,8 @@ class InputGroup(Frozen, frozen=True):
 
 
 class ModelInfo(Frozen, frozen=True):
+    """A model's inputs and outputs, and the samples and reference that were made for it."""
+
     inputs: tuple[Port, ...]
     all_outputs: tuple[str, ...]
     outputs: dict[str, OutputProperties]

@@ -27,7 +27,9 @@ def whole_limits(type_name: str) -> tuple[int, int]:
 
 
 def type_of(tensor: Tensor) -> str:
-    return tensor.type if isinstance(tensor, Bits) else "string" if tensor.dtype == object else tensor.dtype.name
+    if isinstance(tensor, Bits):
+        return tensor.type
+    return "string" if tensor.dtype == object else tensor.dtype.name
 
 
 def numbers_of(tensor: Tensor) -> Array:

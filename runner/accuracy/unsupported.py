@@ -13,16 +13,16 @@ _WORDS = frozenset({"Shape", "Size", "Not", "If", "Range", "Constant", "Identity
 _MAX_NAMED = 3
 
 
-def with_culprit(message: str, facts: ModelInfo) -> str:
+def with_culprit(message: str, info: ModelInfo) -> str:
     """An engine's message, with what the graph adds to it."""
-    named = [operator for operator in facts.operators if _is_named(operator.type, message)]
-    foreign = [operator for operator in facts.operators if operator.domain not in ("", "ai.onnx.ml")]
-    if _UNRANKED.search(message) and (unranked := _unranked(facts, foreign)):
+    named = [operator for operator in info.operators if _is_named(operator.type, message)]
+    foreign = [operator for operator in info.operators if operator.domain not in ("", "ai.onnx.ml")]
+    if _UNRANKED.search(message) and (unranked := _unranked(info, foreign)):
         return f"{message}; {unranked}"
     if named and _NAMES_A_NODE.search(message):  # the first node of that kind may be another one
         domains = sorted({operator.domain or "ai.onnx" for operator in named})
         return f"{message} (domain {', '.join(domains)})"
-    blamed = named or [operator for operator in facts.operators if operator.domain and operator.domain in message]
+    blamed = named or [operator for operator in info.operators if operator.domain and operator.domain in message]
     if blamed:
         return f"{message}, at {_listed([operator for operator in blamed if operator.domain] or blamed)}"
     return f"{message}; outside standard ONNX, the model has {_listed(foreign)}" if foreign else message
@@ -34,8 +34,8 @@ def _is_named(operator: str, message: str) -> bool:
     return bool(operator and re.search(rf"\b{re.escape(operator)}\b", message))
 
 
-def _unranked(facts: ModelInfo, foreign: list[Operator]) -> str:
-    if shapeless := [port for port in facts.inputs if port.dims is None]:
+def _unranked(info: ModelInfo, foreign: list[Operator]) -> str:
+    if shapeless := [port for port in info.inputs if port.dims is None]:
         return f"the input '{shapeless[0].name}' has no rank"
     if unranked := [operator for operator in foreign if not operator.has_rank]:
         return f"the tensor '{unranked[0].output}' has no rank, since it comes from {_listed(unranked[:1])}"

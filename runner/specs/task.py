@@ -33,12 +33,12 @@ _LARGEST_RELATIVE_SHARE = 2.0
 
 
 class Preprocess(Frozen, frozen=True):
-    """How a picture becomes a tensor. What is unset comes from preprocessor_config.json, else is ImageNet's."""
+    """How an image becomes a tensor. What is unset comes from preprocessor_config.json, else is ImageNet's."""
 
     size: tuple[int, ...] | None = None
     """What the model sees: one side, or height and width."""
     resize: int | None = None
-    """The shorter side before the centre is cropped. 0 stretches the whole picture to `size`."""
+    """The shorter side before the centre is cropped. 0 stretches the whole image to `size`."""
     interpolation: Interpolation | None = None
     scale: float | None = None
     mean: tuple[float, ...] | None = None
@@ -54,7 +54,7 @@ class TaskSpec(Frozen, frozen=True):
     dataset: str | None = None
     """The name that `--data NAME=PATH` supplies. Without its data, such a task is "not scored" instead of an error."""
     images: str | None = None
-    """The folder of the pictures that a label list names. Default: the list's own."""
+    """The folder of the images that a label list names. Default: the list's own."""
     tokenizer: Source | None = None
     labels: tuple[str, ...] = ()
     """Class names, in the order of the model's outputs."""
@@ -101,8 +101,9 @@ def fault_of(task: TaskSpec) -> tuple[str, str, str] | None:
         return "min", f"a floor of {task.min:g} may be a share above 100%", "Write a share up to 1, such as 0.015."
     if task.min_relative is not None and not 0 < relative_share(task.min_relative) <= _LARGEST_RELATIVE_SHARE:
         return "min_relative", f"a share of {task.min_relative:g} decides nothing", "Write one such as 0.99 or 99%."
-    for role in task.columns.keys() - COLUMN_ROLES[task.kind]:
-        return "columns", f"{task.kind} reads no '{role}' column", suggest(role, COLUMN_ROLES[task.kind])
+    for role in task.columns:
+        if role not in COLUMN_ROLES[task.kind]:
+            return "columns", f"{task.kind} reads no '{role}' column", suggest(role, COLUMN_ROLES[task.kind])
     for key, count in (("limit", task.limit), ("batch", task.batch), ("max_length", task.max_length)):
         if count is not None and count < 1:
             return key, f"{count} is too small", "Write 1 or more, or leave the key out."
@@ -111,12 +112,12 @@ def fault_of(task: TaskSpec) -> tuple[str, str, str] | None:
 
 def _fault_of_preprocess(steps: Preprocess) -> tuple[str, str, str] | None:
     if steps.size is not None and not (len(steps.size) in (1, 2) and min(steps.size) > 0):
-        return "preprocess", "size is not a picture's size", "Write one side, or [height, width]."
+        return "preprocess", "size is not an image's size", "Write one side, or [height, width]."
     if steps.resize is not None and steps.resize < 0:
         return "preprocess", "resize is negative", "Write the shorter side's length, or 0 for no cropping."
     for key, values in (("mean", steps.mean), ("std", steps.std)):
         if values is not None and not (len(values) in (1, 3) and all(map(math.isfinite, values))):
             return "preprocess", f"{key} has no value for each channel", "Write one number, or three."
     if 0 in (steps.scale, *(steps.std or ())):
-        return "preprocess", "a scale or std of 0 leaves nothing of the picture", "Write 1 to leave the values alone."
+        return "preprocess", "a scale or std of 0 leaves nothing of the image", "Write 1 to leave the values alone."
     return None

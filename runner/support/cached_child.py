@@ -66,13 +66,13 @@ def run_child(
         env=_child_env(),
         cwd=folder,
         on_output=listener.read,
-        should_end=lambda _: listener.stall.passed,
+        should_end=lambda _: listener.check_stall(),
     )
     log = masked(listener.output.decode(errors="replace"))
     if (folder / REFUSAL_FILE).exists():
         refusal = msgspec.json.decode((folder / REFUSAL_FILE).read_bytes(), type=Refusal)
         raise SetupError(refusal.cause, refusal.remedy, log=log)
-    return ChildResult(ending, log, stalled=listener.stall.passed and not ending.succeeded)
+    return ChildResult(ending, log, listener.stalled)
 
 
 def serve(request_type: type[_Request], fill: Callable[[_Request, Path], None]) -> NoReturn:
@@ -111,13 +111,18 @@ class _Listener:
     def __init__(self, activity: progress.Activity, stall_s: float) -> None:
         self._activity = activity
         self._stall_s = stall_s
-        self.stall = stopping.Deadline(stall_s)
+        self._stall = stopping.Deadline(stall_s)
+        self.stalled = False
         self.output = bytearray()
+
+    def check_stall(self) -> bool:
+        self.stalled = self.stalled or self._stall.passed
+        return self.stalled
 
     def read(self, chunk: bytes) -> None:
         self.output += chunk
         del self.output[:-_MAX_LOG_BYTES]
         _, mark, latest = chunk.decode(errors="replace").rpartition(PROGRESS_MARK)
         if mark:
-            self.stall = stopping.Deadline(self._stall_s)
+            self._stall = stopping.Deadline(self._stall_s)
             self._activity.update(latest.partition("\n")[0])

@@ -46,26 +46,26 @@ def outline_of(model: Path) -> Outline:
     return outline
 
 
-def prepare_batches(order: BatchRequest) -> CachedBatches:
+def prepare_batches(request: BatchRequest) -> CachedBatches:
     """Make a task's batches. Models with the same inputs and outputs, such as one and its int8 twin, share them."""
-    key = content_key("batches", _key_of(order))
-    folder, batches = _ask(Batches, key, f"making batches of {order.data}", ChildRequest("batches", batches=order))
+    key = content_key("batches", _key_of(request))
+    folder, batches = _ask(Batches, key, f"making batches of {request.data}", ChildRequest("batches", batches=request))
     return CachedBatches(folder, batches)
 
 
 def score_on_reference(
-    order: BatchRequest, model: Path, checksums: Mapping[str, str], *, timeout_s: float = 0
+    request: BatchRequest, model: Path, checksums: Mapping[str, str], *, timeout_s: float = 0
 ) -> Scores:
     """Score a model on the reference. `checksums` are those of the model and its weights."""
-    key = content_key("scores", _key_of(order), checksums, reference_version())
+    key = content_key("scores", _key_of(request), checksums, reference_version())
     title = f"scoring {model.name} on the reference"
-    _, scores = _ask(Scores, key, title, ChildRequest("score", str(model.absolute()), order), timeout_s)
+    _, scores = _ask(Scores, key, title, ChildRequest("score", str(model.absolute()), request), timeout_s)
     return scores
 
 
-def _key_of(order: BatchRequest) -> str:
+def _key_of(request: BatchRequest) -> str:
     """Return the cache key of the batches. It leaves out the gates, and where the files lie."""
-    task = order.task
+    task = request.task
     deciding = TaskSpec(
         task.kind,
         labels=task.labels,
@@ -77,17 +77,17 @@ def _key_of(order: BatchRequest) -> str:
         preprocess=task.preprocess,
         limit=task.limit,
     )
-    files = {name: file_sha256(Path(path)) for name, path in order.files.items()}
-    return content_key(messages.FORMAT, replace(order, task=deciding, data=_stamp_of_data(order), files=files))
+    files = {name: file_sha256(Path(path)) for name, path in request.files.items()}
+    return content_key(messages.FORMAT, replace(request, task=deciding, data=_stamp_of_data(request), files=files))
 
 
-def _stamp_of_data(order: BatchRequest) -> str:
+def _stamp_of_data(request: BatchRequest) -> str:
     """Identify the data. Images count by size and time: reading thousands would cost more than the cache saves."""
-    data = Path(order.data)
+    data = Path(request.data)
     content = file_sha256(data) if data.is_file() else repr(sorted(os.listdir(data)))
     digest = hashlib.sha256(content.encode())
-    if order.task.kind == "image-classification":
-        for image in picture_files(order.task, data):
+    if request.task.kind == "image-classification":
+        for image in picture_files(request.task, data):
             stopping.check()
             status = image.stat()
             digest.update(os.fsencode(f"{image}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\0"))

@@ -12,7 +12,7 @@ Version = tuple[int, ...]
 
 
 def version_of(text: str) -> Version:
-    """`6.0.2-115` is (6, 0, 2). It is empty where the text holds no number."""
+    """Parse a version: `6.0.2-115` is (6, 0, 2). It is empty where the text holds no number."""
     return tuple(int(number) for number in re.findall(r"\d{1,9}", text)[:3])
 
 
@@ -34,7 +34,8 @@ class QdqRules:
     """How MIGraphX's GPU target treats a QDQ model, after src/simplify_qdq.cpp at each of its `rocm-*` tags.
 
     A product of two dequantized int8 tensors becomes an int8 kernel, if it needs nothing that is missing from `takes`.
-    Then every other QuantizeLinear and DequantizeLinear pair is removed, and its clamp with it.
+    Then every other QuantizeLinear and DequantizeLinear pair is removed, and its clamp with it:
+    https://github.com/ROCm/AMDMIGraphX/blob/f729a52fafa2/src/simplify_qdq.cpp#L537
     """
 
     takes: tuple[str, ...]
@@ -117,5 +118,8 @@ MAX_DECLINED_NODES = 10
 
 
 def forces_fast_math(ort: Version, rocm: Version) -> bool:
-    """ROCm 6.0 turned it off, and 6.1.0 shipped without that change (ROCm/onnxruntime 9c748d793)."""
+    """Whether this build of the provider always has fast math on.
+
+    ROCm 6.0 turned it off, and 6.1.0 shipped without that change (ROCm/onnxruntime 9c748d793).
+    """
     return ort < (1, 17) or rocm == (6, 1, 0)

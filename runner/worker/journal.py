@@ -41,7 +41,7 @@ class Journal:
         self.update(groups=(*earlier, replace(current, **fields)))
 
     def record_build(self, load_ms: float | None, compile_ms: float | None) -> None:
-        """Only the first counts: a later one is for other shapes than those that are timed."""
+        """Record the first build's times. A later build is for other shapes than those that are timed."""
         if self.response.compile_ms is None:
             self.update(load_ms=load_ms, compile_ms=compile_ms)
 

@@ -1,4 +1,7 @@
-"""MIGraphX's C API tells the cause of a failure only to standard error. Find it there."""
+"""Find the cause of a MIGraphX failure in the log.
+
+Its C API writes that only to standard error: https://github.com/ROCm/AMDMIGraphX/blob/f729a52fafa2/src/api/api.cpp#L79
+"""
 
 from __future__ import annotations
 

@@ -86,7 +86,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Timing:
-    """What is left out is chosen from the model's speed."""
+    """How long to warm up and to time. What is left out is chosen from the model's speed."""
 
     warmup: int | None = None
     iterations: int | None = None
@@ -116,7 +116,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Progress:
-    """Written before each step, so it says where a worker died."""
+    """The step that the worker is in. It is written before the step, so it says where a worker died."""
 
     phase: Phase = "start"
     group: str = ""
@@ -150,7 +150,7 @@ class GroupResult:
 
 @dataclass(frozen=True)
 class Response:
-    """Written again after each step, so a worker that dies leaves what it had finished."""
+    """The worker's results. It is written after each step, so a worker that dies leaves what it had finished."""
 
     finished: bool = False
     failure: Failure | None = None
@@ -171,7 +171,7 @@ class Response:
     software: dict[str, str] = field(default_factory=dict)
     """The versions and provider that were really loaded."""
     options: dict[str, str] = field(default_factory=dict)
-    """What the engine was really told, in its own spelling, and what the timing includes."""
+    """What the engine was really told, under its own names, and what the timing includes."""
     notes: tuple[str, ...] = ()
     version: int = VERSION
     operator_counts: dict[str, int] = field(default_factory=dict)

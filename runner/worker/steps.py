@@ -88,7 +88,7 @@ def _run_batches(engine: Engine, request: Request, journal: Journal) -> None:
 
 
 def _run_exactly(request: Request, journal: Journal) -> None:
-    """Saturation is blamed for a wrong output only where exact kernels give the right one."""
+    """Run the samples on int8 kernels that cannot saturate, so the host can tell whether saturation is at fault."""
     journal.enter("run", "")
     options = {**request.engine.session_options, "session.x64quantprecision": "1"}
     with suppress(EngineFailure):

@@ -43,7 +43,8 @@ def measure(
     started = clock()
     samples = _sample(call, sampling, clock)
     # Samples that still drift were warm-up after all. The user's own counts are kept as they are.
-    for _ in range(_TRIES - 1 if timing == Timing() else 0):
+    retries = _TRIES - 1 if timing == Timing() else 0
+    for _ in range(retries):
         if abs(_drift(samples)) <= SETTLED_WITHIN or clock() - started > _RETRY_WITHIN_S * 1e9:
             break
         warmup_runs += len(samples)

@@ -163,7 +163,7 @@ def test_a_reference_is_made_once_and_again_when_damaged(model, empty_cache, mon
     first = prepare()
     expected = first.values("expected")["y"]
     with monkeypatch.context() as patch:
-        patch.setattr("runner.accuracy.reference.cached.run_process", None)
+        patch.setattr("runner.support.cached_child.run_process", None)
         patch.setattr("runner.support.cache.time", None)  # only hashing a file looks at the clock
         assert prepare(argmax=True, engine=EngineSpec(name="migraphx", threads=2)) == first
     first.path("expected").write_bytes(b"damaged")
@@ -172,12 +172,12 @@ def test_a_reference_is_made_once_and_again_when_damaged(model, empty_cache, mon
 
 def test_a_reference_that_hangs_leaves_inputs_and_is_not_kept(tmp_path, empty_cache, monkeypatch):
     def run_until_there_are_inputs(argv, *, cwd, **options):
-        run_process(argv, cwd=cwd, **options, should_end=lambda _: (cwd / "facts.json").exists())
+        run_process(argv, cwd=cwd, **options | {"should_end": lambda _: (cwd / "facts.json").exists()})
         launches.append(argv)
         return Ending(timed_out=True)
 
     launches = []
-    monkeypatch.setattr("runner.accuracy.reference.cached.run_process", run_until_there_are_inputs)
+    monkeypatch.setattr("runner.support.cached_child.run_process", run_until_there_are_inputs)
     path = save_model(tmp_path / "m.onnx", ENDLESS, many=2**62, yes=True)
     for _ in range(2):
         prepared = prepare_reference(ReferenceRequest(spec_of(path), str(path)), timeout_s=300)

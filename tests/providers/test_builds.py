@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from runner.worker.engines.ort_options import spell
+from runner.worker.engines.ort_options import to_provider_options
 from runner.worker.failures import EngineFailure
 from runner.worker.protocol import EngineSettings, Model
 from tests.rigs.rocm_on_cpu import PROVIDER, provider_wheel
@@ -17,7 +17,9 @@ def library():
 
 
 def spelled(library=b"", ort="1.23.2", rocm="7.1.1", **settings):
-    return spell(EngineSettings(provider=PROVIDER, **settings), ort, rocm, library=library, model=Model("m.onnx"))
+    return to_provider_options(
+        EngineSettings(provider=PROVIDER, **settings), ort, rocm, library=library, model=Model("m.onnx")
+    )
 
 
 @pytest.mark.slow
@@ -44,5 +46,5 @@ def test_the_plug_in_has_other_names_for_its_folders(library, tmp_path):
     [("1.16.0", "5.7.1-98", True), ("1.17.0", "6.0.2-115", False), ("1.17.0", "6.1.0-82", True)],
 )
 def test_forced_fast_math_is_noted(ort, rocm, is_forced):
-    spelling = spelled(ort=ort, rocm=rocm)
-    assert (spelling.fast_math, "always on" in " ".join(spelling.notes)) == (is_forced, is_forced)
+    config = spelled(ort=ort, rocm=rocm)
+    assert (config.fast_math, "always on" in " ".join(config.notes)) == (is_forced, is_forced)

@@ -41,6 +41,7 @@ def test_each_precision_rounds_as_much_as_it_should(tmp_path, precision, least, 
 def test_int8_is_calibrated_to_the_inputs_scale(tmp_path):
     answer = run(tmp_path, dense_model(), {"x": 500 * X}, engine={"precision": "int8"})
     assert np.abs(answer.outputs()["y"] / 500 - dense_answer(X)).max() < 0.1
+    assert "int8 was calibrated on inputs that it is also checked on" in answer.response.notes
 
 
 def test_a_dynamic_batch_is_compiled_once_and_other_shapes_again(tmp_path):

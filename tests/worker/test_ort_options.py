@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.worker.engines.ort_options import spell
+from runner.worker.engines.ort_options import to_provider_options
 from runner.worker.engines.ort_profile import take_profile
 from runner.worker.failures import EngineFailure
 from runner.worker.protocol import EngineSettings
@@ -13,13 +13,13 @@ GPU, CPU = "MIGraphXExecutionProvider", "CPUExecutionProvider"
 
 
 def migraphx(ort="1.21.0", rocm="6.4.1-83", **settings):
-    return spell(EngineSettings(provider=GPU, **settings), ort, rocm)
+    return to_provider_options(EngineSettings(provider=GPU, **settings), ort, rocm)
 
 
 def test_precision_goes_through_the_environment_which_every_version_reads():
-    spelling = migraphx(precision="int8", calibration_table="/tables/calibration.flatbuffers")
-    assert spelling.provider_options == {}
-    assert spelling.environment == {
+    config = migraphx(precision="int8", calibration_table="/tables/calibration.flatbuffers")
+    assert config.provider_options == {}
+    assert config.environment == {
         "ORT_MIGRAPHX_INT8_ENABLE": "1",
         "ORT_MIGRAPHX_CACHE_PATH": "/tables",
         "ORT_MIGRAPHX_INT8_CALIBRATION_TABLE_NAME": "calibration.flatbuffers",
@@ -31,9 +31,9 @@ def test_precision_goes_through_the_environment_which_every_version_reads():
 )
 @pytest.mark.parametrize("value", ["1", "true", "True", "on"])
 def test_every_spelling_of_an_option_means_the_same(name, value):
-    spelling = migraphx(provider_options={name: value, "device_id": "0"})
-    assert spelling.environment == {"ORT_MIGRAPHX_INT8_USE_NATIVE_CALIBRATION_TABLE": "1"}
-    assert spelling.provider_options == {"device_id": "0"}
+    config = migraphx(provider_options={name: value, "device_id": "0"})
+    assert config.environment == {"ORT_MIGRAPHX_INT8_USE_NATIVE_CALIBRATION_TABLE": "1"}
+    assert config.provider_options == {"device_id": "0"}
 
 
 @pytest.mark.parametrize(
@@ -62,19 +62,20 @@ def test_amds_builds_have_some_options_early():
 
 def test_the_cpu_does_not_pretend_to_convert():
     with pytest.raises(EngineFailure, match="cannot convert a model to fp16"):
-        spell(EngineSettings(precision="fp16"), "1.23.2")
+        to_provider_options(EngineSettings(precision="fp16"), "1.23.2")
 
 
 def test_a_row_says_where_fast_math_has_no_switch():
     assert migraphx().notes == []
     assert "changes nothing" in migraphx(fast_math=True).notes[0]
     assert "always on" in migraphx("1.16.0", "5.7.1").notes[0]
-    assert "extended" in spell(EngineSettings(fast_math=True, optimization="basic"), "1.23.2").notes[0]
+    assert "extended" in to_provider_options(EngineSettings(fast_math=True, optimization="basic"), "1.23.2").notes[0]
 
 
 def test_tf32_follows_fast_math():
     off, on = (
-        spell(EngineSettings(provider="CUDAExecutionProvider", fast_math=fast), "1.17.0") for fast in (False, True)
+        to_provider_options(EngineSettings(provider="CUDAExecutionProvider", fast_math=fast), "1.17.0")
+        for fast in (False, True)
     )
     assert (off.environment, on.environment) == ({"NVIDIA_TF32_OVERRIDE": "0"}, {})
 

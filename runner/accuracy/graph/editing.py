@@ -24,7 +24,10 @@ class Editor:
         self._is_changed_here = False
 
     def rewrite(self, visit: Callable[[pb.NodeProto], None]) -> None:
-        """`visit` gets a copy of each node, and must `keep` it among whatever it emits, or emit its result."""
+        """Replace the graph's nodes with those that `visit` emits.
+
+        `visit` gets a copy of each node, and must `keep` it among whatever it emits, or emit its result.
+        """
         for graph in reversed(self.graph.graphs):  # inner ones first, since copying a node copies its branches
             self._emitted, self._is_changed_here = [], False
             for node in graph.node:

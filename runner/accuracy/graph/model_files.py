@@ -38,7 +38,10 @@ def check_weight_sizes(model: Path, least_bytes: Mapping[str, int]) -> None:
 
 
 def loadable(model: Path, names: Iterable[str]) -> Path:
-    """A path of the model with its weights beside it as plain files. onnxruntime follows no link out of a folder."""
+    """Return a path of the model with its weights beside it as plain files.
+
+    onnxruntime refuses a link out of the model's folder: https://github.com/microsoft/onnxruntime/issues/27353
+    """
     weights, real = weight_paths(model, names), model.resolve()
     if all(path == real.parent / name for name, path in weights.items()):
         return real

@@ -39,8 +39,11 @@ _WEIGHTS = {
 _LARGEST_SAFE_WEIGHT = 64
 
 
-def output_traits(graph: Graph, feeds: Values) -> dict[str, OutputProperties]:
-    """`feeds` settle whether a Dropout is training."""
+def output_properties(graph: Graph, feeds: Values) -> dict[str, OutputProperties]:
+    """Work out each output's properties from the nodes that lead to it.
+
+    `feeds` settle whether a Dropout is training.
+    """
     known = {port.name: OutputProperties() for port in graph.inputs}
     for node in graph.model.graph.node:
         inner = graph.inner_nodes(node)
@@ -48,7 +51,7 @@ def output_traits(graph: Graph, feeds: Values) -> dict[str, OutputProperties]:
         if node.op_type in ("Shape", "Size"):
             continue
         if read or any(each.op_type in _RANDOM for each in (node, *inner)):
-            own = [_own_traits(graph, each, feeds, on_data=item(each.input, 0) in known) for each in (node, *inner)]
+            own = [_own_properties(graph, each, feeds, on_data=item(each.input, 0) in known) for each in (node, *inner)]
             known.update(dict.fromkeys(filter(None, node.output), _joined([*read, *own])))
     return {
         port.name: _with_source(graph, port.name, known.get(port.name, OutputProperties())) for port in graph.outputs
@@ -64,7 +67,7 @@ def _quantizes(node: pb.NodeProto) -> bool:
     return node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear") or requantizes(node)
 
 
-def _own_traits(graph: Graph, node: pb.NodeProto, feeds: Values, *, on_data: bool) -> OutputProperties:
+def _own_properties(graph: Graph, node: pb.NodeProto, feeds: Values, *, on_data: bool) -> OutputProperties:
     half = coarsest(*(HALF_TYPES.get(graph.types.get(name, "")) for name in node.output))
     is_int8 = _quantizes(node) or node.op_type in QUANTIZING_INSIDE
     return OutputProperties(
@@ -102,9 +105,9 @@ def _has_wide_weights(graph: Graph, node: pb.NodeProto) -> bool:
     return weights is None or max(int(weights.max(initial=0)), -int(weights.min(initial=0))) > _LARGEST_SAFE_WEIGHT
 
 
-def _with_source(graph: Graph, name: str, traits: OutputProperties) -> OutputProperties:
+def _with_source(graph: Graph, name: str, properties: OutputProperties) -> OutputProperties:
     """Add what the last operator that computes the output's values says of them."""
-    traits = replace(traits, type=graph.declared[name].type)
+    properties = replace(properties, type=graph.declared[name].type)
     for _ in graph.nodes:
         node = graph.producers.get(name)
         if node is None or not node.input:
@@ -112,7 +115,7 @@ def _with_source(graph: Graph, name: str, traits: OutputProperties) -> OutputPro
         if node.op_type not in MOVERS and node.op_type not in ("DequantizeLinear", "ZipMap", "MaxPool", "Relu"):
             is_probability, is_decision = node.op_type == "Softmax", node.op_type in _DECISIONS
             return replace(
-                traits, is_probability=is_probability, is_decision=is_decision, is_quantized=_quantizes(node)
+                properties, is_probability=is_probability, is_decision=is_decision, is_quantized=_quantizes(node)
             )
         name = node.input[0]
-    return traits
+    return properties

@@ -49,9 +49,32 @@ __all__ = ["TYPE_CODES", "TYPE_NAMES", "message_of", "pb", "tensor_message", "te
 TYPE_NAMES = dict(
     enumerate(
         (
-            *("float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "string", "bool", "float16", "float64"),
-            *("uint32", "uint64", "complex64", "complex128", "bfloat16", "float8_e4m3fn", "float8_e4m3fnuz"),
-            *("float8_e5m2", "float8_e5m2fnuz", "uint4", "int4", "float4_e2m1fn", "float8_e8m0fnu", "uint2", "int2"),
+            "float32",
+            "uint8",
+            "int8",
+            "uint16",
+            "int16",
+            "int32",
+            "int64",
+            "string",
+            "bool",
+            "float16",
+            "float64",
+            "uint32",
+            "uint64",
+            "complex64",
+            "complex128",
+            "bfloat16",
+            "float8_e4m3fn",
+            "float8_e4m3fnuz",
+            "float8_e5m2",
+            "float8_e5m2fnuz",
+            "uint4",
+            "int4",
+            "float4_e2m1fn",
+            "float8_e8m0fnu",
+            "uint2",
+            "int2",
         ),
         start=1,
     )
@@ -80,7 +103,7 @@ def type_text(declared: pb.TypeProto) -> str:
 
 
 def tensor_value(tensor: pb.TensorProto) -> NDArray[Any] | Bits:
-    """Raises `ValueError` where the data does not fit the type and shape."""
+    """Convert a tensor message to an array. Raises `ValueError` where the data does not fit the type and shape."""
     type_name, shape = TYPE_NAMES.get(tensor.data_type), tuple(tensor.dims)
     if type_name is None:
         raise ValueError("it is not a tensor of a known type")
@@ -170,7 +193,9 @@ def _nested_value(message: Any) -> Value:
 
 
 def _kind_of(value: Value) -> str:
-    return "sequence" if isinstance(value, list) else "map" if isinstance(value, dict) else "tensor"
+    if isinstance(value, list):
+        return "sequence"
+    return "map" if isinstance(value, dict) else "tensor"
 
 
 def _scalar_tensor(item: object) -> NDArray[Any]:

@@ -47,7 +47,7 @@ def unchanged_source(graph: Graph, name: str) -> pb.NodeProto | None:
 
 def activation_bounds(graph: Graph, quantizer: pb.NodeProto) -> Bounds:
     """The ends of a quantizer's range that stand for a ReLU or a usual Clip, which was folded into it."""
-    if unchanged_source(graph, quantizer.input[0]) is None:  # an input or a weight, such as a picture from 0 to 1
+    if unchanged_source(graph, quantizer.input[0]) is None:  # an input or a weight, such as an image from 0 to 1
         return None, None
     type_name, zero_name = graph.types.get(quantizer.output[0], ""), item(quantizer.input, 2)
     scale = parameter(graph, quantizer.input[1])

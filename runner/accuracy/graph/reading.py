@@ -84,7 +84,8 @@ class Graph:
         known.update({name: TYPE_NAMES.get(tensor.data_type, "") for name, tensor in self.constants.items()})
         for node in self.nodes:
             first = "" if (node.domain, node.op_type) in self.functions else _first_output_type(node, known)
-            for name in node.output if node.op_type == "Split" else node.output[:1]:
+            of_that_type = node.output if node.op_type == "Split" else node.output[:1]
+            for name in of_that_type:
                 known.setdefault(name, first)
             if node.op_type == "DynamicQuantizeLinear":
                 known.update(zip(node.output[1:], ("float32", "uint8"), strict=False))
@@ -149,7 +150,7 @@ class Graph:
 
 
 def read_graph(path: Path) -> Graph:
-    """Reads no external weights, and puts each node after those that it reads. Raises `SetupError`."""
+    """Read a model without its external weights, with each node after those that it reads. Raises `SetupError`."""
     if path.stat().st_size >= _LARGEST_PROTOBUF_BYTES:
         raise SetupError(f"{path} is larger than the 2 GiB that an ONNX file can be", "Save it with external weights.")
     content = path.read_bytes()
@@ -195,7 +196,7 @@ def _graphs_in(graph: pb.GraphProto) -> Iterator[pb.GraphProto]:
 
 
 def _names_in(graph: pb.GraphProto) -> Iterator[str | bytes]:
-    """protobuf gives bytes for a string that it cannot decode."""
+    """Yield the names in a graph. protobuf gives bytes for a string that it cannot decode."""
     for node in graph.node:
         yield from (node.op_type, node.domain, *node.input, *node.output)
     for port in (*graph.input, *graph.output):
@@ -203,7 +204,10 @@ def _names_in(graph: pb.GraphProto) -> Iterator[str | bytes]:
 
 
 def _sort_nodes(graph: pb.GraphProto) -> None:
-    """ONNX demands this order, but engines do not, and onnxruntime's own fp16 converter puts its casts last."""
+    """Put each node after those that it reads.
+
+    ONNX demands this order, but engines do not, and onnxruntime's own fp16 converter puts its casts last.
+    """
     makers = {name: place for place, node in enumerate(graph.node) for name in node.output if name}
     needs = {}
     for place, node in enumerate(graph.node):

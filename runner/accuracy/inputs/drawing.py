@@ -58,11 +58,11 @@ class InputMaker:
 
     @property
     def guessed(self) -> list[Port]:
-        """Those of them whose range is dlm's choice."""
+        """The drawn inputs whose range is dlm's choice."""
         return [port for port in self.drawn if self._own(port).range is None]
 
     def freed(self) -> InputMaker:
-        """One that draws every input that can be drawn."""
+        """Return a maker that draws every input that can be drawn, also those that the user fixed."""
         kept = {name for name, role in self._roles.items() if role.kind == "setting"}
         inputs = {
             port.name: self._own(port) if port.name in kept else InputSpec(range=self._own(port).range)
@@ -92,7 +92,9 @@ class InputMaker:
             return f"indices from {role.low} to each column's own end, at most {max(role.column_highs)}"
         if role.kind == "index":
             return f"indices from {role.low} to {role.high}"
-        return "mask" if role.kind == "mask" else "random, positive" if style.positive else "random"
+        if role.kind == "mask":
+            return "mask"
+        return "random, positive" if style.positive else "random"
 
     def _own(self, port: Port) -> InputSpec:
         own = self._spec.inputs.get(port.name, InputSpec())
@@ -189,7 +191,7 @@ class _Draw:
 
     @staticmethod
     def _fitted(values: Array, span: tuple[float, float] | None) -> Array:
-        """Values that a quantizer would mostly clip, or mostly round to zero, would exercise little."""
+        """Scale values into a quantizer's range. Those that it mostly clips or rounds to zero would test little."""
         if span is None:
             return values
         low, high = span
@@ -201,14 +203,14 @@ class _Draw:
         return np.asarray(self.random.uniform(low, 0 if wholly_negative else high, self.shape))
 
     def _real(self) -> Array:
-        """In turn normal, twice as wide, and wholly negative, which is what shows a wrong padding value."""
+        """Draw floats: in turn normal, twice as wide, and all negative, which shows a wrong padding value."""
         values = self.random.standard_normal(self.shape, np.float32)
         if len(self.shape) >= 4 and values.size and max(self.shape[1:]) >= _SHORTEST_SIDE:
-            values = self._pictures(values)
+            values = self._images(values)
         return np.asarray((values, values * 2, -abs(values))[self.number % 3])
 
-    def _pictures(self, grain: Array) -> Array:
-        """Each row mixes grain, patches and stripes in its own way. To a network, all plain noise looks the same."""
+    def _images(self, grain: Array) -> Array:
+        """Draw images that each mix grain, patches and stripes. To a network, all plain noise looks the same."""
         per_row = (self.shape[0],) + (1,) * (len(self.shape) - 1)
         is_long = [axis > 0 and size >= _SHORTEST_SIDE for axis, size in enumerate(self.shape)]
         cells = [_COARSE_CELLS if long else size for size, long in zip(self.shape, is_long, strict=True)]
@@ -269,7 +271,9 @@ def _element_type(type_name: str) -> str:
 
 
 def _fixed_values(own: InputSpec) -> tuple[float, ...] | None:
-    return own.values if own.values is not None else None if own.fill is None else (own.fill,)
+    if own.values is not None:
+        return own.values
+    return None if own.fill is None else (own.fill,)
 
 
 def _resized(value: Value, shape: Shape) -> Value:

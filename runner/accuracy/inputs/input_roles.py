@@ -96,7 +96,8 @@ def axis_sizes(graph: Graph, port: Port) -> dict[int, int]:
                 sizes[1] = weights[1] * attribute(node, "group", 1)
             elif node.op_type in ("MatMul", "Gemm") and len(weights) == 2 and not attribute(node, "transA"):
                 width = weights[bool(attribute(node, "transB"))]
-                sizes.update({len(port.dims) - 1: width} if isinstance(width, int) else {})
+                if isinstance(width, int):
+                    sizes[len(port.dims) - 1] = width
     return sizes
 
 

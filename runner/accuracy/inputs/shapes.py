@@ -28,7 +28,10 @@ class ShapePlan:
         given: Mapping[str, Shape],
         demanded: Mapping[str, Mapping[int, int]],
     ) -> None:
-        """`given` are the shapes of inputs whose values are at hand; `demanded` are axes that weights fix."""
+        """Bind the axes to the user's sizes.
+
+        `given` are the shapes of inputs whose values are at hand; `demanded` are axes that weights fix.
+        """
         self.notes: list[str] = []
         self._ports = ports
         self._ranges: dict[str, SizeRange] = {}
@@ -167,7 +170,10 @@ class ShapePlan:
             named = [axis for axis in axes if isinstance(axis, str) and "batch" in axis.lower().partition("[")[0]]
             first = [axis for axis in axes[:1] if isinstance(axis, str)]
             is_batch = named or len(axes) > 1 or "batch" in spec.dims or spec.dynamic_batch
-            (batch if is_batch else lone).update(named[:1] or first)
+            if is_batch:
+                batch.update(named[:1] or first)
+            else:
+                lone.update(first)
         return batch, lone - batch
 
     def _set_batch(self, spec: ModelSpec) -> None:

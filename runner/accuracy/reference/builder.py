@@ -1,4 +1,4 @@
-"""A cache entry in the making: the files of a job's inputs and reference, and the facts that describe them."""
+"""Write a job's inputs and reference into a cache folder, with the `ModelInfo` that describes them."""
 
 from __future__ import annotations
 
@@ -36,46 +36,50 @@ _PROBE_RUNS = {"fp32": 2, "tf32": 3, "fp16": 3, "bf16": 3, "int8": 4}
 
 
 class ReferenceBuilder:
-    """It is whole after each step, so a reference that hangs or crashes leaves inputs to time the model with."""
+    """Fills one cache folder, step by step.
 
-    def __init__(self, order: ReferenceRequest, folder: Path) -> None:
+    The folder is usable after each step, so a reference that hangs or crashes leaves inputs to time the model with.
+    """
+
+    def __init__(self, request: ReferenceRequest, folder: Path) -> None:
         self._folder = folder
-        self.spec = order.spec
-        self.subject: ReferenceRunner
-        if order.tensorflow_python:
-            self.subject = TensorFlowRunner(Path(order.model), Path(order.tensorflow_python), order.spec.outputs)
-            self.spec = self.subject.in_own_terms(order.spec)
+        self.spec = request.spec
+        self.runner: ReferenceRunner
+        if request.tensorflow_python:
+            self.runner = TensorFlowRunner(Path(request.model), Path(request.tensorflow_python), request.spec.outputs)
+            self.spec = self.runner.in_own_terms(request.spec)
         else:
-            self.subject = OnnxRunner(Path(order.model))
-        self.reference = self.subject
-        self.facts = self.subject.facts
+            self.runner = OnnxRunner(Path(request.model))
+        self.reference = self.runner
+        self.facts = self.runner.facts
         self.ports = self.facts.inputs
         self.names = self.spec.outputs or self.facts.all_outputs
         self._check_names()
-        if order.reference_model:
-            self.reference = OnnxRunner(Path(order.reference_model))
+        if request.reference_model:
+            self.reference = OnnxRunner(Path(request.reference_model))
             self.facts = replace(self.facts, reference_weights=self.reference.facts.weights)
             self._check_reference_model()
 
-    def update(self, **facts: Any) -> None:
-        self.facts = replace(self.facts, **facts)
+    def update(self, **info: Any) -> None:
+        self.facts = replace(self.facts, **info)
         write_atomically(self._folder / FACTS_FILE, msgspec.json.encode(self.facts))
 
     def add_inputs(self, number: int, step: int | None, samples: Sequence[Values]) -> InputGroup:
-        """Returns the group, as yet without a reference."""
+        """Save a group's inputs, and return the group, which has no reference yet."""
         self.save("inputs", number, samples)
         shapes = shapes_of(samples[0])
         name = "" if step is None else batch_case_name(step)
         return InputGroup(len(samples), shapes, batch_size(self.ports, shapes), name, problem="it did not finish")
 
-    def read_traits(self, feeds: Values) -> None:
-        own, trusted = self.subject.traits(feeds), self.reference.traits(feeds)
+    def read_output_properties(self, feeds: Values) -> None:
+        own, trusted = self.runner.traits(feeds), self.reference.traits(feeds)
         own_outputs = {name: _coarsened(own[name], self.spec.engine.precision) for name in self.names}
         outputs = {
             name: replace(
-                _coarsened(_coarsened(trusted[name], traits.precision), traits.half), can_saturate=traits.can_saturate
+                _coarsened(_coarsened(trusted[name], properties.precision), properties.half),
+                can_saturate=properties.can_saturate,
             )
-            for name, traits in own_outputs.items()
+            for name, properties in own_outputs.items()
         }
         is_coarser = any(_rank(own[name].precision) > _rank(trusted[name].precision) for name in self.names)
         self.facts = replace(
@@ -86,7 +90,7 @@ class ReferenceBuilder:
         )
 
     def run_reference(self, number: int, samples: Sequence[Values]) -> list[Values] | None:
-        """Where it fails, the group says why."""
+        """Return the reference's outputs. Where it fails, record why in the group and return None."""
         try:
             return self.reference.run(samples, self.names)
         except EngineFailure as failure:
@@ -98,11 +102,11 @@ class ReferenceBuilder:
         self.add_spread(number, samples, expected)
         if self.facts.own_outputs:
             try:
-                own = self.subject.run(samples, self.names)
+                own = self.runner.run(samples, self.names)
             except EngineFailure:
                 return
             self.save("own-expected", number, own)
-            spreads = self._spreads(self.subject, samples, own, self.facts.own_outputs, self.spec.engine.precision)
+            spreads = self._spreads(self.runner, samples, own, self.facts.own_outputs, self.spec.engine.precision)
             self.save("own-spread", number, spreads)
 
     def add_expected(self, number: int, expected: Sequence[Values]) -> None:
@@ -112,12 +116,16 @@ class ReferenceBuilder:
         self.mark(number, "")
 
     def add_spread(self, number: int, samples: Sequence[Values], expected: Sequence[Values]) -> None:
-        """It is never measured on the model under test where there is another: a fault could widen its own limit."""
+        """Measure and save how far rounding moves each expected value.
+
+        Where another model is the reference, that one is measured: a fault in the tested one could widen its own limit.
+        """
         outputs = self.facts.outputs
         converted_to = _precision_of(outputs) if self.facts.own_outputs else self.spec.engine.precision
         self.save("spread", number, self._spreads(self.reference, samples, expected, outputs, converted_to))
 
     def mark(self, number: int, problem: str, *, rejected: bool = False) -> None:
+        """Record why a group has no reference. An empty `problem` means that it has one."""
         groups = list(self.facts.groups)
         groups[number] = replace(groups[number], problem=problem, rejected=rejected)
         self.update(groups=tuple(groups))
@@ -129,22 +137,22 @@ class ReferenceBuilder:
 
     def _spreads(
         self,
-        subject: ReferenceRunner,
+        runner: ReferenceRunner,
         samples: Sequence[Values],
         expected: Sequence[Values],
-        traits: dict[str, OutputProperties],
+        properties: dict[str, OutputProperties],
         converted_to: Precision | None,
     ) -> list[Values]:
-        runs = _PROBE_RUNS[_precision_of(traits)]
+        runs = _PROBE_RUNS[_precision_of(properties)]
         return [
-            measure_spread(outputs, subject.probe(feeds, self.names, converted_to, runs), traits)
+            measure_spread(outputs, runner.probe(feeds, self.names, converted_to, runs), properties)
             for feeds, outputs in zip(samples, expected, strict=True)
         ]
 
     def _check_names(self) -> None:
         inputs = [port.name for port in self.ports]
         for name in self.spec.inputs:
-            if name in self.subject.initializers:
+            if name in self.runner.initializers:
                 raise SetupError(f"'{name}' is a weight of the model, not an input", suggest(name, inputs))
             if name not in inputs:
                 raise SetupError(f"the model has no input '{name}'", suggest(name, inputs))
@@ -154,7 +162,7 @@ class ReferenceBuilder:
 
     def _check_reference_model(self) -> None:
         other = self.reference.facts
-        mine, theirs = ({port.name: port.type for port in facts.inputs} for facts in (self.facts, other))
+        mine, theirs = ({port.name: port.type for port in info.inputs} for info in (self.facts, other))
         if mine != theirs:
             listed = [", ".join(f"'{name}' ({kind})" for name, kind in each.items()) for each in (theirs, mine)]
             raise SetupError(f"the reference model takes {listed[0]}, and the model takes {listed[1]}")
@@ -170,12 +178,12 @@ def shapes_of(values: Values) -> dict[str, Shape]:
 
 
 def _precision_of(outputs: dict[str, OutputProperties]) -> Precision:
-    return coarsest(*(traits.precision for traits in outputs.values()))
+    return coarsest(*(properties.precision for properties in outputs.values()))
 
 
-def _coarsened(traits: OutputProperties, precision: Precision | None) -> OutputProperties:
-    half = traits.half if precision == "int8" else coarsest(traits.half, precision)
-    return replace(traits, precision=coarsest(traits.precision, precision), half=half)
+def _coarsened(properties: OutputProperties, precision: Precision | None) -> OutputProperties:
+    half = properties.half if precision == "int8" else coarsest(properties.half, precision)
+    return replace(properties, precision=coarsest(properties.precision, precision), half=half)
 
 
 def _rank(precision: Precision) -> int:

@@ -50,7 +50,7 @@ class CachedReference:
         return self.folder / sample_file(part, group, sample)
 
     def values(self, part: Part, group: int = 0, sample: int = 0) -> Values:
-        """Empty where the reference left no such file."""
+        """Load one of a sample's files. The result is empty where the reference left no such file."""
         path = self.path(part, group, sample)
         return load_file(path) if path.exists() else {}
 
@@ -76,33 +76,36 @@ def reference_version() -> str:
     return f"onnxruntime {builds[0].version}" if builds else f"onnxruntime {metadata.version('onnxruntime')}"
 
 
-def prepare_reference(order: ReferenceRequest, *, timeout_s: float) -> CachedReference:
-    """Raises `SetupError`. A model that the reference cannot run gets inputs, and groups with a `problem`."""
-    order = replace(order, spec=_deciding_part(order.spec))
+def prepare_reference(request: ReferenceRequest, *, timeout_s: float) -> CachedReference:
+    """Return a job's inputs and reference, from the cache where they are there. Raises `SetupError`.
+
+    A model that the reference cannot run still gets inputs, and groups with a `problem`.
+    """
+    request = replace(request, spec=_deciding_part(request.spec))
     try:
-        key = _key_of(order)
-        prepared = _entry(order, key, timeout_s)
+        key = _key_of(request)
+        prepared = _cached(request, key, timeout_s)
         # Only the entry knows which files hold the weights, so those can enter the key no sooner.
-        facts = prepared.facts
-        weights = weight_checksums(Path(order.model), facts.weights)
-        others = weight_checksums(Path(order.reference_model or order.model), facts.reference_weights)
+        info = prepared.facts
+        weights = weight_checksums(Path(request.model), info.weights)
+        others = weight_checksums(Path(request.reference_model or request.model), info.reference_weights)
     except OSError as error:
         raise SetupError(f"cannot read {error.filename}: {error.strerror}") from error
-    if (weights, others) == (facts.weights, facts.reference_weights):
+    if (weights, others) == (info.weights, info.reference_weights):
         return prepared
-    return _entry(order, content_key(key, weights, others), timeout_s)
+    return _cached(request, content_key(key, weights, others), timeout_s)
 
 
 def prepare_habit(
-    order: ReferenceRequest, first: CachedReference, habit: Habit, *, timeout_s: float
+    request: ReferenceRequest, first: CachedReference, habit: Habit, *, timeout_s: float
 ) -> CachedReference:
-    """A second reference, for the inputs that `order` gave. It has no inputs of its own. Raises `SetupError`."""
-    second = ReferenceRequest(_deciding_part(order.spec), order.model, habit=habit, first_entry=str(first.folder))
-    return _entry(second, content_key(first.folder.name, habit), timeout_s)
+    """A second reference, for the inputs that `request` gave. It has no inputs of its own. Raises `SetupError`."""
+    second = ReferenceRequest(_deciding_part(request.spec), request.model, habit=habit, first_entry=str(first.folder))
+    return _cached(second, content_key(first.folder.name, habit), timeout_s)
 
 
 def _deciding_part(spec: ModelSpec) -> ModelSpec:
-    """Jobs that differ in anything else share their inputs and reference."""
+    """Return the settings that decide the inputs and reference. Jobs that differ in others share them."""
     precision = spec.engine.precision
     return ModelSpec(
         source=PathSource(""),
@@ -120,37 +123,39 @@ def _deciding_part(spec: ModelSpec) -> ModelSpec:
     )
 
 
-def _key_of(order: ReferenceRequest) -> str:
-    files = [order.model, order.reference_model, order.spec.inputs_file]
+def _key_of(request: ReferenceRequest) -> str:
+    files = [request.model, request.reference_model, request.spec.inputs_file]
     checksums = [name and file_sha256(Path(name)) for name in files]
-    sets = set_folders(Path(order.stored)) if order.stored else []
-    if order.stored and not sets:
-        raise SetupError(f"{order.stored} holds no test_data_set_N folder")
-    stored = [
-        {path.name: file_sha256(path) for side in ("input", "output") for path in value_files(each, side).values()}
-        for each in sets
-    ]
-    versions = (_METHOD, reference_version(), order.tensorflow_python)
-    return content_key(versions, replace(order.spec, inputs_file=None), checksums, stored)
+    sets = set_folders(Path(request.stored)) if request.stored else []
+    if request.stored and not sets:
+        raise SetupError(f"{request.stored} holds no test_data_set_N folder")
+    stored = []
+    for folder in sets:
+        paths = [*value_files(folder, "input").values(), *value_files(folder, "output").values()]
+        stored.append({path.name: file_sha256(path) for path in paths})
+    versions = (_METHOD, reference_version(), request.tensorflow_python)
+    return content_key(versions, replace(request.spec, inputs_file=None), checksums, stored)
 
 
-def _entry(order: ReferenceRequest, key: str, timeout_s: float) -> CachedReference:
+def _cached(request: ReferenceRequest, key: str, timeout_s: float) -> CachedReference:
     try:
-        folder = cached_folder(_KIND, key, lambda empty: _make(order, key, empty, timeout_s))
+        folder = cached_folder(_KIND, key, lambda empty: _make(request, key, empty, timeout_s))
     except _Died as death:
         folder = death.folder
-    return CachedReference(folder, _facts_in(folder))
+    return CachedReference(folder, _info_in(folder))
 
 
-def _make(order: ReferenceRequest, key: str, folder: Path, timeout_s: float) -> None:
-    if _is_small_test_case(order):
+def _make(request: ReferenceRequest, key: str, folder: Path, timeout_s: float) -> None:
+    if _is_small_test_case(request):
         from runner.accuracy.reference.builder import ReferenceBuilder
         from runner.accuracy.reference.from_stored import fill_stored
 
-        if fill_stored(ReferenceBuilder(order, folder), Path(order.stored or ""), may_run=False):
+        if fill_stored(ReferenceBuilder(request, folder), Path(request.stored or ""), may_run=False):
             return
-    with progress.activity(f"making the inputs and reference for {Path(order.model).name}", announce=False) as activity:
-        child = run_child("runner.accuracy.reference.child", order, folder, activity, timeout_s=timeout_s)
+    with progress.activity(
+        f"making the inputs and reference for {Path(request.model).name}", announce=False
+    ) as activity:
+        child = run_child("runner.accuracy.reference.child", request, folder, activity, timeout_s=timeout_s)
     (folder / _LOG_FILE).write_text(child.log, errors="replace")
     if child.ending.succeeded:
         return
@@ -160,28 +165,28 @@ def _make(order: ReferenceRequest, key: str, folder: Path, timeout_s: float) -> 
     raise _Died(_keep_unfinished(folder, key, how))
 
 
-def _is_small_test_case(order: ReferenceRequest) -> bool:
+def _is_small_test_case(request: ReferenceRequest) -> bool:
     """Whether dlm's own process may read a stored case, which needs no engine to run and so no deadline.
 
     Such cases come by the thousand, and starting a child takes many times as long as reading one.
     """
-    if not order.stored or order.tensorflow_python or order.reference_model:
+    if not request.stored or request.tensorflow_python or request.reference_model:
         return False
-    files = [Path(order.model), *Path(order.stored).glob("test_data_set_*/*.pb")]
+    files = [Path(request.model), *Path(request.stored).glob("test_data_set_*/*.pb")]
     return sum(path.stat().st_size for path in files) <= _LARGEST_SMALL_CASE_BYTES
 
 
 def _keep_unfinished(folder: Path, key: str, how: str) -> Path:
-    """Under a key of its own, so that the next run tries the reference again."""
-    facts = _facts_in(folder)
-    groups = tuple(replace(group, problem=f"it {how}") if group.problem else group for group in facts.groups)
-    (folder / FACTS_FILE).write_bytes(msgspec.json.encode(replace(facts, groups=groups)))
+    """Cache what a child that died left, under a key of its own, so that the next run tries again."""
+    info = _info_in(folder)
+    groups = tuple(replace(group, problem=f"it {how}") if group.problem else group for group in info.groups)
+    (folder / FACTS_FILE).write_bytes(msgspec.json.encode(replace(info, groups=groups)))
     files = sorted(str(path.relative_to(folder)) for path in folder.rglob("*.values"))
 
     def copy(target: Path) -> None:
         shutil.copytree(folder, target, dirs_exist_ok=True)
 
-    return cached_folder(_KIND, content_key(key, groups, facts.recipes, files), copy)
+    return cached_folder(_KIND, content_key(key, groups, info.recipes, files), copy)
 
 
 def _how_it_ended(child: ChildResult, timeout_s: float) -> str:
@@ -192,5 +197,5 @@ def _how_it_ended(child: ChildResult, timeout_s: float) -> str:
     return f"{ending}: {last_line}" if last_line else str(ending)
 
 
-def _facts_in(folder: Path) -> ModelInfo:
+def _info_in(folder: Path) -> ModelInfo:
     return msgspec.json.decode((folder / FACTS_FILE).read_bytes(), type=ModelInfo)

@@ -15,29 +15,29 @@ from runner.errors import SetupError
 from runner.support.cached_child import serve
 
 
-def make(order: ReferenceRequest, folder: Path) -> None:
+def make(request: ReferenceRequest, folder: Path) -> None:
     """Write the inputs and the reference into a folder. Raises `SetupError`."""
     try:
-        if order.habit:
+        if request.habit:
             from runner.accuracy.reference.with_habit import fill_habit  # stored outputs seldom need onnxruntime
 
-            fill_habit(order, order.habit, Path(order.first_entry), folder)
+            fill_habit(request, request.habit, Path(request.first_entry), folder)
             return
-        entry = ReferenceBuilder(order, folder)
-        if order.stored:
-            fill_stored(entry, Path(order.stored))
+        builder = ReferenceBuilder(request, folder)
+        if request.stored:
+            fill_stored(builder, Path(request.stored))
         else:
-            fill_drawn(entry)
+            fill_drawn(builder)
     except OSError as error:
         raise SetupError(f"cannot make the inputs and reference: {error}") from error
 
 
-def _fill(order: ReferenceRequest, folder: Path) -> None:
-    if order.spec.engine.verbose:
+def _fill(request: ReferenceRequest, folder: Path) -> None:
+    if request.spec.engine.verbose:
         import onnxruntime
 
         onnxruntime.set_default_logger_severity(0)
-    make(order, folder)
+    make(request, folder)
 
 
 if __name__ == "__main__":

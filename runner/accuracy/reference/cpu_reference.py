@@ -20,7 +20,10 @@ _OPTIONS = {"session.intra_op.allow_spinning": "0"}
 
 
 def open_reference(model: Path, habit: Habit | None = None) -> Session:
-    """It rounds wherever the model quantizes, and never saturates. Raises `EngineFailure` and `SetupError`."""
+    """Open a model on the reference.
+
+    It rounds wherever the model quantizes, and never saturates. Raises `EngineFailure` and `SetupError`.
+    """
     return _open(model, (), habit)
 
 
@@ -32,11 +35,11 @@ def open_probe(model: Path, converted_to: Precision | None, habit: Habit | None 
 def _open(model: Path, noise: Sequence[Precision | None], habit: Habit | None) -> Session:
     graph = read_graph(model)
     path, originals = loadable(model, graph.weight_files()), graph.types
-    if "bfloat16" not in originals.values():
-        return _session(path, graph, noise, habit, originals, edited=False)
     try:
         return _session(path, graph, noise, habit, originals, edited=False)
     except EngineFailure:
+        if "bfloat16" not in originals.values():
+            raise
         graph = read_graph(model)
         widen_bfloat16(graph)
         return _session(path, Graph(graph.model), noise, habit, originals, edited=True)

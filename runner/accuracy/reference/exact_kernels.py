@@ -25,7 +25,8 @@ _BFLOAT16, _FLOAT32 = TYPE_CODES["bfloat16"], TYPE_CODES["float32"]
 def avoid_saturation(graph: Graph) -> bool:
     """Move the signed factors of integer products up by 128, with their zero points. Says whether there were any.
 
-    Without VNNI, the unsigned-by-signed kernels add pairs of products in 16 bits. The unsigned ones never overflow.
+    Without VNNI, the unsigned-by-signed kernels add pairs of products in 16 bits. The unsigned ones never overflow. See
+    https://github.com/microsoft/onnxruntime/issues/14642
     """
     editor = Editor(graph)
 

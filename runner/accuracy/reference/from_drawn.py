@@ -1,4 +1,4 @@
-"""Fill an entry with inputs that are drawn, or that the user gave, and with the reference's outputs for them."""
+"""Fill a cache folder with inputs that are drawn or that the user gave, and the reference's outputs for them."""
 
 from __future__ import annotations
 
@@ -19,62 +19,66 @@ DEFAULT_SAMPLES = 3
 MAX_SAMPLES = 1000
 
 
-def fill_drawn(entry: ReferenceBuilder) -> None:
-    search = _search_for(entry)
+def fill_drawn(builder: ReferenceBuilder) -> None:
+    search = _search_for(builder)
     steps = search.plan.steps()
     choice, first_outputs = Choice(next(search.plan.guesses())), None
-    propose = partial(_propose, entry, search)
+    propose = partial(_propose, builder, search)
     propose(choice)
     try:
-        entry.reference.load()
+        builder.reference.load()
     except EngineFailure as failure:
         for number in range(len(steps)):
-            entry.mark(number, f"it cannot load the model: {failure}")
+            builder.mark(number, f"it cannot load the model: {failure}")
         return
     with suppress(EngineFailure):  # each group will say why
         choice, first_outputs = search.accepted(steps[0], propose)
     propose(choice)
     for number, step in enumerate(steps):
         samples = search.samples(choice, step)
-        if expected := (number == 0 and first_outputs) or entry.run_reference(number, samples):
-            if step == steps[-1]:
-                _ensure_variety(entry, search, choice, samples, expected)
-            entry.add_reference(number, samples, expected)
+        expected = first_outputs if number == 0 and first_outputs else builder.run_reference(number, samples)
+        if not expected:
+            continue
+        if step == steps[-1]:
+            _ensure_variety(builder, search, choice, samples, expected)
+        builder.add_reference(number, samples, expected)
 
 
-def _search_for(entry: ReferenceBuilder) -> Search:
-    spec, ports, reference = entry.spec, entry.ports, entry.reference
-    given = read_inputs(Path(spec.inputs_file), ports, entry.subject.initializers) if spec.inputs_file else {}
+def _search_for(builder: ReferenceBuilder) -> Search:
+    spec, ports, reference = builder.spec, builder.ports, builder.reference
+    given = read_inputs(Path(spec.inputs_file), ports, builder.runner.initializers) if spec.inputs_file else {}
     listed = {name: each.values for name, each in spec.inputs.items() if each.values}
     vectors = {port.name for port in ports if port.dims is None or len(port.dims) == 1}
     shapes = {name: (len(values),) for name, values in listed.items() if name in vectors}
     plan = ShapePlan(ports, spec, {**shapes, **shapes_of(given)}, reference.axis_sizes)
     maker = InputMaker(ports, reference.roles, spec, given)
-    if not 1 <= (count := DEFAULT_SAMPLES if spec.samples is None else spec.samples) <= MAX_SAMPLES:
+    count = DEFAULT_SAMPLES if spec.samples is None else spec.samples
+    if not 1 <= count <= MAX_SAMPLES:
         raise SetupError(f"{count} is not a number of samples from 1 to {MAX_SAMPLES}")
-    return Search(reference, plan, maker, entry.names, count if maker.drawn else 1)
+    return Search(reference, plan, maker, builder.names, count if maker.drawn else 1)
 
 
-def _propose(entry: ReferenceBuilder, search: Search, choice: Choice) -> None:
+def _propose(builder: ReferenceBuilder, search: Search, choice: Choice) -> None:
+    """Save the inputs of one choice, so that they are there should the reference die on them."""
     plan, groups = search.plan, []
     for number, step in enumerate(plan.steps()):
         samples = search.samples(choice, step)
-        groups.append(entry.add_inputs(number, step, samples))
+        groups.append(builder.add_inputs(number, step, samples))
     shapes = plan.shapes(choice.guess, step)
-    if not entry.facts.outputs:
-        entry.read_traits(samples[0])
+    if not builder.facts.outputs:
+        builder.read_output_properties(samples[0])
     positive = ("the inputs are positive, since negative ones give NaN",) if choice.style.positive else ()
-    entry.update(
+    builder.update(
         groups=tuple(groups),
         dynamic_inputs=plan.dynamic_inputs(shapes),
-        recipes={port.name: search.maker.recipe(port, shapes, choice.style) for port in entry.ports},
+        recipes={port.name: search.maker.recipe(port, shapes, choice.style) for port in builder.ports},
         dims=plan.dims(choice.guess, step),
         notes=(*plan.notes, *positive),
     )
 
 
 def _ensure_variety(
-    entry: ReferenceBuilder, search: Search, choice: Choice, samples: list[Values], expected: list[Values]
+    builder: ReferenceBuilder, search: Search, choice: Choice, samples: list[Values], expected: list[Values]
 ) -> None:
     """Where all the samples give the same outputs, look for one that does not."""
     if any(differ(outputs, expected[0]) for outputs in expected[1:]):
@@ -85,7 +89,7 @@ def _ensure_variety(
         return
     is_all_drawn = len(search.maker.drawn) == len(search.maker.freed().drawn)
     if other is None:
-        entry.update(is_constant=True)
+        builder.update(is_constant=True)
     elif len(samples) > 1 and is_all_drawn and is_finite(other[1]):
         samples[-1], expected[-1] = other
-        entry.save("inputs", len(entry.facts.groups) - 1, samples)
+        builder.save("inputs", len(builder.facts.groups) - 1, samples)

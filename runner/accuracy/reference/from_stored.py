@@ -1,4 +1,4 @@
-"""Fill an entry from `test_data_set_N` folders."""
+"""Fill a cache folder from `test_data_set_N` folders."""
 
 from __future__ import annotations
 
@@ -28,44 +28,47 @@ class _Group:
     outputs: list[Values] = field(default_factory=list)
 
 
-def fill_stored(entry: ReferenceBuilder, folder: Path, *, may_run: bool = True) -> bool:
-    """Says whether the entry is finished. Without `may_run`, it stops where it would need onnxruntime."""
-    for number, group in enumerate(_read_groups(entry, folder)):
-        has_outputs = entry.reference is entry.subject and any(group.outputs)
-        is_coarse = any(traits.precision != "fp32" for traits in entry.facts.outputs.values())
+def fill_stored(builder: ReferenceBuilder, folder: Path, *, may_run: bool = True) -> bool:
+    """Save stored inputs and outputs, and return whether that is finished.
+
+    Without `may_run`, it stops where it would need onnxruntime.
+    """
+    for number, group in enumerate(_read_groups(builder, folder)):
+        has_outputs = builder.reference is builder.runner and any(group.outputs)
+        is_coarse = any(properties.precision != "fp32" for properties in builder.facts.outputs.values())
         if not may_run and (is_coarse or not has_outputs):
             return False
         if not has_outputs:
-            if expected := entry.run_reference(number, group.inputs):
-                entry.add_reference(number, group.inputs, expected)
+            if expected := builder.run_reference(number, group.inputs):
+                builder.add_reference(number, group.inputs, expected)
             continue
-        entry.update(reference=STORED_OUTPUTS)
-        expected = [{name: each[name] for name in entry.names if name in each} for each in group.outputs]
-        entry.add_expected(number, expected)
+        builder.update(reference=STORED_OUTPUTS)
+        expected = [{name: each[name] for name in builder.names if name in each} for each in group.outputs]
+        builder.add_expected(number, expected)
         if any(differ(feeds, group.inputs[0]) for feeds in group.inputs[1:]):
-            entry.update(is_constant=not any(differ(outputs, expected[0]) for outputs in expected[1:]))
+            builder.update(is_constant=not any(differ(outputs, expected[0]) for outputs in expected[1:]))
         if is_coarse:  # measured around the reference's own outputs, so that stored ones that it disputes widen nothing
             with suppress(EngineFailure):
-                entry.add_spread(number, group.inputs, entry.reference.run(group.inputs, entry.names))
+                builder.add_spread(number, group.inputs, builder.reference.run(group.inputs, builder.names))
         else:
-            entry.save("spread", number, [spread_of_decimals(each, entry.facts.outputs) for each in expected])
+            builder.save("spread", number, [spread_of_decimals(each, builder.facts.outputs) for each in expected])
     return True
 
 
-def _read_groups(entry: ReferenceBuilder, folder: Path) -> list[_Group]:
-    spec, samples = entry.spec, [_inputs_in(entry, each) for each in set_folders(folder)]
-    entry.read_traits(samples[0])
-    outputs = [Port(name, traits.type) for name, traits in entry.subject.traits(samples[0]).items()]
+def _read_groups(builder: ReferenceBuilder, folder: Path) -> list[_Group]:
+    spec, samples = builder.spec, [_inputs_in(builder, each) for each in set_folders(folder)]
+    builder.read_output_properties(samples[0])
+    outputs = [Port(name, properties.type) for name, properties in builder.runner.traits(samples[0]).items()]
     is_shaped = spec.dynamic_batch or any(each.shape for each in spec.inputs.values())
-    plan = ShapePlan(entry.ports, spec, shapes_of(samples[0]), {}) if is_shaped else None
+    plan = ShapePlan(builder.ports, spec, shapes_of(samples[0]), {}) if is_shaped else None
     by_step: dict[int | None, _Group] = {}
     for each, feeds in zip(set_folders(folder), samples, strict=True):
         group = by_step.setdefault(plan.step_of(shapes_of(feeds)) if plan else None, _Group())
         group.inputs.append(feeds)
         group.outputs.append(read_set(each, "output", outputs))
     steps = sorted(by_step, key=lambda step: step or 0)
-    entry.update(
-        groups=tuple(entry.add_inputs(number, step, by_step[step].inputs) for number, step in enumerate(steps)),
+    builder.update(
+        groups=tuple(builder.add_inputs(number, step, by_step[step].inputs) for number, step in enumerate(steps)),
         dynamic_inputs=plan.dynamic_inputs(shapes_of(samples[0])) if plan else {},
         recipes=dict.fromkeys(samples[0], "stored"),
         notes=_unused_settings(spec),
@@ -73,9 +76,9 @@ def _read_groups(entry: ReferenceBuilder, folder: Path) -> list[_Group]:
     return [by_step[step] for step in steps]
 
 
-def _inputs_in(entry: ReferenceBuilder, folder: Path) -> Values:
-    feeds = read_set(folder, "input", entry.ports, entry.subject.initializers)
-    for port in entry.ports:
+def _inputs_in(builder: ReferenceBuilder, folder: Path) -> Values:
+    feeds = read_set(folder, "input", builder.ports, builder.runner.initializers)
+    for port in builder.ports:
         if port.name not in feeds:
             raise SetupError(f"{folder} has no file for the input '{port.name}'")
         if isinstance(value := feeds[port.name], (np.ndarray, Bits)):

@@ -31,7 +31,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Search:
-    subject: ReferenceRunner
+    runner: ReferenceRunner
     plan: ShapePlan
     maker: InputMaker
     names: Sequence[str]
@@ -48,11 +48,12 @@ class Search:
         """
         failures: list[EngineFailure] = []
         style = Style()
-        for guess in islice(self.plan.guesses(), self.subject.most_guesses):
-            for choice in (retries := [Choice(guess, style)]):
+        for guess in islice(self.plan.guesses(), self.runner.most_guesses):
+            retries = [Choice(guess, style)]
+            for choice in retries:  # it grows as the reference's errors reveal the size of a table
                 try:
                     before_try(choice)
-                    return self._finite(choice, step, self.subject.run(self.samples(choice, step), self.names))
+                    return self._finite(choice, step, self.runner.run(self.samples(choice, step), self.names))
                 except SetupError:
                     if not failures:
                         raise
@@ -70,18 +71,18 @@ class Search:
         maker, shapes = self.maker.freed(), self.plan.shapes(choice.guess, step)
         for number, gain in enumerate(_OTHER_GAINS, start=self.count):
             feeds = maker.sample(shapes, number, replace(choice.style, gain=gain))
-            (outputs,) = self.subject.run([feeds], self.names)
+            (outputs,) = self.runner.run([feeds], self.names)
             if differ(outputs, known):
                 return feeds, outputs
         return None
 
     def _finite(self, choice: Choice, step: int | None, outputs: list[Values]) -> tuple[Choice, list[Values]]:
-        """Roots and logarithms need positive inputs."""
+        """Switch to positive inputs where only those give finite outputs, as with roots and logarithms."""
         if all(map(is_finite, outputs)) or not any(is_real(port.type) for port in self.maker.guessed):
             return choice, outputs
         positive = Choice(choice.guess, replace(choice.style, positive=True))
         try:
-            others = self.subject.run(self.samples(positive, step), self.names)
+            others = self.runner.run(self.samples(positive, step), self.names)
         except EngineFailure:
             return choice, outputs
         return (positive, others) if all(map(is_finite, others)) else (choice, outputs)
@@ -121,7 +122,7 @@ def differ(one: Values, other: Values) -> bool:
 
 
 def is_finite(values: Values) -> bool:
-    """Some infinities, as in a mask, are in order."""
+    """Whether there is no NaN, and no tensor that is all infinite. A mask may hold some infinities."""
     arrays = [numbers_of(tensor) for value in values.values() for tensor in leaves(value).values()]
     return not any(
         np.isnan(array).any() or np.isinf(array).all() for array in arrays if array.dtype.kind in "fc" and array.size

@@ -26,18 +26,70 @@ _CALIBRATED_STEP = 1.5 / 127
 # It is the reach of uniform noise with the deviation that numpy's float16 gives: 9.2e-3 for 4,096 terms.
 _FP16_SUM_ERROR = 2.5e-4
 _SUMS = PRODUCTS | {
-    *("Einsum", "FusedConv", "FusedMatMul", "FusedGemm", "MatMulNBits", "Attention", "MultiHeadAttention"),
-    *("LSTM", "GRU", "RNN", "LayerNormalization", "SkipLayerNormalization", "EmbedLayerNormalization"),
-    *("SimplifiedLayerNormalization", "RMSNormalization", "InstanceNormalization", "GroupNormalization"),
-    *("BatchNormalization", "Softmax", "LogSoftmax", "MatMulIntegerToFloat", "DynamicQuantizeMatMul"),
+    "Einsum",
+    "FusedConv",
+    "FusedMatMul",
+    "FusedGemm",
+    "MatMulNBits",
+    "Attention",
+    "MultiHeadAttention",
+    "LSTM",
+    "GRU",
+    "RNN",
+    "LayerNormalization",
+    "SkipLayerNormalization",
+    "EmbedLayerNormalization",
+    "SimplifiedLayerNormalization",
+    "RMSNormalization",
+    "InstanceNormalization",
+    "GroupNormalization",
+    "BatchNormalization",
+    "Softmax",
+    "LogSoftmax",
+    "MatMulIntegerToFloat",
+    "DynamicQuantizeMatMul",
 }
 _TF32_PRODUCTS = PRODUCTS | {"Einsum", "FusedConv", "FusedMatMul", "FusedGemm", "Attention", "MultiHeadAttention"}
 _TF32_PRODUCTS |= {"LSTM", "GRU", "RNN"}
 _ARITHMETIC = _BOUNDED | {
-    *("Add", "Sub", "Mul", "Div", "Sum", "Mean", "Pow", "Sqrt", "Reciprocal", "Exp", "Log", "Sin", "Cos", "CumSum"),
-    *("ReduceSum", "ReduceMean", "ReduceL2", "ReduceSumSquare", "ReduceProd", "ReduceLogSumExp", "LRN", "Resize"),
-    *("AveragePool", "GlobalAveragePool", "Gelu", "FastGelu", "BiasGelu", "QuickGelu", "Softplus", "Elu", "Selu"),
-    *("HardSigmoid", "HardSwish", "Mish", "LpNormalization", "GridSample", "DFT", "STFT"),
+    "Add",
+    "Sub",
+    "Mul",
+    "Div",
+    "Sum",
+    "Mean",
+    "Pow",
+    "Sqrt",
+    "Reciprocal",
+    "Exp",
+    "Log",
+    "Sin",
+    "Cos",
+    "CumSum",
+    "ReduceSum",
+    "ReduceMean",
+    "ReduceL2",
+    "ReduceSumSquare",
+    "ReduceProd",
+    "ReduceLogSumExp",
+    "LRN",
+    "Resize",
+    "AveragePool",
+    "GlobalAveragePool",
+    "Gelu",
+    "FastGelu",
+    "BiasGelu",
+    "QuickGelu",
+    "Softplus",
+    "Elu",
+    "Selu",
+    "HardSigmoid",
+    "HardSwish",
+    "Mish",
+    "LpNormalization",
+    "GridSample",
+    "DFT",
+    "STFT",
 }
 
 
@@ -49,7 +101,9 @@ def add_noise(
     unrounded: Mapping[str, str] | None = None,
     sums_in_fp16: bool = False,
 ) -> None:
-    """`converted_to` is a precision that the engine gives the model. `originals` are the types before any widening.
+    """Add random rounding errors to a graph, in place.
+
+    `converted_to` is a precision that the engine gives the model. `originals` are the types before any widening.
 
     `unrounded` are tensors whose quantizer was bypassed, with its scale: the engine may round there all the same.
     """
@@ -98,7 +152,10 @@ class _Noise:
             self.editor.keep(node)
 
     def _jitter_factors(self, node: pb.NodeProto) -> None:
-        """TF32 keeps as many bits of each factor as fp16 does, and sums in fp32."""
+        """Add TF32's rounding to a product's factors.
+
+        TF32 keeps as many bits of each factor as fp16 does, and sums in fp32.
+        """
         for position, name in enumerate(node.input[:3]):
             if self.editor.types.get(name) == "float32":
                 node.input[position] = self._scaled(name, "float32", _JITTER["float16"])
@@ -132,7 +189,9 @@ class _Noise:
             node.input[0] = self._dithered(node.input[0], emit("Div", span, self.editor.constant(255)), "float32")
         elif node.op_type in PRODUCTS and self._converted_to == "int8":
             type_name = self.editor.types.get(item(node.output, 0), "")
-            for position, name in enumerate(node.input[:2] if type_name in _JITTER else ()):
+            if type_name not in _JITTER:
+                return
+            for position, name in enumerate(node.input[:2]):
                 peak = emit("ReduceMax", emit("Abs", self._wide(name, type_name)), keepdims=0)
                 step = emit("Mul", peak, self.editor.constant(_CALIBRATED_STEP))
                 node.input[position] = self._dithered(name, step, type_name)

@@ -1,4 +1,4 @@
-"""A model as the maker of inputs and references sees it, whatever its format."""
+"""Describe and run a model on the host, whatever its format."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from runner.accuracy.graph.model_files import check_weight_sizes, weight_checksums
-from runner.accuracy.graph.output_properties import output_traits
+from runner.accuracy.graph.output_properties import output_properties
 from runner.accuracy.graph.qdq import count_pairs, qdq_products, relu_quantizers
 from runner.accuracy.graph.reading import item, read_graph
 from runner.accuracy.inputs.input_roles import Role, axis_sizes, role_of
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 class ReferenceRunner(Protocol):
     facts: ModelInfo
-    """Those that do not depend on the inputs."""
+    """What is known of the model before it has inputs."""
     roles: Mapping[str, Role]
     axis_sizes: Mapping[str, Mapping[int, int]]
     initializers: frozenset[str]
@@ -33,10 +33,10 @@ class ReferenceRunner(Protocol):
     def traits(self, feeds: Values) -> dict[str, OutputProperties]: ...
 
     def load(self) -> None:
-        """Raises `EngineFailure` where the reference cannot load the model."""
+        """Load the model. Raises `EngineFailure`."""
 
     def run(self, samples: Sequence[Values], names: Sequence[str]) -> list[Values]:
-        """Raises `EngineFailure`."""
+        """Return the named outputs for each sample. Raises `EngineFailure`."""
 
     def probe(self, feeds: Values, names: Sequence[str], converted_to: Precision | None, runs: int) -> Iterator[Values]:
         """Outputs under other rounding; none where that cannot be measured."""
@@ -66,7 +66,7 @@ class OnnxRunner:
         )
 
     def traits(self, feeds: Values) -> dict[str, OutputProperties]:
-        return output_traits(self._graph, feeds)
+        return output_properties(self._graph, feeds)
 
     def load(self) -> None:
         _ = self._session

@@ -42,7 +42,7 @@ class TensorFlowRunner:
         if "outputs" not in answer:
             raise SetupError(f"{path} is not a frozen TensorFlow graph with an output")
         self._channels_first = answer["channels_first"]
-        self._traits = {name: _traits(told) for name, told in answer["outputs"].items()}
+        self._properties = {name: _properties_of(told) for name, told in answer["outputs"].items()}
         self.roles: Mapping[str, Role] = {told["name"]: _role(told) for told in answer["inputs"]}
         self.axis_sizes: Mapping[str, Mapping[int, int]] = {}
         self.facts = ModelInfo(
@@ -60,7 +60,10 @@ class TensorFlowRunner:
         )
 
     def in_own_terms(self, spec: ModelSpec) -> ModelSpec:
-        """Inputs may be named with `:0`, and a picture's shape may be given in NCHW order, as MIGraphX takes it."""
+        """Return a spec with TensorFlow's input names and layout.
+
+        Inputs may be named with `:0`, and an image's shape may be given in NCHW order, as MIGraphX takes it.
+        """
         inputs = {name.removesuffix(":0"): each for name, each in spec.inputs.items()}
         for port in self.facts.inputs:
             shape = inputs[port.name].shape if port.name in inputs else None
@@ -70,7 +73,7 @@ class TensorFlowRunner:
         return replace(spec, inputs=inputs)
 
     def traits(self, feeds: Values) -> dict[str, OutputProperties]:
-        return self._traits
+        return self._properties
 
     def load(self) -> None:
         """Describing the graph has loaded it."""
@@ -109,7 +112,7 @@ def _role(told: dict[str, Any]) -> Role:
     return Role("mask" if is_named_mask(told["name"]) else "data")
 
 
-def _traits(told: dict[str, Any]) -> OutputProperties:
+def _properties_of(told: dict[str, Any]) -> OutputProperties:
     half = coarsest(*map(HALF_TYPES.get, told["types"]))
     return OutputProperties(
         type=told["type"],

@@ -1,4 +1,4 @@
-"""Fill an entry with a second reference, which has a known habit of an engine, for the inputs of the first."""
+"""Fill a cache folder with a second reference, which has an engine's known habit, for the inputs of the first."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ from runner.worker.values import Values, load_file, save_values
 _PROBE_RUNS = 4
 
 
-def fill_habit(order: ReferenceRequest, habit: Habit, first: Path, folder: Path) -> None:
-    """`first` is the entry that has the inputs. The model is always the one under test. Raises `SetupError`."""
-    facts = msgspec.json.decode((first / FACTS_FILE).read_bytes(), type=ModelInfo)
-    traits = facts.own_outputs or facts.outputs
+def fill_habit(request: ReferenceRequest, habit: Habit, first: Path, folder: Path) -> None:
+    """Run the model under test with a habit, on the inputs in the folder `first`. Raises `SetupError`."""
+    info = msgspec.json.decode((first / FACTS_FILE).read_bytes(), type=ModelInfo)
+    properties = info.own_outputs or info.outputs
 
     def save(part: Part, group: int, sample: int, values: Values) -> None:
         (folder / part).mkdir(exist_ok=True)
@@ -31,25 +31,25 @@ def fill_habit(order: ReferenceRequest, habit: Habit, first: Path, folder: Path)
 
     try:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            model = _optimised(Path(order.model), Path(scratch)) if habit.after_optimiser else Path(order.model)
+            model = _optimised(Path(request.model), Path(scratch)) if habit.after_optimiser else Path(request.model)
             reference = open_reference(model, habit)
-            probe = open_probe(model, order.spec.engine.precision, habit)
-        for number, group in enumerate(facts.groups):
+            probe = open_probe(model, request.spec.engine.precision, habit)
+        for number, group in enumerate(info.groups):
             if group.problem:
                 continue
             for sample in range(group.samples):
                 feeds = load_file(first / sample_file("inputs", number, sample))
-                expected = reference.run(feeds, list(traits))
-                probes = (probe.run(feeds, list(traits)) for _ in range(_PROBE_RUNS))
+                expected = reference.run(feeds, list(properties))
+                probes = (probe.run(feeds, list(properties)) for _ in range(_PROBE_RUNS))
                 save("expected", number, sample, expected)
-                save("spread", number, sample, measure_spread(expected, probes, traits))
+                save("spread", number, sample, measure_spread(expected, probes, properties))
     except EngineFailure as failure:
         raise SetupError(f"it cannot run the model: {failure}") from failure
-    (folder / FACTS_FILE).write_bytes(msgspec.json.encode(replace(facts, outputs=traits, own_outputs={})))
+    (folder / FACTS_FILE).write_bytes(msgspec.json.encode(replace(info, outputs=properties, own_outputs={})))
 
 
 def _optimised(model: Path, folder: Path) -> Path:
-    """After the basic optimisations, which are those that come before a provider takes its nodes."""
+    """Save the model after the basic optimisations, which come before a provider takes its nodes."""
     options = {
         "optimized_model_filepath": str(folder / "model.onnx"),
         "session.optimized_model_external_initializers_file_name": "weights.bin",

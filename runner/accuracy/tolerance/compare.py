@@ -18,7 +18,7 @@ from runner.accuracy.tolerance.pairs import (
     Pair,
     distances,
     form_fault,
-    lowest_telling_cosine,
+    lowest_relevant_cosine,
     pairs_of,
     top1_rows,
 )
@@ -61,12 +61,12 @@ def compare_outputs(
     actual: Sequence[Values],
     expected: Sequence[Values],
     spread: Sequence[Values],
-    traits: Mapping[str, OutputProperties],
+    properties: Mapping[str, OutputProperties],
     spec: ModelSpec,
 ) -> list[OutputResult]:
-    """One result for each output in `traits`. The first three arguments have an item for each sample."""
+    """One result for each output in `properties`. The first three arguments have an item for each sample."""
     results = []
-    for name, own in traits.items():
+    for name, own in properties.items():
         sides = [each for each in zip(actual, expected, spread, strict=True) if name in each[1]]
         if not sides:
             results.append(OutputResult(name, Status.INCONCLUSIVE, "has no stored value to be compared with"))
@@ -79,11 +79,14 @@ def compare_outputs(
 
 
 def compare_output(
-    name: str, samples: Sequence[OutputSample], traits: OutputProperties, criteria: Criteria
+    name: str, samples: Sequence[OutputSample], properties: OutputProperties, criteria: Criteria
 ) -> OutputResult:
-    """Its `reason` goes on from the output's name: "has the shape [2], and the reference has [3]"."""
-    if traits.random_node:  # its shape may be random too, as after a NonZero
-        return OutputResult(name, Status.INCONCLUSIVE, f"is random, from the {traits.random_node}; leave it out")
+    """Judge one output over all its samples.
+
+    Its `reason` goes on from the output's name: "has the shape [2], and the reference has [3]".
+    """
+    if properties.random_node:  # its shape may be random too, as after a NonZero
+        return OutputResult(name, Status.INCONCLUSIVE, f"is random, from the {properties.random_node}; leave it out")
     for sample in samples:
         if fault := form_fault(sample.actual, sample.expected):
             return OutputResult(name, Status.FAIL, fault)
@@ -93,23 +96,27 @@ def compare_output(
     with np.errstate(all="ignore"):
         numeric = [pair for pair in pairs if pair.expected.dtype != object]
         measured = distances(numeric) if numeric and any(pair.finite.any() for pair in numeric) else None
-        findings = (_judge_values(pairs, traits, criteria, measured), _judge_infinite(pairs))
-    worst = max(reversed(findings), key=lambda finding: finding.status.severity)
-    has_no_tolerance = findings[1].status is Status.FAIL or findings[0].tolerance == _EXACT
+        of_values = _judge_values(pairs, properties, criteria, measured)
+        of_infinities = _judge_infinite(pairs)
+    worst = max(of_infinities, of_values, key=lambda finding: finding.status.severity)
+    has_no_tolerance = of_infinities.status is Status.FAIL or of_values.tolerance == _EXACT
     reason = worst.reason
     if worst.status is Status.FAIL and measured and not has_no_tolerance:
         reason = f"is off by up to {measured.max_diff:.3g}, at a cosine of {measured.cosine:.6g}: it {reason}"
     result = OutputResult(name, worst.status, reason, **(asdict(measured) if measured else {}))
     return replace(
         result,
-        tolerance=findings[0].tolerance,
-        mismatch_share=(findings[0].mismatch_share or 0) + (findings[1].mismatch_share or 0),
+        tolerance=of_values.tolerance,
+        mismatch_share=(of_values.mismatch_share or 0) + (of_infinities.mismatch_share or 0),
         passing_tolerance=None if has_no_tolerance else result.passing_tolerance,
     )
 
 
 def worst_status(statuses: Iterable[Status]) -> Status:
-    """Fail outranks inconclusive, which outranks pass. With no evidence it is inconclusive."""
+    """Return the most severe status.
+
+    Fail outranks inconclusive, which outranks pass. With no evidence it is inconclusive.
+    """
     return max(statuses, key=lambda status: status.severity, default=Status.INCONCLUSIVE)
 
 
@@ -133,11 +140,11 @@ def _judge_infinite(pairs: Sequence[Pair]) -> _Finding:
 
 
 def _judge_values(
-    pairs: Sequence[Pair], traits: OutputProperties, criteria: Criteria, measured: Distances | None
+    pairs: Sequence[Pair], properties: OutputProperties, criteria: Criteria, measured: Distances | None
 ) -> _Finding:
     tolerance = criteria.tolerance
     is_stated = replace(tolerance, mismatch=None) != Tolerance()
-    is_measurement = traits.is_quantized or (criteria.covers_integers and is_stated)
+    is_measurement = properties.is_quantized or (criteria.covers_integers and is_stated)
     if any(pair.expected.dtype == object or (pair.is_exact and not is_measurement) for pair in pairs):
         return _judge_exactly(pairs, tolerance.mismatch or 0)
     if measured is None:
@@ -148,7 +155,7 @@ def _judge_values(
         replace(tolerance, mismatch=None, top1=None) != Tolerance() or measured.top1_agreement is not None
     ):
         return _judge_as_stated(pairs, tolerance, measured)
-    return _judge_by_default(pairs, traits, tolerance.mismatch)
+    return _judge_by_default(pairs, properties, tolerance.mismatch)
 
 
 def _judge_exactly(pairs: Sequence[Pair], allowed_share: float) -> _Finding:
@@ -164,8 +171,8 @@ def _judge_exactly(pairs: Sequence[Pair], allowed_share: float) -> _Finding:
     return _Finding(Status.FAIL, reason, _EXACT, share)
 
 
-def _judge_top1(pairs: Sequence[Pair], agreement: float, least: float) -> _Finding:
-    if agreement >= least:
+def _judge_top1(pairs: Sequence[Pair], agreement: float, minimum: float) -> _Finding:
+    if agreement >= minimum:
         return _Finding(tolerance="argmax")
     pair, rows = next((pair, rows) for pair in pairs if (rows := top1_rows(pair)) is not None and not rows.all())
     sample = "" if pair.sample is None else f" of sample {pair.sample}"
@@ -190,47 +197,47 @@ def _judge_as_stated(pairs: Sequence[Pair], tolerance: Tolerance, measured: Dist
     return _Finding(Status.FAIL if reason else Status.PASS, reason, text, share)
 
 
-def _judge_by_default(pairs: Sequence[Pair], traits: OutputProperties, allowed_share: float | None) -> _Finding:
-    if traits.is_decision:
+def _judge_by_default(pairs: Sequence[Pair], properties: OutputProperties, allowed_share: float | None) -> _Finding:
+    if properties.is_decision:
         return _judge_exactly(pairs, allowed_share or 0)
-    tensors = [_scaled(pair, traits) for pair in pairs]
-    limits = DefaultLimits(tensors, traits)
+    tensors = [_scaled(pair, properties) for pair in pairs]
+    limits = DefaultLimits(tensors, properties)
     marks = [limits.outside(index) for index in range(len(pairs))]
     # A grid has one scale, and so do logarithms. Without measured rounding, a tiny value may be all rounding.
-    if all(tensor.rounding for tensor in tensors) and not (traits.is_quantized or traits.is_probability):
+    if all(tensor.rounding for tensor in tensors) and not (properties.is_quantized or properties.is_probability):
         for band in small_bands([tensor.expected for tensor in tensors]):
-            _mark_within(band, tensors, traits, marks)
+            _mark_within(band, tensors, properties, marks)
     if (share := _share(marks, pairs)) > (allowed_share or 0):
-        reason = f"differs beyond {traits.precision} rounding in {_percent(share)} of its values: "
+        reason = f"differs beyond {properties.precision} rounding in {_percent(share)} of its values: "
         return _Finding(Status.FAIL, reason + _worst_of(pairs, marks), limits.text, share)
     if allowed_share is None and (excess := limits.excess()):
-        return _Finding(Status.FAIL, f"differs beyond {traits.precision} rounding: {excess}", limits.text, share)
+        return _Finding(Status.FAIL, f"differs beyond {properties.precision} rounding: {excess}", limits.text, share)
     if (noise := limits.drowning_share()) is not None:
         reason = f"moves by {_percent(min(noise, 100))} under rounding alone, which would hide a fault"
         return _Finding(Status.INCONCLUSIVE, f"{reason}; give real --inputs, or a tolerance", limits.text, share)
-    if allowed_share is None and (cosine := lowest_telling_cosine(pairs)) < _LOWEST_PASSING_COSINE:
+    if allowed_share is None and (cosine := lowest_relevant_cosine(pairs)) < _LOWEST_PASSING_COSINE:
         reason = (
-            f"has a cosine of only {cosine:.2f}, but {traits.precision} rounding moves it so far that a fault cannot "
-            "be told from that; give real --inputs, or a tolerance"
+            f"has a cosine of only {cosine:.2f}, but {properties.precision} rounding moves it so far that a fault "
+            "cannot be told from that; give real --inputs, or a tolerance"
         )
         return _Finding(Status.INCONCLUSIVE, reason, limits.text, share)
     return _Finding(tolerance=limits.text, mismatch_share=share)
 
 
 def _mark_within(
-    band: Sequence[Array], tensors: Sequence[Scaled], traits: OutputProperties, marks: list[Array]
+    band: Sequence[Array], tensors: Sequence[Scaled], properties: OutputProperties, marks: list[Array]
 ) -> None:
     """Add the values that are wrong on the band's own scale."""
     present = [index for index, own in enumerate(band) if own.any()]
-    limits = DefaultLimits([tensors[index].part(band[index]) for index in present], traits)
+    limits = DefaultLimits([tensors[index].part(band[index]) for index in present], properties)
     for place, index in enumerate(present):
         marks[index][band[index]] |= limits.outside(place)
 
 
-def _scaled(pair: Pair, traits: OutputProperties) -> Scaled:
-    actual, expected = (on_scale(side, traits) for side in pair.numbers)
+def _scaled(pair: Pair, properties: OutputProperties) -> Scaled:
+    actual, expected = (on_scale(side, properties) for side in pair.numbers)
     difference = actual - expected
-    if traits.is_probability:  # a negative one has no logarithm, and must not count as zero
+    if properties.is_probability:  # a negative one has no logarithm, and must not count as zero
         difference = np.where(pair.numbers[0].real < 0, abs(difference) - 1e6 * pair.numbers[0].real, difference)
     return Scaled(expected, np.asarray(difference), pair.rounding, pair.is_exact)
 

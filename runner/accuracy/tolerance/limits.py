@@ -49,25 +49,25 @@ class Scaled:
 class DefaultLimits:
     """The limits for one output. Its samples are taken together, since a small tensor says little of its own noise."""
 
-    def __init__(self, tensors: Sequence[Scaled], traits: OutputProperties) -> None:
+    def __init__(self, tensors: Sequence[Scaled], properties: OutputProperties) -> None:
         self._tensors = tensors
-        self._traits = traits
+        self._properties = properties
         self._noises = [self._noise_of(tensor) for tensor in tensors]
 
     @property
     def text(self) -> str:
         measured = "measured" if all(tensor.rounding for tensor in self._tensors) else "assumed"
-        floor = "one step" if self._tensors[0].is_whole else f"{RELATIVE_FLOOR[self._traits.half]:g} relative"
-        return f"{self._traits.precision} default: {floor} + {measured} rounding"
+        floor = "one step" if self._tensors[0].is_whole else f"{RELATIVE_FLOOR[self._properties.half]:g} relative"
+        return f"{self._properties.precision} default: {floor} + {measured} rounding"
 
     def outside(self, index: int) -> Array:
         """Which values of a tensor differ by more than they may."""
         tensor, noise = self._tensors[index], _rows(self._noises[index])
         # Probabilities near 0 and 1 hardly move, so the mean of a row says little of those between.
-        of_row = noise.max(1, keepdims=True) if self._traits.is_probability else _rms(noise, axis=1)
+        of_row = noise.max(1, keepdims=True) if self._properties.is_probability else _rms(noise, axis=1)
         typical = self._pooled_noise if noise.size < _SHORTEST_ROW else self._typical_row_noise
         allowed = NOISE_MULTIPLE * np.maximum(np.maximum(noise, of_row), typical)
-        if self._traits.precision == "int8":
+        if self._properties.precision == "int8":
             allowed = np.maximum(allowed, _PEAK_MULTIPLE * self._peak_noise)
         allowed = np.maximum(allowed, 1) if tensor.is_whole else allowed + self._floor(tensor)
         return np.asarray(abs(tensor.difference) > allowed.reshape(tensor.difference.shape))
@@ -80,7 +80,7 @@ class DefaultLimits:
         """Rounding as a share of the output, where it is so large that agreement within it shows nothing."""
         if all((_rows(abs(tensor.difference)) <= self._floor(tensor)).all() for tensor in self._tensors):
             return None
-        if self._traits.is_probability:
+        if self._properties.is_probability:
             return math.expm1(min(self._pooled_noise, 20)) if self._pooled_noise > _DROWNING_LOG_NOISE else None
         signal = _pooled_rms([tensor.expected for tensor in self._tensors])
         return self._pooled_noise / max(signal, 1e-300) if self._pooled_noise > _DROWNING_SHARE * signal else None
@@ -109,20 +109,23 @@ class DefaultLimits:
         return f"it differs throughout, by {ratio:,.2f} times the limit" if ratio > 1 else ""
 
     def _gain(self) -> str:
-        """A scale that is a few percent out. Rounding moves single values by more, but not all of them one way."""
+        """Say whether all values are too large or too small, as under a scale that is a few percent out.
+
+        Rounding moves single values by more, but not all of them one way.
+        """
         probed = [tensor for tensor in self._tensors if tensor.rounding]
         gains = np.array([gain for tensor in probed if tensor.rounding for gain in tensor.rounding.gains])
-        if self._traits.precision != "int8" or len(gains) < _MIN_GAINS:
+        if self._properties.precision != "int8" or len(gains) < _MIN_GAINS:
             return ""
         found = float(np.mean([gain_of(tensor.difference, tensor.expected) for tensor in probed]))
         by_chance = NOISE_MULTIPLE * gains.std(ddof=1) / math.sqrt(len(probed))
-        if abs(found) <= 2 * abs(gains.mean()) + by_chance + max(_GAIN_FLOOR, RELATIVE_FLOOR[self._traits.half]):
+        if abs(found) <= 2 * abs(gains.mean()) + by_chance + max(_GAIN_FLOOR, RELATIVE_FLOOR[self._properties.half]):
             return ""
         return f"its values are {abs(found):.1%} too {'large' if found > 0 else 'small'} overall, as by a wrong scale"
 
     def _shift(self) -> str:
-        """A zero point that is one step out. Rounding goes both ways."""
-        if not self._traits.is_quantized:
+        """Say whether the values are shifted one way, as by a wrong zero point. Rounding goes both ways."""
+        if not self._properties.is_quantized:
             return ""
         above, below = (
             sum(int((sign * tensor.difference.real > self._pooled_noise / 2).sum()) for tensor in self._tensors)
@@ -135,19 +138,19 @@ class DefaultLimits:
         return ""
 
     def _floor(self, tensor: Scaled) -> Array:
-        sizes, relative = _rows(abs(tensor.expected)), RELATIVE_FLOOR[self._traits.half]
+        sizes, relative = _rows(abs(tensor.expected)), RELATIVE_FLOOR[self._properties.half]
         if tensor.is_whole:
             return np.zeros_like(sizes)
-        if self._traits.is_probability:
+        if self._properties.is_probability:
             return np.full_like(sizes, 2 * relative)
-        least = self._mean_size * (1 if sizes.size < _SHORTEST_ROW else _SMALLEST_ROW_SHARE)
-        of_row = np.maximum(sizes.mean(1, keepdims=True), least)
-        return np.asarray(relative * (sizes + of_row) + _ABSOLUTE_FLOOR[self._traits.half])
+        smallest = self._mean_size * (1 if sizes.size < _SHORTEST_ROW else _SMALLEST_ROW_SHARE)
+        of_row = np.maximum(sizes.mean(1, keepdims=True), smallest)
+        return np.asarray(relative * (sizes + of_row) + _ABSOLUTE_FLOOR[self._properties.half])
 
     def _noise_of(self, tensor: Scaled) -> Array:
         if tensor.rounding:
             return np.nan_to_num(tensor.rounding.noise.astype(np.float64), posinf=0)
-        share = ASSUMED_NOISE[self._traits.precision]
+        share = ASSUMED_NOISE[self._properties.precision]
         level = 0.5 if tensor.is_whole else share * _pooled_rms([tensor.expected])
         return np.full(tensor.expected.shape, level)
 
@@ -175,12 +178,15 @@ class DefaultLimits:
 
 
 def _rms_multiple(count: int, likeness: float) -> float:
-    """The fewer the values, the further their root mean square strays by chance. Those that move as one are few."""
+    """Return how many times the noise a root mean square error may be.
+
+    The fewer the values, the more it varies by chance. Values that move together count as fewer.
+    """
     return _RMS_MULTIPLE + _RMS_MULTIPLE_OF_ONE * math.sqrt(1 / count + likeness)
 
 
 def _rows(array: Array) -> Array:
-    """As a matrix whose rows are the fewest last axes that hold enough values to have a scale of their own."""
+    """Reshape to a matrix whose rows are the fewest last axes that hold enough values to have a scale of their own."""
     width = 1
     for size in reversed(array.shape):
         width *= size

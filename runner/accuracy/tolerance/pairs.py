@@ -82,7 +82,7 @@ class Pair:
 
 @dataclass(frozen=True)
 class Distances:
-    """Each is the worst of any tensor, but for the share of rows."""
+    """How far an output is from its reference. All but `top1_agreement` are the worst of any one tensor."""
 
     max_diff: float
     max_diff_at: str
@@ -115,7 +115,7 @@ def form_fault(actual: Value, expected: Value, place: str = "") -> str:
 
 
 def pairs_of(samples: Sequence[OutputSample]) -> Iterator[Pair]:
-    """For samples that have no fault of form."""
+    """Yield each tensor that is not empty with its reference. The samples must have no `form_fault`."""
     for number, sample in enumerate(samples):
         actual, keys = leaves(sample.actual), dict(_map_keys(sample.expected, ""))
         for place, tensor in leaves(sample.expected).items():
@@ -132,7 +132,7 @@ def pairs_of(samples: Sequence[OutputSample]) -> Iterator[Pair]:
 
 
 def distances(pairs: Sequence[Pair]) -> Distances:
-    """For pairs of numbers."""
+    """Measure how far numeric tensors are from their references."""
     worst = max(pairs, key=lambda pair: float(pair.distance.max()))
     agreeing = [rows for pair in pairs if (rows := top1_rows(pair)) is not None]
     needed = max(float((pair.distance / (1 + abs(pair.numbers[1]))).max()) for pair in pairs)
@@ -157,19 +157,24 @@ def top1_rows(pair: Pair) -> Array | None:
 
 
 def _normalised_rms(pair: Pair) -> float:
-    """As MIGraphX reports it: over the largest size on either side."""
+    """Return the RMS error over the largest size on either side, as MIGraphX reports it."""
     actual, expected = _unit_sized(pair)
     return math.sqrt(float((abs(actual - expected) ** 2).mean()))
 
 
-def lowest_telling_cosine(pairs: Sequence[Pair]) -> float:
-    """A tensor that is tiny beside the others, or holds few values, may point anywhere, and is left out."""
+def lowest_relevant_cosine(pairs: Sequence[Pair]) -> float:
+    """Return the lowest cosine of any tensor that matters.
+
+    A tensor that is tiny beside the others, or holds few values, may point anywhere, and is left out.
+    """
     sizes = [float(abs(pair.numbers[1]).mean()) for pair in pairs]
-    least = _NEGLIGIBLE_SHARE * max(sizes)
-    telling = [
-        pair for pair, size in zip(pairs, sizes, strict=True) if size > least and pair.expected.size >= _MIN_FOR_COSINE
+    negligible = _NEGLIGIBLE_SHARE * max(sizes)
+    relevant = [
+        pair
+        for pair, size in zip(pairs, sizes, strict=True)
+        if size > negligible and pair.expected.size >= _MIN_FOR_COSINE
     ]
-    return min(map(_cosine, telling), default=1.0)
+    return min(map(_cosine, relevant), default=1.0)
 
 
 def _cosine(pair: Pair) -> float:

@@ -25,7 +25,11 @@ class Rounding(NamedTuple):
     noise: Array
     gains: Array
     likeness: Array = _NOTHING
-    """Squared cosines between two draws of the noise, less chance. Values that move as n would apart have about 1/n."""
+    """How strongly the values' rounding errors move together, which makes them count as fewer values.
+
+    Each item is the squared cosine between two draws of the noise, minus what independent values give by chance.
+    Errors that behave like only n independent values give about 1/n.
+    """
 
 
 def rounding_at(spread: Value, place: str) -> Rounding | None:
@@ -34,17 +38,17 @@ def rounding_at(spread: Value, place: str) -> Rounding | None:
     return Rounding(*map(np.asarray, stored)) if isinstance(stored, list) else None
 
 
-def on_scale(tensor: Tensor, traits: OutputProperties) -> Array:
-    """Probabilities go by their logarithms, so that the small ones count as much as the large."""
+def on_scale(tensor: Tensor, properties: OutputProperties) -> Array:
+    """Return the numbers to compare. For probabilities those are logarithms, so that small ones count too."""
     numbers = numbers_of(tensor)
     wide = numbers.astype(np.complex128 if numbers.dtype.kind == "c" else np.float64)
-    if not traits.is_probability:
+    if not properties.is_probability:
         return wide
-    return np.asarray(np.log(np.maximum(wide, 0) + _SMALLEST_PROBABILITY[traits.half]))
+    return np.asarray(np.log(np.maximum(wide, 0) + _SMALLEST_PROBABILITY[properties.half]))
 
 
 def by_item(array: Array) -> Array:
-    """As a matrix with a row for each item of the batch."""
+    """Reshape to a matrix with a row for each item of the batch."""
     return array.reshape(array.shape[0] if array.ndim > 1 else 1, -1)
 
 
@@ -54,7 +58,7 @@ def gain_of(difference: Array, expected: Array) -> float:
     return float((difference * expected.conj()).real.sum()) / energy if 0 < energy < math.inf else 0.0
 
 
-def measure_spread(expected: Values, probes: Iterable[Values], traits: Mapping[str, OutputProperties]) -> Values:
+def measure_spread(expected: Values, probes: Iterable[Values], properties: Mapping[str, OutputProperties]) -> Values:
     """For each tensor of each output: the root mean square of the probes' distance from it, and more of `Rounding`."""
     tallies: dict[str, dict[str, _Tally]] = {}
     with np.errstate(all="ignore"):
@@ -64,15 +68,15 @@ def measure_spread(expected: Values, probes: Iterable[Values], traits: Mapping[s
                 for place, tensor in leaves(value).items():
                     if place in probed and probed[place].shape == tensor.shape and numbers_of(tensor).dtype != object:
                         tally = tallies.setdefault(name, {}).setdefault(place, _Tally())
-                        tally.add(on_scale(probed[place], traits[name]), on_scale(tensor, traits[name]))
+                        tally.add(on_scale(probed[place], properties[name]), on_scale(tensor, properties[name]))
         return {name: {place: tally.result() for place, tally in own.items()} for name, own in tallies.items()}
 
 
-def spread_of_decimals(expected: Values, traits: Mapping[str, OutputProperties]) -> Values:
-    """Stored outputs that were typed in with four or five decimals are no more exact than that."""
+def spread_of_decimals(expected: Values, properties: Mapping[str, OutputProperties]) -> Values:
+    """Return the rounding of stored outputs that were written with only four or five decimals."""
     spread: Values = {}
     for name, value in expected.items():
-        if isinstance(value, np.ndarray) and value.dtype == np.float32 and not traits[name].is_probability:
+        if isinstance(value, np.ndarray) and value.dtype == np.float32 and not properties[name].is_probability:
             with np.errstate(all="ignore"):
                 fit = [np.array_equal(value, value.astype(np.float64).round(n).astype(np.float32)) for n in (3, 4, 5)]
             if fit[2] and not fit[0]:
@@ -101,7 +105,7 @@ class _Tally:
         return [noise, np.array(self._gains), self._likeness()]
 
     def _likeness(self) -> Array:
-        """Every probe shares the reference's own rounding, which a difference of two leaves out."""
+        """Measure `Rounding.likeness`, on differences of two probes, which cancel the reference's own rounding."""
         if len(self._corners) < 4:
             return _NOTHING
         a, b, c, d = self._corners[:4]

@@ -13,16 +13,16 @@ from runner.worker.values import Values
 
 
 def golden_folder(job: Job, named: str) -> Path:
-    """Each variant has inputs of its own, and so a folder of its own."""
+    """Return the folder of a job's golden files. Each variant has its own, since it has its own inputs."""
     variant = re.sub(r"[^\w=,.+-]", "_", variant_text(job.variant).replace(" ", ","))
     return Path(named, variant)
 
 
-def save_golden(job: Job, named: str, facts: ModelInfo, samples: Iterable[tuple[Values, Values]]) -> str:
-    """Returns a note for the row. Raises `OSError`."""
+def save_golden(job: Job, named: str, info: ModelInfo, samples: Iterable[tuple[Values, Values]]) -> str:
+    """Save inputs and outputs as golden files, and return a note for the row. Raises `OSError`."""
     from runner.accuracy.inputs.stored import write_test_data
 
-    types = {port.name: port.type for port in facts.inputs} | {name: each.type for name, each in facts.outputs.items()}
+    types = {port.name: port.type for port in info.inputs} | {name: each.type for name, each in info.outputs.items()}
     folder = golden_folder(job, named)
     write_test_data(folder, samples, types)
     return f"its outputs are saved in {folder}"

@@ -29,7 +29,7 @@ _FP16_SUMS = (
 
 @dataclass(frozen=True)
 class Design:
-    """A habit that is no fault."""
+    """A habit that an engine has on purpose, so that outputs which show it still pass."""
 
     reference: str
     """How its reference differs."""
@@ -48,6 +48,8 @@ _DROPPED_CLAMPS = Design(
 
 @dataclass(frozen=True)
 class Recognition:
+    """What the second references showed of outputs that missed the first."""
+
     cause: str = ""
     """A sentence for the reason of a row that stays red."""
     is_explained: bool = False
@@ -60,13 +62,13 @@ class Recognition:
         return cls(f"The engine runs this model as it is designed to, since it {design.note}", True, design, results)
 
 
-def first_reference_notes(facts: ModelInfo, response: Response) -> list[str]:
-    """For a row that matched the first reference, where it had the choice of two."""
-    return [_WITH_CLAMPS] if facts.qdq_pairs and gpu_qdq_rules(response) else []
+def first_reference_notes(info: ModelInfo, response: Response) -> list[str]:
+    """Say that a row matched the first reference, where it could have matched a second."""
+    return [_WITH_CLAMPS] if info.qdq_pairs and gpu_qdq_rules(response) else []
 
 
 def gpu_qdq_rules(response: Response) -> QdqRules | None:
-    """Those of the MIGraphX that ran, where its GPU target did the work."""
+    """Return the QDQ rules of the MIGraphX that ran, or None where its GPU target did not do the work."""
     software = response.software
     if software.get("provider") != MIGRAPHX_PROVIDER and software.get("target") != "gpu":
         return None
@@ -79,26 +81,26 @@ def undoes_int8(rules: QdqRules, response: Response) -> bool:
 
 
 def recognise(outputs: Outputs, group: int, response: Response, second_reference: SecondReference) -> Recognition:
-    """For a group whose values are wrong."""
-    facts = outputs.prepared.facts
+    """Compare a group's wrong outputs with the references that have this engine's known habits."""
+    info = outputs.prepared.facts
 
     def results_with(habit: Habit) -> tuple[OutputResult, ...]:
-        """Nothing unless all pass."""
+        """Return the results against the reference with a habit, or nothing unless they all pass."""
         results = outputs.against(second_reference(habit)).compare(group)
         return tuple(results) if worst_status(result.status for result in results) is Status.PASS else ()
 
     try:
-        if (rules := gpu_qdq_rules(response)) and facts.qdq_pairs:
+        if (rules := gpu_qdq_rules(response)) and info.qdq_pairs:
             habits = [Habit("dropped-clamps", rules.takes, rules.reuses_quantized, not undoes_int8(rules, response))]
             if _may_be_optimised(outputs, response):
                 habits.append(replace(habits[0], after_optimiser=True))
             for habit in habits:
                 if results := results_with(habit):
                     return Recognition.by_design(_DROPPED_CLAMPS, results)
-                if facts.relu_quantizers and results_with(replace(habit, name="lost-relus")):
-                    return Recognition(_lost_relu(facts), is_explained=True)
+                if info.relu_quantizers and results_with(replace(habit, name="lost-relus")):
+                    return Recognition(_lost_relu(info), is_explained=True)
             return Recognition("It also misses the reference without the clamps that MIGraphX drops by design")
-        if _sums_in_fp16(facts, response) and results_with(Habit("fp16-sums")):
+        if _sums_in_fp16(info, response) and results_with(Habit("fp16-sums")):
             return Recognition(_FP16_SUMS)
     except SetupError as error:
         return Recognition(f"The reference with this engine's known habits could not be made: {error.cause}")
@@ -106,21 +108,24 @@ def recognise(outputs: Outputs, group: int, response: Response, second_reference
 
 
 def _may_be_optimised(outputs: Outputs, response: Response) -> bool:
-    """Not a model in 16 bits: the host's optimiser would widen that for the CPU."""
-    is_wide = all(traits.half == "fp32" for traits in outputs.prepared.facts.outputs.values())
+    """Whether the provider got the graph after onnxruntime's optimiser, in a form that the host can reproduce.
+
+    It cannot for a model in 16 bits, which its own optimiser would widen for the CPU.
+    """
+    is_wide = all(properties.half == "fp32" for properties in outputs.prepared.facts.outputs.values())
     is_provider = response.software.get("provider") == MIGRAPHX_PROVIDER
     return is_provider and is_wide and outputs.spec.engine.optimization != "off"
 
 
-def _lost_relu(facts: ModelInfo) -> str:
+def _lost_relu(info: ModelInfo) -> str:
     return (
         "MIGraphX dropped a clamp that stood for a ReLU or a Clip: the outputs match a reference without it. "
-        f"The model has {len(facts.relu_quantizers)} such quantizers, the first being '{facts.relu_quantizers[0]}'. "
+        f"The model has {len(info.relu_quantizers)} such quantizers, the first being '{info.relu_quantizers[0]}'. "
         "Quantize with symmetric int8 activations, which keeps each of those a node"
     )
 
 
-def _sums_in_fp16(facts: ModelInfo, response: Response) -> bool:
-    """Only where that is known, since a small fault has an error of the same size."""
-    is_fp16 = any(traits.precision == "fp16" for traits in facts.outputs.values())
+def _sums_in_fp16(info: ModelInfo, response: Response) -> bool:
+    """Whether the engine is known to keep sums in fp16. A guess would excuse a small fault of the same size."""
+    is_fp16 = any(properties.precision == "fp16" for properties in info.outputs.values())
     return is_fp16 and response.software.get("provider") == WEBGPU_PROVIDER

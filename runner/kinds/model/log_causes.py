@@ -1,4 +1,4 @@
-"""Give a failure the words that MIGraphX left only in the log."""
+"""Give a failure the message that MIGraphX wrote only to the log."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ def has_cause_in_log(response: Response) -> bool:
 
 
 def with_causes_from(log: str, response: Response) -> Response:
-    """The last such failure takes the log's last error, and so on back."""
+    """Replace the failures' messages with the log's errors, matching the two from the last one back."""
     errors, failures = errors_in(log), _failures(response)
     for index in reversed(range(len(failures))):
         failure = failures[index]
@@ -25,7 +25,7 @@ def with_causes_from(log: str, response: Response) -> Response:
 
 
 def _failures(response: Response) -> list[Failure | None]:
-    """In the order in which they happened."""
+    """Return the failures in the order in which they happened."""
     return [*(group.failure for group in response.groups), response.failure]
 
 

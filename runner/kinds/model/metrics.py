@@ -16,7 +16,10 @@ _WORST_OF = {"max_diff": max, "rms_error": max, "cosine": min, "top1_agreement":
 
 
 def timing_metrics(response: Response, groups: Sequence[InputGroup]) -> dict[str, Metric]:
-    """The sizes of a dynamic batch get `latency_p50@4` and so on, and the largest gets the plain names too."""
+    """Return the times and the memory use.
+
+    The sizes of a dynamic batch get `latency_p50@4` and so on, and the largest gets the plain names too.
+    """
     metrics: dict[str, Metric] = {}
     by_size: dict[str, Metric] = {}
     for group, result in zip(groups, response.groups, strict=False):

@@ -36,9 +36,9 @@ class Outputs:
     file_name: Callable[[int, int], str] = protocol.output_file
 
     def compare(self, group: int) -> list[OutputResult]:
-        facts = self.prepared.facts
-        results = compare_outputs(*self.sides(group), facts.outputs, self.spec)
-        return [replace(result, case=facts.groups[group].name) for result in results]
+        info = self.prepared.facts
+        results = compare_outputs(*self.sides(group), info.outputs, self.spec)
+        return [replace(result, case=info.groups[group].name) for result in results]
 
     def sides(self, group: int) -> tuple[list[Values], list[Values], list[Values]]:
         """Each sample's outputs, their reference, and how far rounding moves that."""
@@ -52,7 +52,10 @@ class Outputs:
         return Outputs(spec, second, self.out, self.file_name)
 
     def agrees_with_itself(self, group: int) -> bool | None:
-        """Where the reference is a finer model: whether the engine runs the coarser one as the reference would."""
+        """Whether the outputs match the tested model's own reference, where a finer model is the main one.
+
+        It is None where there is no such reference, or it decides nothing.
+        """
         if not self.prepared.path("own-expected", group).exists():
             return None
         spec = _with_default_tolerances(self.spec)
@@ -86,7 +89,7 @@ class Outputs:
         return [self.prepared.values(part, group, each) for each in range(self.prepared.facts.groups[group].samples)]
 
     def _limit_bytes(self, group: int, sample: int) -> int:
-        """Enough to see that an output has the wrong shape."""
+        """Return the size limit of an output file, which leaves room for an output of the wrong shape."""
         expected = self.prepared.path("expected", group, sample)
         return 4 * expected.stat().st_size + (256 << 20) if expected.exists() else MAX_OUTPUT_BYTES
 

@@ -38,7 +38,7 @@ _REMEDIES = {
 # As shares of an output's size, and of the noise that the conversion gives the reference. Rounding a result to fp16
 # once moves it by 2e-4, and fp32 engines differ by 1e-6.
 _FP32_SHARE, _NOISE_SHARE = 1e-5, 0.02
-_TELLING_NOISE_SHARE = 1e-4
+_VISIBLE_NOISE_SHARE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -57,62 +57,67 @@ class _Int8Kernels:
 
 
 def describe_precision(
-    spec: ModelSpec, facts: ModelInfo, response: Response, shown: Collection[Conversion] = ()
+    spec: ModelSpec, info: ModelInfo, response: Response, shown: Collection[Conversion] = ()
 ) -> PrecisionReport:
-    """`shown` is what each group's outputs showed of a conversion."""
+    """Work out the precision that ran, with notes on any surprise.
+
+    `shown` is what each group's outputs showed of a conversion.
+    """
     conversions = () if set(shown) == {"absent"} else response.converted_to
     known = [name for name in COARSENESS if name in conversions]
-    precision: str = "fp8" if "fp8" in conversions else coarsest(facts.own_precision, *known)
+    precision: str = "fp8" if "fp8" in conversions else coarsest(info.own_precision, *known)
     notes, details = [], dict[str, object]()
     if unasked := [name for name in conversions if name != spec.engine.precision]:
         notes.append(f"the engine's settings let it compute in {' and '.join(unasked)}")
     if conversions and "unknown" in shown and "present" not in shown:
         notes.append(f"these outputs cannot show whether the engine converted the model to {' and '.join(conversions)}")
-    if kernels := _int8_kernels(facts, response):
+    if kernels := _int8_kernels(info, response):
         details["int8_products"] = {"ran": kernels.count, "of": kernels.products}
-        floats = _float_precision(facts, known)
+        floats = _float_precision(info, known)
         if kernels.count < kernels.products:
             which = f"{kernels.products - kernels.count} of its {kernels.products}" if kernels.count else "all of its"
             notes.append(f"{which} quantized products ran in {floats}, not int8: {kernels.cause}")
-        if not kernels.count and not _integer_products_in_file(facts):
+        if not kernels.count and not _integer_products_in_file(info):
             precision = floats
-    elif facts.qdq_products and _has_run(response):
+    elif info.qdq_products and _has_run(response):
         notes.append("the engine does not show whether it made int8 kernels of the model's quantized products")
-    elif facts.own_precision == "int8" and _has_run(response) and _has_only_float_products(facts):
+    elif info.own_precision == "int8" and _has_run(response) and _has_only_float_products(info):
         notes.append("no product has two quantized factors in the model's file, so none need have run in int8")
         if spec.engine.optimization == "off" or "target" in response.software:  # else onnxruntime may add quantizers
-            precision = _float_precision(facts, known)
+            precision = _float_precision(info, known)
     return PrecisionReport(tuple(notes), {"precision": precision, **details})
 
 
 def conversion_shown(outputs: Outputs, group: int, response: Response) -> Conversion:
     """Whether the engine's conversion left its rounding in a group's outputs."""
-    facts = outputs.prepared.facts
-    if response.converted_to == ("int8",) and facts.operators and not _has_products(facts):
+    info = outputs.prepared.facts
+    if response.converted_to == ("int8",) and info.operators and not _has_products(info):
         return "absent"
     # Stored outputs may come from a converted run, and a coarse model's own rounding hides the conversion's.
-    if facts.reference == STORED_OUTPUTS or facts.own_precision != "fp32":
+    if info.reference == STORED_OUTPUTS or info.own_precision != "fp32":
         return "unknown"
-    floats = [name for name, traits in facts.outputs.items() if not (traits.is_decision or traits.random_node)]
+    floats = [
+        name for name, properties in info.outputs.items() if not (properties.is_decision or properties.random_node)
+    ]
     sides = outputs.sides(group)
-    shown = {_shown_in(name, facts.outputs[name], *sides) for name in floats}
+    shown = {_shown_in(name, info.outputs[name], *sides) for name in floats}
     if "present" in shown:
         return "present"
     return "absent" if "absent" in shown else "unknown"
 
 
 def _shown_in(
-    name: str, traits: OutputProperties, actual: list[Values], expected: list[Values], spread: list[Values]
+    name: str, properties: OutputProperties, actual: list[Values], expected: list[Values], spread: list[Values]
 ) -> Conversion:
     signal = error = noise = 0.0
     for found, wanted, probed in zip(actual, expected, spread, strict=True):
         for place, tensor in leaves(wanted[name]).items():
             if numbers_of(tensor).dtype.kind != "f":
                 continue
-            values = on_scale(tensor, traits)
+            values = on_scale(tensor, properties)
             finite = np.isfinite(values)
             signal += _squares(values[finite])
-            error += _squares(on_scale(leaves(found[name])[place], traits)[finite] - values[finite])
+            error += _squares(on_scale(leaves(found[name])[place], properties)[finite] - values[finite])
             if rounding := rounding_at(probed.get(name), place):
                 noise += _squares(rounding.noise)
     signal, error, noise = map(math.sqrt, (signal, error, noise))
@@ -121,11 +126,11 @@ def _shown_in(
     if error > max(_FP32_SHARE * signal, _NOISE_SHARE * noise):
         return "present"
     # The conversion itself may cost no more than fp32 does, as beside a large bias.
-    return "unknown" if 0 < noise < _TELLING_NOISE_SHARE * signal and error > _NOISE_SHARE * noise else "absent"
+    return "unknown" if 0 < noise < _VISIBLE_NOISE_SHARE * signal and error > _NOISE_SHARE * noise else "absent"
 
 
-def _has_products(facts: ModelInfo) -> bool:
-    return any(re.search("Conv|MatMul|Gemm|Einsum|Attention|LSTM|GRU|RNN", each.type) for each in facts.operators)
+def _has_products(info: ModelInfo) -> bool:
+    return any(re.search("Conv|MatMul|Gemm|Einsum|Attention|LSTM|GRU|RNN", each.type) for each in info.operators)
 
 
 def _squares(values: Array) -> float:
@@ -133,9 +138,12 @@ def _squares(values: Array) -> float:
         return float(np.square(values, dtype=np.float64).sum())
 
 
-def _int8_kernels(facts: ModelInfo, response: Response) -> _Int8Kernels | None:
-    """None where the model has no QDQ product, or the engine does not show what it made of them."""
-    products, software = sum(each.count for each in facts.qdq_products), response.software
+def _int8_kernels(info: ModelInfo, response: Response) -> _Int8Kernels | None:
+    """Count the QDQ products that ran in int8.
+
+    It is None where the model has no QDQ product, or the engine does not show what it made of them.
+    """
+    products, software = sum(each.count for each in info.qdq_products), response.software
     if not products or not _has_run(response):
         return None
     if rules := gpu_qdq_rules(response):
@@ -143,8 +151,8 @@ def _int8_kernels(facts: ModelInfo, response: Response) -> _Int8Kernels | None:
         if not version_of(version):
             return None
         if not response.converted_to:
-            return _by_rules(facts, products, rules, version)
-        if undoes_int8(rules, response) and not any("zero-points" in each.needs for each in facts.qdq_products):
+            return _by_rules(info, products, rules, version)
+        if undoes_int8(rules, response) and not any("zero-points" in each.needs for each in info.qdq_products):
             cause = f"MIGraphX {version} makes no int8 kernel of a QDQ model that it converts. Leave `precision` out"
             return _Int8Kernels(0, products, cause)
         return None
@@ -152,31 +160,31 @@ def _int8_kernels(facts: ModelInfo, response: Response) -> _Int8Kernels | None:
         return _Int8Kernels(0, products, "MIGraphX's ref target only rounds where a QDQ model quantizes")
     if software.get("provider") in _UNFUSED_PROVIDERS and response.operator_counts:
         ran = sum(count for name, count in response.operator_counts.items() if name in _INTEGER_PRODUCTS)
-        fused = min(max(ran - _integer_products_in_file(facts), 0), products)
+        fused = min(max(ran - _integer_products_in_file(info), 0), products)
         return _Int8Kernels(fused, products, f"the profile of {software['provider']} shows no integer kernel for those")
     return None
 
 
-def _has_only_float_products(facts: ModelInfo) -> bool:
-    return bool(facts.qdq_pairs) and _has_products(facts) and not _integer_products_in_file(facts)
+def _has_only_float_products(info: ModelInfo) -> bool:
+    return bool(info.qdq_pairs) and _has_products(info) and not _integer_products_in_file(info)
 
 
 def _has_run(response: Response) -> bool:
     return any(group.outputs_written for group in response.groups)
 
 
-def _integer_products_in_file(facts: ModelInfo) -> int:
-    return sum(operator.count for operator in facts.operators if operator.type in _INTEGER_PRODUCTS)
+def _integer_products_in_file(info: ModelInfo) -> int:
+    return sum(operator.count for operator in info.operators if operator.type in _INTEGER_PRODUCTS)
 
 
-def _float_precision(facts: ModelInfo, conversions: list[Precision]) -> Precision:
-    """That of whatever is not int8."""
+def _float_precision(info: ModelInfo, conversions: list[Precision]) -> Precision:
+    """Return the precision of whatever did not run in int8."""
     narrowed = [name for name in conversions if name != "int8"]
-    return coarsest(*(traits.half for traits in facts.outputs.values()), *narrowed)
+    return coarsest(*(properties.half for properties in info.outputs.values()), *narrowed)
 
 
-def _by_rules(facts: ModelInfo, products: int, rules: QdqRules, version: str) -> _Int8Kernels:
-    left = [each for each in facts.qdq_products if set(each.needs) - set(rules.takes)]
+def _by_rules(info: ModelInfo, products: int, rules: QdqRules, version: str) -> _Int8Kernels:
+    left = [each for each in info.qdq_products if set(each.needs) - set(rules.takes)]
     unmet = [need for need in QDQ_NEEDS if need not in rules.takes and any(need in each.needs for each in left)]
     obstacles = ", or with ".join(QDQ_NEEDS[need] for need in unmet)
     cause = f"MIGraphX {version} makes no int8 kernel of a product with {obstacles}"

@@ -12,7 +12,7 @@ from runner import worker
 from runner.accuracy.model_info import Port
 from runner.accuracy.reference.cached import CachedReference
 from runner.errors import SetupError
-from runner.kinds.model.engine_choice import engine_name as engine_name
+from runner.kinds.model.engine_choice import engine_name
 from runner.kinds.model.external_engine import EngineFile
 from runner.kinds.model.kind import model_of
 from runner.kinds.work import Command, LaunchContext
@@ -30,6 +30,8 @@ _OUT = "/dlm/out"
 
 @dataclass(frozen=True)
 class WorkerFiles:
+    """The files on the host that one launch of the worker reads."""
+
     model: Path
     prepared: CachedReference
     calibration_table: Path | None
@@ -62,53 +64,51 @@ def worker_command(context: LaunchContext) -> Command:
 
 
 def write_request(job: Job, context: LaunchContext, files: WorkerFiles) -> Command:
-    spec, facts = model_of(job), files.prepared.facts
+    """Write the worker's request, mount the files that it names, and return the command that runs it."""
+    spec, info = model_of(job), files.prepared.facts
     command = worker_command(context)
     # The folder beside this one holds the reference, which the worker must not see.
     inputs = context.mount(files.prepared.path("inputs").parent, at="/dlm/inputs")
     batches = context.mount(files.batch_folder, at="/dlm/batches") if files.batch_folder else ""
-    groups = tuple(
-        Group(
-            tuple(f"{inputs}/{files.prepared.path('inputs', number, sample).name}" for sample in range(group.samples)),
-            group.name,
-        )
-        for number, group in enumerate(facts.groups)
-    )
+    groups = []
+    for number, group in enumerate(info.groups):
+        names = [files.prepared.path("inputs", number, sample).name for sample in range(group.samples)]
+        groups.append(Group(tuple(f"{inputs}/{name}" for name in names), group.name))
     request = Request(
         model=Model(
-            path=_shown_model(context, files),
-            outputs=facts.all_outputs,
-            output_ranks=facts.output_ranks,
+            path=_mount_model(context, files),
+            outputs=info.all_outputs,
+            output_ranks=info.output_ranks,
             format=spec.format,
-            nhwc=spec.nhwc and not facts.channels_first,
+            nhwc=spec.nhwc and not info.channels_first,
             dynamic_inputs={
-                name: tuple(Axis(**asdict(axis)) for axis in axes) for name, axes in facts.dynamic_inputs.items()
+                name: tuple(Axis(**asdict(axis)) for axis in axes) for name, axes in info.dynamic_inputs.items()
             },
-            has_fixed_shapes=all(map(_is_fixed, facts.inputs)),
+            has_fixed_shapes=all(map(_is_fixed, info.inputs)),
             identity=files.prepared.folder.name,
         ),
         out=command.workdir,
-        groups=groups,
+        groups=tuple(groups),
         engine=_settings(job, context, files),
         timing=Timing(**asdict(spec.timing)),
-        kept_outputs=spec.outputs and tuple(facts.outputs),
+        kept_outputs=tuple(info.outputs) if spec.outputs else (),
         batches=tuple(f"{batches}/{name}" for name in files.batches),
         batch_outputs=files.batch_outputs,
         reference_provider=spec.reference_provider,
         profile_operators=spec.profile_operators,
-        count_operators=bool(facts.qdq_products),
+        count_operators=bool(info.qdq_products),
     )
     (context.folder / REQUEST_FILE).write_bytes(protocol.encode(request))
     return command
 
 
 def _is_fixed(port: Port) -> bool:
-    """The MIGraphX provider treats a scalar as open."""
+    """Whether every axis has a size. The MIGraphX provider treats a scalar as open."""
     return bool(port.dims) and all(isinstance(size, int) for size in port.dims or ())
 
 
-def _shown_model(context: LaunchContext, files: WorkerFiles) -> str:
-    """File by file, since stored outputs often lie in the model's folder."""
+def _mount_model(context: LaunchContext, files: WorkerFiles) -> str:
+    """Mount the model and its weights file by file, since stored outputs often lie in the same folder."""
     for name in files.prepared.facts.weights:
         context.mount(files.model.parent / name, at=str(PurePosixPath("/dlm/model", name)))
     return context.mount(files.model, at=f"/dlm/model/{files.model.name}")
@@ -141,5 +141,5 @@ def _settings(job: Job, context: LaunchContext, files: WorkerFiles) -> EngineSet
         compile_args=engine.compile_args,
         max_cpu_share=engine.max_cpu_share,
         verbose=engine.verbose,
-        probe_saturation=any(traits.can_saturate for traits in files.prepared.facts.outputs.values()),
+        probe_saturation=any(properties.can_saturate for properties in files.prepared.facts.outputs.values()),
     )

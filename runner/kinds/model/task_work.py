@@ -40,10 +40,11 @@ _TAKE_ANY_SHAPE = (CPU_PROVIDER, "CUDAExecutionProvider")
 
 
 def prepare(job: Job, runtime: Runtime, model: Path) -> Task:
-    """Raises `SetupError`."""
+    """Make a task's batches, and score its baseline. Raises `SetupError`."""
     spec, task = _specs_of(job)
     if fault := fault_of(task):
-        raise SetupError(f"task.{fault[0]}: {fault[1]}", fault[2])
+        key, cause, remedy = fault
+        raise SetupError(f"task.{key}: {cause}", remedy)
     if task.data is None and task.dataset:
         return Task(job, model)
     if task.data is None:
@@ -51,10 +52,10 @@ def prepare(job: Job, runtime: Runtime, model: Path) -> Task:
     if spec.format != "onnx":
         raise SetupError("a task needs an ONNX model", "Convert the TensorFlow graph, or leave the task out.")
     try:
-        order = _order_for(job, model, str(locate(task, Path(task.data))), files_of(task, spec.source))
-        prepared = prepare_batches(order)
+        request = _batch_request(job, model, str(locate(task, Path(task.data))), files_of(task, spec.source))
+        prepared = prepare_batches(request)
         _check_gate(task, prepared)
-        return Task(job, model, order, prepared, _baseline_scores(spec, order, model))
+        return Task(job, model, request, prepared, _baseline_scores(spec, request, model))
     except OSError as error:
         raise SetupError(f"cannot read {error.filename}: {error.strerror}") from error
 
@@ -71,7 +72,7 @@ def fetch(job: Job) -> None:
 class Task:
     job: Job
     model: Path
-    order: BatchRequest | None = None
+    request: BatchRequest | None = None
     prepared: CachedBatches | None = None
     """None where the data was not supplied."""
     baseline: Scores | None = None
@@ -142,27 +143,33 @@ class Task:
         if scores.not_finite:
             reason = f"the outputs for {count_text(scores.not_finite, 'row')} of the task's data hold NaN or infinity"
             return _worsened(verdict, Status.FAIL, reason)
-        if missed := next((floor for floor in self._floors() if not floor.is_met_by(scores.values)), None):
-            reason = f"{gates.shortfall(missed, scores.values)}; {self._blame(missed, scores)}"
-            return _worsened(verdict, Status.FAIL, reason)
+        for floor in self._floors():
+            if not floor.is_met_by(scores.values):
+                reason = f"{gates.shortfall(floor, scores.values)}; {self._blame(floor, scores)}"
+                return _worsened(verdict, Status.FAIL, reason)
         if self.baseline and self.baseline.values[task.gated_score] <= 0:
             reason = f"the baseline's {task.gated_score} is not above 0, so `min_relative` decides nothing"
             return _worsened(verdict, Status.INCONCLUSIVE, f"{reason}. Check the labels and the preprocessing.")
         return verdict
 
     def _floors(self) -> list[gates.Floor]:
-        """A limit such as `metrics: {top1: {min: 0.9}}` counts too: as a bare number it could never fail."""
+        """Return the lowest scores that pass.
+
+        A limit such as `metrics: {top1: {min: 0.9}}` counts too: as a bare number it could never fail.
+        """
         _, task = _specs_of(self.job)
         limits = [(name, spec.min) for name, spec in self.job.metrics.items() if name in SCORES[task.kind]]
         typed = [(task.gated_score, task.min), *limits]
         floors = [gates.absolute_floor(name, floor) for name, floor in typed if floor is not None]
-        return floors + ([gates.relative_floor(task, self.baseline.values[task.gated_score])] if self.baseline else [])
+        if self.baseline:
+            floors.append(gates.relative_floor(task, self.baseline.values[task.gated_score]))
+        return floors
 
     def _blame(self, floor: gates.Floor, scores: Scores) -> str:
-        """Only a shortfall is worth running the whole data on the reference once more."""
-        assert self.order is not None
+        """Say whether the engine or the model caused a shortfall, by scoring the model on the reference too."""
+        assert self.request is not None
         try:
-            own = score_on_reference(self.order, self.model, _checksums(self.model), timeout_s=self.job.timeout_s)
+            own = score_on_reference(self.request, self.model, _checksums(self.model), timeout_s=self.job.timeout_s)
             is_quantized = outline_of(self.model).is_quantized
         except (SetupError, OSError) as error:
             return f"whether the engine or the model is at fault is unknown: {error}"
@@ -176,7 +183,7 @@ def _specs_of(job: Job) -> tuple[ModelSpec, TaskSpec]:
     return job.work, job.work.task
 
 
-def _order_for(job: Job, model: Path, data: str, files: dict[str, str]) -> BatchRequest:
+def _batch_request(job: Job, model: Path, data: str, files: dict[str, str]) -> BatchRequest:
     spec, task = _specs_of(job)
     outline = outline_of(model)
     takes_any_shape = spec.engine.provider in _TAKE_ANY_SHAPE if spec.engine.provider else job.vendor != "amd"
@@ -187,17 +194,22 @@ def _order_for(job: Job, model: Path, data: str, files: dict[str, str]) -> Batch
 
 
 def _batch_of(spec: ModelSpec) -> int | None:
-    """The batch that the entry asks for is the one whose accuracy is in question."""
+    """Return the batch size that the entry asks for, which is the one whose accuracy is in question."""
     given = (spec.dynamic_batch, *(entry.shape[0] for entry in spec.inputs.values() if entry.shape), "batch")
-    sizes = (
-        size.max if isinstance(size, SizeRange) else spec.dims.get(size) if isinstance(size, str) else size
-        for size in given
-    )
-    return next(filter(None, sizes), None)
+    for size in given:
+        if isinstance(size, SizeRange):
+            return size.max
+        number = spec.dims.get(size) if isinstance(size, str) else size
+        if number:
+            return number
+    return None
 
 
 def _inputs_of(outline: Outline, spec: ModelSpec) -> tuple[Port, ...]:
-    """A picture's open sides are as the entry gives them. A text's length there is only for timing."""
+    """Return the inputs that the batches must fit.
+
+    An image's open sides are as the entry gives them. A text's length there is only for timing.
+    """
     if not (spec.task and spec.task.kind == "image-classification" and len(outline.inputs) == 1):
         return outline.inputs
     port = outline.inputs[0]
@@ -215,14 +227,14 @@ def _check_gate(task: TaskSpec, prepared: CachedBatches) -> None:
         raise SetupError(f"with {classes} classes, a gate on top5 cannot fail", "Leave `metric` out, to gate on top1.")
 
 
-def _baseline_scores(spec: ModelSpec, order: BatchRequest, model: Path) -> Scores | None:
-    task = order.task
+def _baseline_scores(spec: ModelSpec, request: BatchRequest, model: Path) -> Scores | None:
+    task = request.task
     if task.min_relative is None:
         return None
     baseline = obtain(task.baseline) if task.baseline else model
     outline = outline_of(baseline)
-    order = replace(order, inputs=_inputs_of(outline, spec), outputs=outline.outputs)
-    scores = score_on_reference(order, baseline, _checksums(baseline))
+    request = replace(request, inputs=_inputs_of(outline, spec), outputs=outline.outputs)
+    scores = score_on_reference(request, baseline, _checksums(baseline))
     if scores.not_finite or task.gated_score not in scores.values:
         fault = "gives NaN or infinity" if scores.not_finite else f"gives no {task.gated_score}"
         raise SetupError(f"on the reference, the baseline {task.baseline_name or baseline.name} {fault}")
@@ -245,7 +257,7 @@ def _score(prepared: CachedBatches, out: Path, names: Sequence[str]) -> Scores:
 
 
 def _worsened(verdict: Verdict, status: Status, reason: str) -> Verdict:
-    """A row that is red already keeps its status and its first reason."""
+    """Add a problem of the task to a verdict. A row that is red already keeps its status and its first reason."""
     if verdict.status.is_red or (verdict.status is status and verdict.reason):
         faults = (*(verdict.faults or [verdict.reason]), reason) if status.is_red else verdict.faults
         return replace(verdict, reason=f"{verdict.reason.rstrip('.')}. Also, {reason}", faults=faults)

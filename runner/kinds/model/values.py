@@ -27,6 +27,8 @@ _SATURATION = (
 
 @dataclass(frozen=True)
 class ValueVerdict:
+    """The outcome of one group of samples."""
+
     status: Status
     reason: str = ""
     phase: str = ""
@@ -41,20 +43,20 @@ class ValueJudge:
     def __init__(
         self, outputs: Outputs, response: Response, second_reference: SecondReference | None, *, fast_math: bool
     ) -> None:
-        """`fast_math` is what the job asked for."""
+        """Keep what judging needs. `fast_math` is what the job asked for."""
         self._outputs = outputs
         self._response = response
         self._second_reference = second_reference
         self._asks_for_fast_math = fast_math
-        self._spec, self._facts = outputs.spec, outputs.prepared.facts
+        self._spec, self._info = outputs.spec, outputs.prepared.facts
 
     @property
     def has_own_reference(self) -> bool:
-        """Whether it is dlm's, and not one that the user chose."""
-        return not (self._facts.reference or self._spec.reference_model or self._spec.reference_provider)
+        """Whether the reference is dlm's, and not one that the user chose."""
+        return not (self._info.reference or self._spec.reference_model or self._spec.reference_provider)
 
     def judge(self, number: int, group: InputGroup) -> ValueVerdict:
-        """Raises `UnreadableOutputs`."""
+        """Compare one group's outputs with the reference. Raises `UnreadableOutputs`."""
         results = self._outputs.compare(number)
         status, reason = summary(results)
         if status is Status.FAIL:
@@ -65,7 +67,7 @@ class ValueJudge:
 
     def _matched(self, number: int, results: tuple[OutputResult, ...]) -> ValueVerdict:
         """Whether agreement with a reference, the first or a second, is evidence enough."""
-        if self._facts.is_constant:
+        if self._info.is_constant:
             results = tuple(
                 replace(each, status=Status.INCONCLUSIVE, reason="does not depend on the inputs") for each in results
             )
@@ -75,6 +77,7 @@ class ValueJudge:
         return ValueVerdict(Status.PASS, outputs=results)
 
     def _wrong(self, number: int, group: InputGroup, results: list[OutputResult], reason: str) -> ValueVerdict:
+        """Explain outputs that missed the reference, or pass them where they match one with the engine's habit."""
         has_wrong_values = any(each.status is Status.FAIL and each.passing_tolerance for each in results)
         recognition = Recognition()
         has_mismatches = any(each.status is Status.FAIL and each.mismatch_share for each in results)
@@ -91,10 +94,12 @@ class ValueJudge:
         response = self._response
         is_right = self._outputs.agrees_with_itself(number) if has_wrong_values else None
         if is_right:
-            precision = coarsest(*(traits.precision for traits in self._facts.own_outputs.values()))
+            precision = coarsest(*(properties.precision for properties in self._info.own_outputs.values()))
             cost = "quantizing" if precision == "int8" else precision
             return [f"The engine runs this model correctly; the difference is what {cost} cost"]
-        causes = [] if is_right is None else ["The engine runs this model wrongly: it fails its own reference too"]
+        causes = []
+        if is_right is False:
+            causes.append("The engine runs this model wrongly: it fails its own reference too")
         if response.exact_written and self._outputs.is_right_on_exact_kernels(number):
             causes.append(_SATURATION)
         elif has_wrong_values and response.converted_to:
@@ -108,7 +113,7 @@ class ValueJudge:
     @property
     def _is_set_to_convert(self) -> bool:
         asked = {*self._response.converted_to, self._spec.engine.precision}
-        return bool(asked - {None, "fp32", self._facts.own_precision})
+        return bool(asked - {None, "fp32", self._info.own_precision})
 
     def _with_conversion_checked(self, number: int, results: tuple[OutputResult, ...]) -> ValueVerdict:
         conversion = conversion_shown(self._outputs, number, self._response)
@@ -118,7 +123,7 @@ class ValueJudge:
             return ValueVerdict(Status.PASS, outputs=results, conversion=conversion)
         reason = (
             f"{asked} was asked for, but the outputs show none of its rounding, so the engine did not convert the "
-            f"model, and the timing is that of {self._facts.own_precision}. "
+            f"model, and the timing is that of {self._info.own_precision}. "
             "Check that it has operators that the engine converts, or convert the file with a `prepare` step"
         )
         return ValueVerdict(Status.INCONCLUSIVE, reason, outputs=results, conversion=conversion)

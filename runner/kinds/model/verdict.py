@@ -1,4 +1,4 @@
-"""What one launch of a model showed. All that the worker wrote is untrusted."""
+"""Judge one launch of a model. Everything that the worker wrote is untrusted."""
 
 from __future__ import annotations
 
@@ -44,6 +44,8 @@ _DOING = {"parse": "parsing", "compile": "compiling", "run": "running", "timing"
 
 @dataclass(frozen=True)
 class ModelEvidence:
+    """What the host knows of a launch, apart from the worker's files."""
+
     job: Job
     context: LaunchContext
     prepared: CachedReference
@@ -54,6 +56,7 @@ class ModelEvidence:
 
 
 def judge_launch(evidence: ModelEvidence, ending: Ending) -> Verdict:
+    """Read the worker's files, and return the launch's verdict."""
     try:
         response = _read(evidence.context, protocol.RESPONSE_FILE, Response)
         progress = _read(evidence.context, protocol.PROGRESS_FILE, Progress)
@@ -68,25 +71,26 @@ class _Judge:
     def __init__(self, evidence: ModelEvidence, response: Response) -> None:
         self._evidence = evidence
         self._response = response
-        self._job, self._spec, self._facts = evidence.job, model_of(evidence.job), evidence.prepared.facts
+        self._job, self._spec, self._info = evidence.job, model_of(evidence.job), evidence.prepared.facts
         self._outputs = Outputs(self._spec, evidence.prepared, evidence.context.out)
         self._values = ValueJudge(self._outputs, response, evidence.second_reference, fast_math=self._job.fast_math)
 
     def verdict(self, progress: Progress, ending: Ending) -> Verdict:
-        response, groups = self._response, self._facts.groups
-        outcomes = {
-            group.name: outcome
-            for number, (group, result) in enumerate(zip(groups, response.groups, strict=False))
-            if (outcome := self._group_outcome(number, group, result))
-        }
+        response, groups = self._response, self._info.groups
+        outcomes = {}
+        for number, (group, result) in enumerate(zip(groups, response.groups, strict=False)):
+            if outcome := self._group_outcome(number, group, result):
+                outcomes[group.name] = outcome
         is_whole = response.finished and ending.succeeded and not response.failure
         if response.failure and not ending.died:
             overall = self._given_up(response.failure, outcomes, progress)
+        elif is_whole:
+            overall = self._combined(outcomes)
         else:
-            overall = self._combined(outcomes) if is_whole else self._cut_short(progress, ending)
+            overall = self._cut_short(progress, ending)
         outputs = tuple(output for outcome in outcomes.values() for output in outcome.outputs)
         conversions = [outcome.conversion for outcome in outcomes.values() if outcome.conversion]
-        precision = describe_precision(self._spec, self._facts, response, conversions)
+        precision = describe_precision(self._spec, self._info, response, conversions)
         design = next((outcome.design for outcome in outcomes.values() if outcome.design), None)
         timed = response.groups[len(groups) - 1 : len(groups)]
         verdict = Verdict(
@@ -98,7 +102,7 @@ class _Judge:
             outputs=outputs,
             samples_ms=usable_samples(timed[0]) if timed else (),
             notes=(
-                *self._facts.notes,
+                *self._info.notes,
                 *precision.notes,
                 *self._reference_notes(overall, design),
                 *self._notes(outputs),
@@ -123,7 +127,7 @@ class _Judge:
         return verdict
 
     def _group_outcome(self, number: int, group: InputGroup, result: GroupResult) -> ValueVerdict | None:
-        """None where the worker did not get through it."""
+        """Judge one group of samples. Return None where the worker did not get through it."""
         if result.failure:
             return self._failed(result.failure, group)
         in_release = self._spec.reference_provider
@@ -137,6 +141,7 @@ class _Judge:
         return self._values.judge(number, group)
 
     def _failed(self, failure: Failure, group: InputGroup | None) -> ValueVerdict:
+        """Turn a failure that the worker reported into an outcome, with what the host can add to its message."""
         status, message = Status(failure.kind), failure.message.rstrip(".")
         if status is Status.FAIL and group and group.rejected:
             remedy = "Give valid inputs with --inputs, --input-dim or --range; in a suite, with `inputs`"
@@ -147,7 +152,7 @@ class _Judge:
         ):  # a setting, or the provider's rule
             return ValueVerdict(status, message, failure.phase)
         if status is Status.UNSUPPORTED:
-            message = with_culprit(message, self._facts)
+            message = with_culprit(message, self._info)
         if status is not Status.ERROR and failure.phase in _DOING:
             message = f"{_DOING[failure.phase]} failed: {message}"
         is_optional_engine = engine_name(self._job) in ("migraphx", "onnx-mlir")
@@ -156,7 +161,8 @@ class _Judge:
         return ValueVerdict(status, message, failure.phase)
 
     def _combined(self, outcomes: dict[str, ValueVerdict]) -> ValueVerdict:
-        if len(outcomes) < len(self._facts.groups):
+        """Return the outcome of a worker that finished: that of its worst group."""
+        if len(outcomes) < len(self._info.groups):
             return ValueVerdict(Status.ERROR, "the worker finished without running every input", "run")
         worst = max(outcomes.values(), key=lambda outcome: outcome.status.severity)
         names = [name for name, outcome in outcomes.items() if name and outcome.status is worst.status]
@@ -166,7 +172,8 @@ class _Judge:
         return ValueVerdict(worst.status, f"at {names[0]}{others}: {worst.reason}", worst.phase)
 
     def _given_up(self, failure: Failure, outcomes: dict[str, ValueVerdict], progress: Progress) -> ValueVerdict:
-        groups = self._facts.groups
+        """Return the outcome of a worker that reported a failure and stopped."""
+        groups = self._info.groups
         outcome = self._failed(failure, next((each for each in groups if each.name == progress.group), None))
         if progress.group and failure.phase != Phase.START:
             is_for_all = failure.phase in ("parse", "compile") and not outcomes
@@ -177,16 +184,20 @@ class _Judge:
         return outcome
 
     def _cut_short(self, progress: Progress, ending: Ending) -> ValueVerdict:
+        """Return the outcome of a worker that crashed, was killed, or exited without an answer."""
         phase = f"the {progress.phase} phase at {progress.group}" if progress.group else progress.phase
         if ending.timed_out or ending.out_of_memory:
             return ValueVerdict(Status.OOM if ending.out_of_memory else Status.TIMEOUT, "", phase)
         log = read_tail(self._evidence.context.folder / LOG)
-        told = "".join(telling_lines(log, 1)).rstrip(".")
+        detail = "".join(telling_lines(log, 1)).rstrip(".")
         if ending.died:
-            return ValueVerdict(Status.CRASH, told, phase)
-        reason = f"the worker {ending} in {phase if progress.group else f'the {phase} phase'}"
-        reason += f": {told}" if told else ""
-        reason += f". {cause.remedy}" if (cause := known_cause(log)) else ""
+            return ValueVerdict(Status.CRASH, detail, phase)
+        where = phase if progress.group else f"the {phase} phase"
+        reason = f"the worker {ending} in {where}"
+        if detail:
+            reason += f": {detail}"
+        if cause := known_cause(log):
+            reason += f". {cause.remedy}"
         return ValueVerdict(Status.ERROR if progress.phase == Phase.START else Status.CRASH, reason, phase)
 
     def _case(self, name: str, outcomes: dict[str, ValueVerdict], overall: ValueVerdict) -> CaseResult:
@@ -200,7 +211,7 @@ class _Judge:
         if design:
             return [design.note]
         if overall.status is Status.PASS and self._values.has_own_reference:
-            return first_reference_notes(self._facts, self._response)
+            return first_reference_notes(self._info, self._response)
         return []
 
     def _notes(self, outputs: tuple[OutputResult, ...]) -> list[str]:
@@ -208,8 +219,10 @@ class _Judge:
         is_own = not runtime.in_container and runtime.python[:1] == (sys.executable,)
         has_version = f"onnxruntime {software.get('onnxruntime')}" == reference_version()
         is_same = is_own or (has_version and software.get("provider") == protocol.CPU_PROVIDER)
-        by_onnxruntime = not (self._facts.reference or self._spec.reference_provider)
-        notes = [SAME_BUILD] if outputs and software.get("engine") == "ort" and is_same and by_onnxruntime else []
+        by_onnxruntime = not (self._info.reference or self._spec.reference_provider)
+        notes = []
+        if outputs and software.get("engine") == "ort" and is_same and by_onnxruntime:
+            notes.append(SAME_BUILD)
         if outputs and "reference" in software:
             notes.append(f"the reference ran inside the release: {software['reference']}")
         return notes
@@ -217,10 +230,10 @@ class _Judge:
     def _reference(self) -> str:
         model = ", running another model" if self._spec.reference_model else ""
         on_host = f"{reference_version()} on the CPU, optimisations off{model}"
-        return self._response.software.get("reference") or self._facts.reference or on_host
+        return self._response.software.get("reference") or self._info.reference or on_host
 
     def _workload(self) -> dict[str, str]:
-        shapes = self._facts.groups[-1].shapes
+        shapes = self._info.groups[-1].shapes
         workload = {
             "model_sha256": self._evidence.model_sha256,
             "shapes": " ".join(f"{name}={shape_text(shape)}" for name, shape in shapes.items()),
@@ -230,37 +243,37 @@ class _Judge:
         return workload
 
     def _details(self, design: Design | None) -> dict[str, Any]:
-        facts, response = self._facts, self._response
-        shapes = facts.groups[-1].shapes
+        info, response = self._info, self._response
+        shapes = info.groups[-1].shapes
         details = {
             "seed": self._spec.seed,
-            "samples": facts.groups[-1].samples,
+            "samples": info.groups[-1].samples,
             "inputs": {
-                port.name: {"type": port.type, "shape": shapes.get(port.name), "values": facts.recipes.get(port.name)}
-                for port in facts.inputs
+                port.name: {"type": port.type, "shape": shapes.get(port.name), "values": info.recipes.get(port.name)}
+                for port in info.inputs
             },
-            "dims": facts.dims,
+            "dims": info.dims,
             "reference": f"{self._reference()}, {design.reference}" if design else self._reference(),
             "fast_math": self._job.fast_math or bool(response.fast_math),
             "options": response.options,
             "warmup_runs": response.groups[-1].warmup_runs if response.groups else 0,
         }
         by_size = {result.name: usable_samples(result) for result in response.groups if result.name}
-        optional = {"weights": facts.weights, "operator_ms": response.operator_ms, "samples_ms": by_size}
+        optional = {"weights": info.weights, "operator_ms": response.operator_ms, "samples_ms": by_size}
         return details | {name: value for name, value in optional.items() if value}
 
     def _with_golden(self, verdict: Verdict, folder: str) -> Verdict:
         if verdict.status not in (Status.PASS, Status.INCONCLUSIVE):
             return replace(verdict, notes=(*verdict.notes, "no golden files were saved, since the job went wrong"))
         try:
-            note = save_golden(self._job, folder, self._facts, self._outputs.with_inputs())
+            note = save_golden(self._job, folder, self._info, self._outputs.with_inputs())
         except OSError as error:
             reason = f"cannot save the golden files in {folder}: {error.strerror}"
             return replace(verdict, status=Status.ERROR, reason=reason)
         return replace(verdict, notes=(*verdict.notes, note))
 
     def _remove_outputs(self) -> None:
-        """Those of a job that passed are the reference over again, and would fill the disk night by night."""
+        """Remove the outputs of a job that passed. They repeat the reference, and would fill the disk."""
         for path in self._evidence.context.out.glob("*.values"):
             with suppress(OSError):
                 path.unlink()

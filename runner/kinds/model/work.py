@@ -44,6 +44,8 @@ _MAX_PROGRESS_BYTES = 64 * 1024
 
 @dataclass(frozen=True)
 class ModelWork:
+    """A model's job with its files, inputs and reference ready."""
+
     job: Job
     prepared: CachedReference
     model: Path
@@ -53,19 +55,21 @@ class ModelWork:
     task: Task | None
     engine_file: EngineFile | None = None
 
-    def begin(self, context: LaunchContext) -> _Trial:
+    def begin(self, context: LaunchContext) -> _ModelLaunch:
         batches = (self.task.folder, self.task.batches, self.task.outputs) if self.task else (None, (), ())
         files = WorkerFiles(self.model, self.prepared, self.calibration_table, *batches, self.engine_file)
-        return _Trial(self, context, write_request(self.job, context, files))
+        return _ModelLaunch(self, context, write_request(self.job, context, files))
 
     def second_reference(self, habit: Habit) -> CachedReference:
-        """It is made only once outputs have missed the first. Raises `SetupError`."""
-        order = ReferenceRequest(_spec_as_run(self.job), str(self.model))
-        return prepare_habit(order, self.prepared, habit, timeout_s=_reference_timeout_s(self.job))
+        """Return a reference with an engine's habit, for outputs that missed the first. Raises `SetupError`."""
+        request = ReferenceRequest(_spec_as_run(self.job), str(self.model))
+        return prepare_habit(request, self.prepared, habit, timeout_s=_reference_timeout_s(self.job))
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _ModelLaunch:
+    """One launch of the worker."""
+
     work: ModelWork
     context: LaunchContext
     command: Command
@@ -89,6 +93,7 @@ class _Trial:
 
 
 def prepare(job: Job, runtime: Runtime) -> ModelWork:
+    """Get a job's model, inputs, reference and task ready. Raises `SetupError`."""
     spec = model_of(job)
     engine_file = find_engine_file(engine_name(job))
     model, prepared = model_file(spec.source), prepared_inputs(job)
@@ -113,17 +118,18 @@ def prepared_inputs(job: Job) -> CachedReference:
     if spec.reference_provider and (spec.reference_model or spec.golden):
         raise SetupError("a provider cannot be the reference together with another model or golden files", "Keep one.")
     stored = golden_folder(job, spec.golden) if spec.golden else spec.test_data
-    order = ReferenceRequest(
+    request = ReferenceRequest(
         _spec_as_run(job),
         str(model_file(spec.source)),
         reference_model=str(model_file(spec.reference_model)) if spec.reference_model else None,
         stored=str(stored) if stored else None,
         tensorflow_python=str(_tensorflow()) if spec.format == "tf" else None,
     )
-    return prepare_reference(order, timeout_s=_reference_timeout_s(job))
+    return prepare_reference(request, timeout_s=_reference_timeout_s(job))
 
 
 def fetch(job: Job) -> None:
+    """Download what a job needs, and run nothing."""
     spec = model_of(job)
     for source in (spec.source, spec.reference_model, spec.engine.calibration_table):
         if source:
@@ -141,10 +147,12 @@ def preview(job: Job, context: LaunchContext) -> Command:
 
 
 def model_file(source: Source) -> Path:
+    """Return the model's file: the source itself, or the one .onnx file in its folder."""
     path = obtain(source)
     if not path.is_dir():
         return path
-    if len(models := sorted(path.glob("*.onnx"))) != 1:
+    models = sorted(path.glob("*.onnx"))
+    if len(models) != 1:
         raise SetupError(f"the folder {path} holds {len(models)} .onnx files, not one", "Name the model's file.")
     return models[0]
 
@@ -158,7 +166,9 @@ def _reference_timeout_s(job: Job) -> float:
     stated = model_of(job).reference_timeout_s
     if stated is not None:
         return stated
-    return job.timeout_s and max(job.timeout_s, SHORTEST_REFERENCE_DEADLINE_S)
+    if not job.timeout_s:
+        return 0
+    return max(job.timeout_s, SHORTEST_REFERENCE_DEADLINE_S)
 
 
 def _tensorflow() -> Path:

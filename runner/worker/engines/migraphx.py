@@ -110,7 +110,11 @@ class Migraphx:
         program.compile(self._target, self._settings)
 
     def _calibration(self, current: Tensors) -> list[Tensors]:
-        """Without any, MIGraphX would guess a scale. Only inputs of the shapes that are compiled for can serve."""
+        """Return the inputs to calibrate int8 on. Only those of the shapes that are compiled for can serve.
+
+        Without any, MIGraphX would guess a scale:
+        https://github.com/ROCm/AMDMIGraphX/blob/f729a52fafa2/src/quantization.cpp#L132
+        """
         paths = self._model.calibration or [path for group in self._request.groups[:1] for path in group.inputs]
         stored = (self._tensors(load_file(path)) for path in paths)
         samples = [tensors for tensors in stored if _shapes(tensors) == _shapes(current)]
@@ -136,7 +140,10 @@ class Migraphx:
         return tensor_of(type_name, stored.reshape((1,) * self._model.output_ranks[name]))
 
     def _laid_out(self, tensor: Tensor, order: tuple[int, ...]) -> Tensor:
-        """MIGraphX turns the four-axis inputs and outputs of an NHWC graph into NCHW. dlm keeps TensorFlow's."""
+        """Transpose between TensorFlow's NHWC, which dlm keeps, and the NCHW that MIGraphX's parser gives a graph.
+
+        See https://github.com/ROCm/AMDMIGraphX/blob/f729a52fafa2/src/tf/tf_parser.cpp#L117
+        """
         if not (self._model.format == "tf" and self._model.nhwc and len(tensor.shape) == 4):
             return tensor
         return Bits(tensor.type, tensor.bits.transpose(order)) if isinstance(tensor, Bits) else tensor.transpose(order)

@@ -21,8 +21,23 @@ _T = TypeVar("_T")
 _LIBRARY = "libmigraphx_c.so.3"
 # In the order of their codes. Before them comes `tuple`, and from ROCm 7.1 also `fp4x2`.
 _TYPES = (
-    *("bool", "float16", "float32", "float64", "uint8", "int8", "uint16", "int16", "int32", "int64", "uint32"),
-    *("uint64", "float8_e4m3fnuz", "float8_e4m3fn", "float8_e5m2", "bfloat16", "float8_e5m2fnuz"),
+    "bool",
+    "float16",
+    "float32",
+    "float64",
+    "uint8",
+    "int8",
+    "uint16",
+    "int16",
+    "int32",
+    "int64",
+    "uint32",
+    "uint64",
+    "float8_e4m3fnuz",
+    "float8_e4m3fn",
+    "float8_e5m2",
+    "bfloat16",
+    "float8_e5m2fnuz",
 )
 _REPEATED_WITHIN_S = 120.0
 
@@ -32,7 +47,7 @@ class CallFailed(Exception):
 
 
 @dataclass(frozen=True)
-class Shape:
+class MigraphxShape:
     type: str
     lengths: tuple[int, ...] | None
     """None where they are dynamic."""
@@ -41,7 +56,10 @@ class Shape:
 
 
 class Api:
-    """Functions go by their names without `migraphx_`. What one makes lives until its `owner` is closed."""
+    """The loaded C API.
+
+    Functions go by their names without `migraphx_`. What one makes lives until its `owner` is closed.
+    """
 
     def __init__(self) -> None:
         try:
@@ -54,6 +72,7 @@ class Api:
                 has_remedy=True,
             ) from error
         # The codes moved by one under the same library name: 3 is a float before ROCm 7.1, and a half from then on.
+        # https://github.com/ROCm/AMDMIGraphX/blob/f729a52fafa2/src/api/include/migraphx/migraphx.h#L74
         with ExitStack() as owner:
             probe = self.make(owner, "shape", "shape_create", c_int(3), *sizes([1]))
             self._first_code = 1 if self.get(c_size_t, "shape_bytes", probe) == 4 else 2
@@ -86,22 +105,22 @@ class Api:
         owner.callback(self.function(f"{kind}_destroy"), handle)
         return handle
 
-    def make_shape(self, owner: ExitStack, shape: Shape) -> c_void_p:
+    def make_shape(self, owner: ExitStack, shape: MigraphxShape) -> c_void_p:
         code, lengths = c_int(self._first_code + _TYPES.index(shape.type)), sizes(shape.lengths or (1,))
         if shape.strides:
             return self.make(owner, "shape", "shape_create_with_strides", code, *lengths, *sizes(shape.strides))
         return self.make(owner, "shape", "shape_create", code, *lengths)
 
-    def read_shape(self, handle: c_void_p) -> Shape:
+    def read_shape(self, handle: c_void_p) -> MigraphxShape:
         index = self.get(c_int, "shape_type", handle) - self._first_code
         if not 0 <= index < len(_TYPES):
             raise EngineFailure("unsupported", "the program takes or gives a tuple, or a type that dlm cannot pass")
         if self.get(c_bool, "shape_dynamic", handle):
-            return Shape(_TYPES[index], None)
+            return MigraphxShape(_TYPES[index], None)
         lengths, strides = (self._read_sizes(name, handle) for name in ("shape_lengths", "shape_strides"))
-        return Shape(_TYPES[index], lengths, strides, self.get(c_size_t, "shape_bytes", handle))
+        return MigraphxShape(_TYPES[index], lengths, strides, self.get(c_size_t, "shape_bytes", handle))
 
-    def parameter_shapes(self, program: c_void_p) -> dict[str, Shape]:
+    def parameter_shapes(self, program: c_void_p) -> dict[str, MigraphxShape]:
         with ExitStack() as owner:
             shapes = self.make(owner, "program_parameter_shapes", "program_get_parameter_shapes", program)
             names = (c_char_p * self.get(c_size_t, "program_parameter_shapes_size", shapes))()
@@ -119,7 +138,7 @@ class Api:
 
 
 def loaded_version() -> str:
-    """From the core library's name: `libmigraphx.so.2014000.0` is 2.14.0."""
+    """Return MIGraphX's version, from the core library's name: `libmigraphx.so.2014000.0` is 2.14.0."""
     library = loaded_library("libmigraphx.so.")
     numbers = [int(number) for number in re.findall(r"\d+", library.name if library else "")]
     if numbers and numbers[0] >= 1_000_000:

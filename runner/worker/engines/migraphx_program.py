@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runner.worker.engines.hip import Hip
-from runner.worker.engines.migraphx_api import Api, CallFailed, Shape, sizes
+from runner.worker.engines.migraphx_api import Api, CallFailed, MigraphxShape, sizes
 from runner.worker.failures import EngineFailure
 from runner.worker.protocol import Axis, EngineSettings, Model
 from runner.worker.values import BIT_WIDTHS, Bits, storage_type, tensor_of, type_and_storage
@@ -25,7 +25,7 @@ Axes = Mapping[str, tuple[Axis, ...]]
 
 
 class Program:
-    """Its methods raise `CallFailed` where MIGraphX refuses."""
+    """A parsed model. Its methods raise `CallFailed` where MIGraphX refuses."""
 
     def __init__(self, api: Api, model: Model, axes: Axes) -> None:
         self._api = api
@@ -124,12 +124,15 @@ class Program:
         return options
 
     def _bind(self, inputs: Tensors, owner: ExitStack) -> c_void_p:
-        """An input that the program does not use is no parameter of it."""
+        """Make the program's parameters from the inputs.
+
+        An input that the program does not use is no parameter of it.
+        """
         parameters = self._api.make(owner, "program_parameters")
         for name, shape in self._parameters.items():
             if name in inputs:
                 array = _as_parameter(name, inputs[name], shape)
-                shape = Shape(shape.type, array.shape) if shape.lengths is None else shape
+                shape = MigraphxShape(shape.type, array.shape) if shape.lengths is None else shape
                 owner.callback(id, array)  # keeps the array alive, since an argument only borrows it
                 address = self._hip.upload(array, owner) if self._hip else array.ctypes.data
             elif self._hip and "#output_" in name and shape.lengths is not None:
@@ -153,7 +156,8 @@ class Program:
         )
         strides = [stride * storage.itemsize for stride in shape.strides]
         array: NDArray[Any] = np.ndarray(lengths, storage, content, strides=strides).copy()
-        # MIGraphX has no rank 0, and mostly marks a scalar with a stride of 0.
+        # MIGraphX has no rank 0, and mostly marks a scalar with a stride of 0:
+        # https://github.com/ROCm/AMDMIGraphX/blob/f729a52fafa2/src/shape.cpp#L51
         return tensor_of(shape.type, array.reshape(()) if (lengths, shape.strides) == ((1,), (0,)) else array)
 
 
@@ -165,7 +169,7 @@ def _lengths(ranges: Sequence[Axis]) -> tuple[object, ...]:
     return sizes([axis.min for axis in ranges])
 
 
-def _as_parameter(name: str, tensor: Tensor, shape: Shape) -> NDArray[Any]:
+def _as_parameter(name: str, tensor: Tensor, shape: MigraphxShape) -> NDArray[Any]:
     type_name, array = type_and_storage(tensor)
     if type_name == "bfloat16" and shape.type == "float32":  # versions that lack the type read it so
         type_name, array = "float32", np.asarray(array.astype(np.uint32) << 16, np.uint32).view(np.float32)

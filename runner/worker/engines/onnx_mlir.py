@@ -29,7 +29,7 @@ _REMEDY = "Use a release that has onnx-mlir on PATH and its PyRuntime on PYTHONP
 
 
 class OnnxMlir:
-    """The model is compiled once, with its open dimensions left open."""
+    """Compiles the model to a library once, with its open dimensions left open, and runs that."""
 
     on_gpu = False
 

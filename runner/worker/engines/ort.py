@@ -28,7 +28,7 @@ _COMPILE_OPEN_SHAPES_IN_RUN = (MIGRAPHX_PROVIDER, TENSORRT_PROVIDER, OPENVINO_PR
 
 
 class Ort:
-    """One session serves both the profile and the timing, since compiling for a GPU can take many minutes."""
+    """Runs onnxruntime. One session serves the profile and the timing, since compiling for a GPU can take minutes."""
 
     def __init__(self, request: Request, journal: Journal) -> None:
         self._request = request
@@ -73,7 +73,10 @@ class Ort:
     @contextmanager
     def timed_call(self, inputs: Values, names: Sequence[str]) -> Iterator[Callable[[], object]]:
         with run_errors():
-            yield (self._session.call if self._settings.offload_copy else self._session.resident_call)(inputs, names)
+            if self._settings.offload_copy:
+                yield self._session.call(inputs, names)
+            else:
+                yield self._session.resident_call(inputs, names)
 
     @property
     def _compiles_in_run(self) -> bool:
@@ -95,11 +98,13 @@ class Ort:
             self._end_profile()
 
     def _needs_calibration(self, inputs: Values) -> bool:
-        """The MIGraphX provider calibrates on its first input and clips wider ones, which would look like a fault.
+        """Whether these inputs need a new session.
+
+        The MIGraphX provider calibrates on its first input and clips wider ones, which would look like a fault.
 
         So each sample gets a session of its own. A task is calibrated on its first batch.
         """
-        if not self._session.spelling.calibrates_on_first_input or inputs is self._compiled_on:
+        if not self._session.config.calibrates_on_first_input or inputs is self._compiled_on:
             return False
         return not (self._journal.progress.phase == "task" and self._is_compiled_for_task)
 
@@ -141,26 +146,26 @@ class Ort:
                     break
 
     def _describe(self) -> None:
-        journal, spelling, native = self._journal, self._session.spelling, self._session.native
+        journal, config, native = self._journal, self._session.config, self._session.native
         journal.add_software({"provider": native.get_providers()[0]})
         if self._settings.provider == MIGRAPHX_PROVIDER:
             journal.add_software({"migraphx": loaded_version()})
             if self._request.model.dynamic_inputs:
                 journal.note("the MIGraphX provider compiled once for each size; --engine migraphx has a dynamic batch")
-        journal.update(converted_to=spelling.converted_to, fast_math=spelling.fast_math)
+        journal.update(converted_to=config.converted_to, fast_math=config.fast_math)
         journal.add_options(
             {
                 "optimization": self._settings.optimization,
                 "threads": str(native.get_session_options().intra_op_num_threads or "default"),
                 "timed": self._what_is_timed(),
-                **spelling.session_options,
-                **spelling.provider_options,
-                **spelling.environment,
+                **config.session_options,
+                **config.provider_options,
+                **config.environment,
             }
         )
         if self._settings.probe_saturation and self._settings.provider == CPU_PROVIDER:
             journal.add_software({"u8s8": "saturates" if saturates(self._settings) else "exact"})
-        for note in spelling.notes:
+        for note in config.notes:
             journal.note(note)
 
     def _what_is_timed(self) -> str:

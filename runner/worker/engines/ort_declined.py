@@ -28,7 +28,7 @@ _DYNAMIC_INT8 = {"DynamicQuantizeLinear", "MatMulInteger", "ConvInteger", "Dynam
 
 
 def why_no_node(session: Session, model: Model, settings: EngineSettings, on_cpu: Iterable[str], scratch: Path) -> str:
-    """`on_cpu` are the operators that ran, the longest first."""
+    """Say why a provider took no node, and what to do. `on_cpu` are the operators that ran, the longest first."""
     provider = settings.provider
     declined = _declined_by_migraphx(session, model, settings, scratch) if provider == MIGRAPHX_PROVIDER else Counter()
     if not declined:
@@ -50,7 +50,10 @@ def remedy_for(operators: Iterable[str]) -> str:
 
 
 def _declined_by_migraphx(session: Session, model: Model, settings: EngineSettings, scratch: Path) -> Counter[str]:
-    """The provider lists them on request, as a session is made. With no node to compile, that is quick."""
+    """Count the operators that the provider declines.
+
+    The provider lists them on request, as a session is made. With no node to compile, that is quick.
+    """
     # It also saves the model, in the current folder and under the graph's name.
     if "/" in session.native.get_modelmeta().graph_name:
         return Counter()

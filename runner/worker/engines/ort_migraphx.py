@@ -1,6 +1,7 @@
-"""Spell settings for onnxruntime's MIGraphX provider, and refuse those that this build would ignore.
+"""Translate settings for onnxruntime's MIGraphX provider, and refuse those that this build would ignore.
 
-Many builds accept an option and then ignore it, and the options' names vary. All read the environment.
+Many builds accept an option and then ignore it, and the options' names vary. All read the environment. See
+https://github.com/microsoft/onnxruntime/issues/25379
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from pathlib import Path
 
 from runner.worker import capabilities
 from runner.worker.capabilities import PROVIDER_SETTINGS, ProviderSetting, Since, version_of
-from runner.worker.engines.ort_spelling import Spelling, switch
+from runner.worker.engines.ort_config import ProviderConfig, switch
 from runner.worker.failures import EngineFailure
 from runner.worker.protocol import EngineSettings, Model
 
@@ -50,41 +51,44 @@ class Build:
 
     @property
     def forces_fast_math(self) -> bool:
-        """It is MIGraphX's default, so a library that never calls the function that sets it has it on."""
+        """Whether fast math is always on.
+
+        It is MIGraphX's default, so a library that never calls the function that sets it has it on.
+        """
         if b"migraphx_program_compile" in self.library:
             return b"migraphx_compile_options_set_fast_math" not in self.library
         return capabilities.forces_fast_math(version_of(self.ort_version), version_of(self.rocm_version))
 
     @property
     def _shows_its_variables(self) -> bool:
-        """Every build reads this one, but a compiler may store a name in pieces."""
+        """Whether variables' names can be found in the library. A compiler may store a name in pieces."""
         return b"ORT_MIGRAPHX_FP16_ENABLE" in self.library
 
 
-def spell_migraphx(settings: EngineSettings, spelling: Spelling, build: Build, model: Model | None) -> None:
-    """Raises `EngineFailure`."""
-    _add_settings_as_options(settings, spelling, build)
-    _move_options_to_environment(spelling, build)
-    environment = {**os.environ, **spelling.environment}
-    _read_conversions(spelling, environment)
-    if calibrated := [name for name in spelling.converted_to if name in ("int8", "fp8")]:
+def configure_migraphx(settings: EngineSettings, config: ProviderConfig, build: Build, model: Model | None) -> None:
+    """Add the provider's options and variables to `config`. Raises `EngineFailure`."""
+    _add_settings_as_options(settings, config, build)
+    _move_options_to_environment(config, build)
+    environment = {**os.environ, **config.environment}
+    _read_conversions(config, environment)
+    if calibrated := [name for name in config.converted_to if name in ("int8", "fp8")]:
         _check_calibration(calibrated[0], environment, build, model)
         if build.has(capabilities.NEEDS_TABLE_OPTION):
-            spelling.provider_options[_TABLE_OPTION] = environment[_TABLE_VARIABLE]
-        spelling.calibrates_on_first_input = True
-        spelling.notes.append(
+            config.provider_options[_TABLE_OPTION] = environment[_TABLE_VARIABLE]
+        config.calibrates_on_first_input = True
+        config.notes.append(
             "the calibration table's values are unused: the MIGraphX provider calibrates on its first input, "
             "so it was calibrated on each sample that it is checked on, and on the first batch of any task"
         )
-    _spell_fast_math(settings, spelling, build)
+    _configure_fast_math(settings, config, build)
     if environment.get("ORT_MIGRAPHX_LOAD_COMPILED_MODEL", "") not in ("", "0"):
-        spelling.notes.append("the provider may load a saved program, and does not check its precision or its model")
+        config.notes.append("the provider may load a saved program, and does not check its precision or its model")
     if model:
-        _separate_cache(spelling, environment, build, model)
+        _separate_cache(config, environment, build, model)
 
 
-def _add_settings_as_options(settings: EngineSettings, spelling: Spelling, build: Build) -> None:
-    options = spelling.provider_options
+def _add_settings_as_options(settings: EngineSettings, config: ProviderConfig, build: Build) -> None:
+    options = config.provider_options
     if settings.precision == "tf32":
         raise EngineFailure("unsupported", "the MIGraphX provider has no TF32. It is for CUDA and TensorRT.", "start")
     if settings.precision not in (None, "fp32"):
@@ -94,17 +98,17 @@ def _add_settings_as_options(settings: EngineSettings, spelling: Spelling, build
     if not settings.calibration_table:
         return
     if not any(switch(name, options.get(name, "0")) for name in ("migraphx_int8_enable", "migraphx_fp8_enable")):
-        spelling.notes.append("`calibration_table` has no effect without `precision: int8`")
+        config.notes.append("`calibration_table` has no effect without `precision: int8`")
     elif build.reads_table_folder:
-        spelling.environment["ORT_MIGRAPHX_CACHE_PATH"], options[_TABLE_OPTION] = os.path.split(
-            settings.calibration_table
-        )
+        folder, name = os.path.split(settings.calibration_table)
+        config.environment["ORT_MIGRAPHX_CACHE_PATH"] = folder
+        options[_TABLE_OPTION] = name
     else:
         options[_TABLE_OPTION] = settings.calibration_table
 
 
-def _move_options_to_environment(spelling: Spelling, build: Build) -> None:
-    options = spelling.provider_options
+def _move_options_to_environment(config: ProviderConfig, build: Build) -> None:
+    options = config.provider_options
     for option in [option for option in options if option in PROVIDER_SETTINGS]:
         setting, value = PROVIDER_SETTINGS[option], options.pop(option)
         if setting.is_switch:
@@ -112,20 +116,20 @@ def _move_options_to_environment(spelling: Spelling, build: Build) -> None:
         variables = build.variables_for(setting)
         if not variables and value != "0":
             raise EngineFailure("unsupported", _lack_of(option, setting.since, build), "start")
-        spelling.environment.update(dict.fromkeys(variables, value))
+        config.environment.update(dict.fromkeys(variables, value))
 
 
-def _read_conversions(spelling: Spelling, environment: Mapping[str, str]) -> None:
+def _read_conversions(config: ProviderConfig, environment: Mapping[str, str]) -> None:
     for precision in _CONVERSIONS:
         variable = f"{_PREFIX}{precision.upper()}_ENABLE"
         if not environment.get(variable):
             continue
         is_on = switch(variable, environment[variable])
-        spelling.environment[variable] = str(int(is_on))  # the provider reads only numbers
+        config.environment[variable] = str(int(is_on))  # the provider reads only numbers
         if is_on:
-            spelling.converted_to += (precision,)
+            config.converted_to += (precision,)
     for pair in (("bf16", "fp16"), ("int8", "fp8")):
-        if set(pair) <= set(spelling.converted_to):
+        if set(pair) <= set(config.converted_to):
             cause = f"both {pair[0]} and {pair[1]} are turned on, and the MIGraphX provider would then do neither"
             raise EngineFailure("error", f"{cause}. Check `precision`, the options and ORT_MIGRAPHX_*.", "start")
 
@@ -156,26 +160,29 @@ def _check_calibration(precision: str, environment: Mapping[str, str], build: Bu
         raise EngineFailure("unsupported", f"{cause}. {_OTHER_WAYS_TO_INT8}", "start")
 
 
-def _spell_fast_math(settings: EngineSettings, spelling: Spelling, build: Build) -> None:
-    spelling.fast_math = build.forces_fast_math
-    if spelling.fast_math:
-        spelling.notes.append("MIGraphXExecutionProvider has no fast-math switch: in this version it is always on")
+def _configure_fast_math(settings: EngineSettings, config: ProviderConfig, build: Build) -> None:
+    config.fast_math = build.forces_fast_math
+    if config.fast_math:
+        config.notes.append("MIGraphXExecutionProvider has no fast-math switch: in this version it is always on")
     elif settings.fast_math:
-        spelling.notes.append("MIGraphXExecutionProvider has no fast-math switch, so the toggle changes nothing")
+        config.notes.append("MIGraphXExecutionProvider has no fast-math switch, so the toggle changes nothing")
 
 
-def _separate_cache(spelling: Spelling, environment: Mapping[str, str], build: Build, model: Model) -> None:
-    """The provider's own key for a compiled program leaves out its precision, its weights and its first shapes."""
+def _separate_cache(config: ProviderConfig, environment: Mapping[str, str], build: Build, model: Model) -> None:
+    """Give this model and these settings their own folder in the provider's cache.
+
+    The provider's own key for a compiled program leaves out its precision, its weights and its first shapes.
+    """
     variables = build.variables_for(PROVIDER_SETTINGS["migraphx_model_cache_dir"])
     root = next(filter(None, map(environment.get, variables)), None)
     if root is None:
         return
-    if spelling.calibrates_on_first_input:
-        spelling.notes.append("the provider's cache was not used, since a program depends on its calibration input")
-        spelling.environment.update(dict.fromkeys(variables, ""))
+    if config.calibrates_on_first_input:
+        config.notes.append("the provider's cache was not used, since a program depends on its calibration input")
+        config.environment.update(dict.fromkeys(variables, ""))
         return
     told = {name: value for name, value in environment.items() if "MIGRAPHX_" in name and name not in variables}
-    deciding = [model.identity or model.path, build.ort_version, build.rocm_version, told, spelling.provider_options]
+    deciding = [model.identity or model.path, build.ort_version, build.rocm_version, told, config.provider_options]
     key = hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:24]
     folder = Path(root, key)
     try:
@@ -184,5 +191,5 @@ def _separate_cache(spelling: Spelling, environment: Mapping[str, str], build: B
         cause = f"the provider's cache of compiled programs cannot be made in {root}: {error.strerror}"
         raise EngineFailure("error", f"{cause}. In a container, give it a mount with :rw.", "start") from error
     if any(folder.glob("*.mxr")):
-        spelling.notes.append("the provider's cache held this compiled program, so compile_time is that of loading it")
-    spelling.environment.update(dict.fromkeys(variables, str(folder)))
+        config.notes.append("the provider's cache held this compiled program, so compile_time is that of loading it")
+    config.environment.update(dict.fromkeys(variables, str(folder)))

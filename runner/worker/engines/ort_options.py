@@ -1,4 +1,4 @@
-"""Spell dlm's settings the way that each onnxruntime provider and version wants them."""
+"""Translate dlm's settings into the options that each onnxruntime provider and version wants."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import os
 import platform
 from collections.abc import Mapping
 
-from runner.worker.engines.ort_migraphx import Build, spell_migraphx
-from runner.worker.engines.ort_spelling import Spelling, switch
+from runner.worker.engines.ort_config import ProviderConfig, switch
+from runner.worker.engines.ort_migraphx import Build, configure_migraphx
 from runner.worker.failures import EngineFailure
 from runner.worker.protocol import CPU_PROVIDER, EngineSettings, Model
 
@@ -22,27 +22,27 @@ _NVIDIA_PROVIDERS = (CUDA_PROVIDER, TENSORRT_PROVIDER)
 _TF32_VARIABLE = "NVIDIA_TF32_OVERRIDE"
 
 
-def spell(
+def to_provider_options(
     settings: EngineSettings,
     ort_version: str,
     rocm_version: str = "",
     *,
     library: bytes = b"",
     model: Model | None = None,
-) -> Spelling:
-    """Raises `EngineFailure` for a setting that this provider would pass over in silence.
+) -> ProviderConfig:
+    """Translate settings for a provider. Raises `EngineFailure` for one that it would silently ignore.
 
     `library` is the content of the provider's own shared library, which says what it reads better than a version does.
     """
-    spelling = Spelling(dict(settings.provider_options), dict(settings.session_options))
+    config = ProviderConfig(dict(settings.provider_options), dict(settings.session_options))
     if settings.provider == MIGRAPHX_PROVIDER:
-        spell_migraphx(settings, spelling, Build(ort_version, rocm_version, library), model)
-        return spelling
-    _spell_precision(settings, spelling)
-    _spell_tf32(settings, spelling)
-    _spell_tuning(settings, spelling)
-    _spell_fast_math(settings, spelling)
-    return spelling
+        configure_migraphx(settings, config, Build(ort_version, rocm_version, library), model)
+        return config
+    _configure_precision(settings, config)
+    _configure_tf32(settings, config)
+    _configure_tuning(settings, config)
+    _configure_fast_math(settings, config)
+    return config
 
 
 def allows_tf32(settings: EngineSettings, environment: Mapping[str, str]) -> bool:
@@ -54,7 +54,7 @@ def allows_tf32(settings: EngineSettings, environment: Mapping[str, str]) -> boo
     return settings.precision == "tf32" or settings.fast_math or _TF32_VARIABLE in environment
 
 
-def _spell_precision(settings: EngineSettings, spelling: Spelling) -> None:
+def _configure_precision(settings: EngineSettings, config: ProviderConfig) -> None:
     if settings.precision in (None, "fp32"):
         return
     if settings.precision == "tf32":
@@ -67,43 +67,43 @@ def _spell_precision(settings: EngineSettings, spelling: Spelling) -> None:
             f"{settings.provider} cannot convert a model to {settings.precision}. "
             "Convert the file with a `prepare` step, or use MIGraphX.",
         )
-    spelling.provider_options[f"trt_{settings.precision}_enable"] = "True"
-    spelling.converted_to = (settings.precision,)
+    config.provider_options[f"trt_{settings.precision}_enable"] = "True"
+    config.converted_to = (settings.precision,)
     if settings.calibration_table:
-        spelling.provider_options["trt_int8_calibration_table_name"] = settings.calibration_table
+        config.provider_options["trt_int8_calibration_table_name"] = settings.calibration_table
 
 
-def _spell_tf32(settings: EngineSettings, spelling: Spelling) -> None:
+def _configure_tf32(settings: EngineSettings, config: ProviderConfig) -> None:
     if allows_tf32(settings, os.environ):
-        spelling.converted_to += ("tf32",)
+        config.converted_to += ("tf32",)
     elif settings.provider in _NVIDIA_PROVIDERS:
         # It is on unless they are told otherwise, and the provider's own option came late.
-        spelling.environment[_TF32_VARIABLE] = "0"
+        config.environment[_TF32_VARIABLE] = "0"
 
 
-def _spell_tuning(settings: EngineSettings, spelling: Spelling) -> None:
+def _configure_tuning(settings: EngineSettings, config: ProviderConfig) -> None:
     if not settings.exhaustive_tune:
         return
     if settings.provider == ROCM_PROVIDER:
-        spelling.provider_options.setdefault("miopen_conv_exhaustive_search", "1")
+        config.provider_options.setdefault("miopen_conv_exhaustive_search", "1")
     elif settings.provider == CUDA_PROVIDER:
-        spelling.notes.append(f"{CUDA_PROVIDER} searches exhaustively by default, so `exhaustive_tune` changes nothing")
+        config.notes.append(f"{CUDA_PROVIDER} searches exhaustively by default, so `exhaustive_tune` changes nothing")
     else:
-        spelling.notes.append(f"{settings.provider} has no exhaustive tuning")
+        config.notes.append(f"{settings.provider} has no exhaustive tuning")
 
 
-def _spell_fast_math(settings: EngineSettings, spelling: Spelling) -> None:
+def _configure_fast_math(settings: EngineSettings, config: ProviderConfig) -> None:
     provider = settings.provider
     if not settings.fast_math:
         return
     if provider not in (CPU_PROVIDER, ROCM_PROVIDER, *_NVIDIA_PROVIDERS):
-        spelling.notes.append(f"{provider} has no fast-math switch, so the toggle changes nothing")
+        config.notes.append(f"{provider} has no fast-math switch, so the toggle changes nothing")
         return
-    spelling.fast_math = True
+    config.fast_math = True
     if provider == TENSORRT_PROVIDER:  # there it only allows TF32
         return
-    spelling.session_options.setdefault("optimization.enable_gelu_approximation", "1")
+    config.session_options.setdefault("optimization.enable_gelu_approximation", "1")
     if provider == CPU_PROVIDER and platform.machine() == "aarch64":
-        spelling.session_options.setdefault("mlas.enable_gemm_fastmath_arm64_bfloat16", "1")
+        config.session_options.setdefault("mlas.enable_gemm_fastmath_arm64_bfloat16", "1")
     if settings.optimization in ("off", "basic"):
-        spelling.notes.append("fast math approximates GELU only from the optimization level `extended` up")
+        config.notes.append("fast math approximates GELU only from the optimization level `extended` up")

@@ -63,14 +63,15 @@ class Profile:
 
     @property
     def _warm_runs(self) -> tuple[ProfiledRun, ...]:
-        """The first run may compile."""
+        """The runs after the first, which may compile."""
         return self.runs[1:] or self.runs
 
 
 def take_profile(path: str) -> Profile:
     """Read a profile, and remove its file."""
     with open(path, encoding="utf-8", errors="replace") as file:
-        # Node names are written unescaped, so the file as a whole need not be JSON.
+        # Node names are written unescaped, so the file as a whole need not be JSON:
+        # https://github.com/microsoft/onnxruntime/blob/037fbc7bc472/onnxruntime/core/common/profiler.cc
         events = [event for text in file.read().split(f"\n{_START}")[1:] if (event := _event(_START + text))]
     os.unlink(path)
     loading = [event["dur"] / 1e3 for event in events if event["name"].startswith("model_loading")]

@@ -41,7 +41,7 @@ class Provider:
 
 @cache
 def find_provider(name: str) -> Provider:
-    """A plug-in is registered, once. Raises `EngineFailure`."""
+    """Find a provider, and register it if it is a plug-in. Raises `EngineFailure`."""
     available = onnxruntime.get_available_providers()
     if name in available:
         short_name = name.removesuffix("ExecutionProvider").lower()

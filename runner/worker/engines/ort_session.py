@@ -14,16 +14,16 @@ from typing import Any
 import onnxruntime
 
 from runner.worker.engines import ort_values
+from runner.worker.engines.ort_config import switch
 from runner.worker.engines.ort_options import (
     CUDA_PROVIDER,
     MIGRAPHX_PROVIDER,
     ROCM_PROVIDER,
     TENSORRT_PROVIDER,
     WEBGPU_PROVIDER,
-    spell,
+    to_provider_options,
 )
 from runner.worker.engines.ort_providers import Provider, find_provider
-from runner.worker.engines.ort_spelling import switch
 from runner.worker.engines.rocm import rocm_version
 from runner.worker.failures import EngineFailure, kind_of
 from runner.worker.protocol import CPU_PROVIDER, EngineSettings, FailureKind, Model
@@ -45,13 +45,14 @@ _SOURCE_PLACE = re.compile(
 )
 _MISSING_FILE = re.compile(r"NO_SUCHFILE|No such file or directory|External data path")
 _BAD_INPUT = re.compile(r"invalid dimensions for input|Invalid rank for input|Unexpected input data type|input feed")
-# All that MIGraphX's C++ wrapper says of any failure (src/api/include/migraphx/migraphx.hpp).
+# All that MIGraphX's C++ wrapper says of any failure:
+# https://github.com/ROCm/AMDMIGraphX/blob/f729a52fafa2/src/api/include/migraphx/migraphx.hpp#L124
 _MIGRAPHX_FAILED = "Failed to call function"
 _SEE_LOG = "a call to MIGraphX failed; the log says why"
 
 
 class Session:
-    """Every method may raise `EngineFailure`."""
+    """An onnxruntime session on one provider. Every method may raise `EngineFailure`."""
 
     def __init__(
         self,
@@ -63,22 +64,27 @@ class Session:
     ) -> None:
         self.provider = provider = find_provider(settings.provider)
         library = provider.library.read_bytes() if provider.name == MIGRAPHX_PROVIDER and provider.library else b""
-        self.spelling = spell(settings, onnxruntime.__version__, rocm_version(), library=library, model=about)
-        os.environ.update(self.spelling.environment)
-        options = _session_options(settings, self.spelling.session_options)
+        self.config = to_provider_options(
+            settings, onnxruntime.__version__, rocm_version(), library=library, model=about
+        )
+        os.environ.update(self.config.environment)
+        options = _session_options(settings, self.config.session_options)
         if profile_prefix:
             options.enable_profiling = True
             options.profile_file_prefix = profile_prefix
-        self.native = _create(model, options, provider, self.spelling.provider_options)
+        self.native = _create(model, options, provider, self.config.provider_options)
         self._output_types = {output.name: output.type for output in self.native.get_outputs()}
 
     @property
     def keeps_outputs_on_gpu(self) -> bool:
-        """In `resident_call`. WebGPU's `synchronize_outputs` does not wait, so only a copy shows that a run is over."""
+        """Whether `resident_call` leaves the outputs on the GPU.
+
+        WebGPU's `synchronize_outputs` does not wait, so there only a copy shows that a run is over.
+        """
         return self.provider.name in GPU_PROVIDERS and self.provider.name != WEBGPU_PROVIDER
 
     def run(self, inputs: Values, names: Sequence[str] = ()) -> Values:
-        """No `names` means every output."""
+        """Run the model, and return the named outputs. No `names` means every output."""
         names = self._names(names)
         as_bits = self._bits_outputs(names)
         outputs: Values = dict.fromkeys(names)
@@ -169,7 +175,11 @@ def _session_options(settings: EngineSettings, entries: dict[str, str]) -> Any:
 
 
 def _confined_cores() -> int:
-    """Left to itself (0), onnxruntime pins a thread to each core of the machine, also those of other jobs."""
+    """Return how many cores the job is confined to, or 0, onnxruntime's default, where it may use all.
+
+    By default onnxruntime pins a thread to each core of the machine, also those of other jobs:
+    https://github.com/microsoft/onnxruntime/issues/8313
+    """
     allowed = len(os.sched_getaffinity(0))
     return allowed if allowed < (os.cpu_count() or 0) else 0
 
@@ -204,6 +214,7 @@ def _create(model: str | bytes, options: Any, chosen: Provider, provider_options
         raise
     except Exception as error:
         raise _creation_failure(error, provider) from error
+    # A provider that does not start is replaced with no error: https://github.com/microsoft/onnxruntime/issues/17801
     loaded = session.get_providers()[0]
     if _MIGRAPHX_FAILED in complaints.getvalue():
         raise EngineFailure("unsupported", _SEE_LOG, "compile", is_in_log=True)

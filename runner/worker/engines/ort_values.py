@@ -63,7 +63,10 @@ def to_bits(type_name: str, ort_value: Any) -> Bits:
 
 
 def _packed(value: Bits) -> Any:
-    """Several narrow elements share a byte, the first in its low bits. The array still gives the tensor's shape."""
+    """Pack a tensor's elements as onnxruntime holds them.
+
+    Several narrow elements share a byte, the first in its low bits. The array still gives the tensor's shape.
+    """
     width = BIT_WIDTHS[value.type]
     if width >= 8:
         return np.asarray(value.bits, order="C")

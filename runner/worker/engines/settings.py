@@ -1,4 +1,4 @@
-"""One entry may run on several engines, so a setting that an engine has no use for gets a note and no error."""
+"""Note the settings that an engine does not use. That is no error, since one entry may run on several engines."""
 
 from __future__ import annotations
 

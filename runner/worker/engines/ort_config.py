@@ -10,7 +10,9 @@ _SWITCH_WORDS = {"1": "1", "true": "1", "on": "1", "yes": "1", "0": "0", "false"
 
 
 @dataclass
-class Spelling:
+class ProviderConfig:
+    """What a provider is to be given, and what it will then do."""
+
     provider_options: dict[str, str]
     session_options: dict[str, str]
     environment: dict[str, str] = field(default_factory=dict)
