@@ -1,4 +1,7 @@
-"""The documents of the JSON reports, as types. Their names and their order are those of the JSON."""
+"""The documents of the JSON reports, as types. Their names and their order are those of the JSON.
+
+Those that come by the thousand have `gc=False`: they form no cycle, so the garbage collector need not visit them.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from runner.specs.base import Better, ExecutorName, Frozen, Variant
 from runner.specs.job import Job
 
 
-class AttemptDocument(Frozen, frozen=True):
+class AttemptDocument(Frozen, frozen=True, gc=False):
     """One launch of a job, or the reason why there was none."""
 
     round: int
@@ -38,7 +41,7 @@ class AttemptDocument(Frozen, frozen=True):
     """The path of its log. Empty where it has none."""
 
 
-class RoundDocument(Frozen, frozen=True):
+class RoundDocument(Frozen, frozen=True, gc=False):
     """The last try of one round of a job."""
 
     round: int
@@ -49,7 +52,7 @@ class RoundDocument(Frozen, frozen=True):
     """The raw latencies."""
 
 
-class JobDocument(Frozen, frozen=True):
+class JobDocument(Frozen, frozen=True, gc=False):
     """The result of one model on one release with one variant, over all its rounds."""
 
     id: str
@@ -170,7 +173,6 @@ class RunDocument(Frozen, frozen=True):
     """The records that could not be read, and why."""
 
 
-# A history can hold a million points, which the garbage collector need not visit.
 class PointDocument(Frozen, frozen=True, gc=False):
     """One run's value in a series."""
 

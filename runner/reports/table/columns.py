@@ -87,7 +87,7 @@ def table(columns: Sequence[Column], rows: Sequence[Sequence[Cell]]) -> list[str
 
 def _pieces(cell: Cell) -> list[Piece]:
     pieces = [Piece(one_line(cell))] if isinstance(cell, str) else cell
-    return [piece._replace(text=shortened(piece.text, _LONGEST_PIECE)) for piece in pieces if piece.text]
+    return [Piece(shortened(text, _LONGEST_PIECE), tone, starts_line) for text, tone, starts_line in pieces if text]
 
 
 def _natural_widths(columns: Sequence[Column], cells: list[list[list[Piece]]]) -> dict[int, int]:
