@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 DEFAULT_STALL_TIMEOUT_S = 30.0
 """The longest wait for an answer, or for the next block."""
 MAX_TRIES = 4
-"""Tries in a row that get no further than an earlier one."""
+"""A download is given up after this many tries in a row that get no further than an earlier one."""
 _FIRST_PAUSE_S = 0.5
 _BLOCK_BYTES = 1 << 16
 _TRANSIENT_STATUSES = (408, 425, 429, 500, 502, 503, 504)
@@ -52,6 +52,14 @@ class Receipt:
     sha256: str | None = None
 
 
+class HttpError(SetupError):
+    """A server refused a request with a status that another try would not change."""
+
+    def __init__(self, cause: str, remedy: str = "", *, status: int) -> None:
+        super().__init__(cause, remedy)
+        self.status = status
+
+
 class _Broken(Exception):
     """A failure that another try may get past."""
 
@@ -61,7 +69,7 @@ class _NetworkFault(Exception):
 
 
 def download(request: DownloadRequest, target: Path) -> Receipt:
-    """Raises `SetupError`, and `OSError` where the file cannot be written."""
+    """Fetch and verify one file. Raises `SetupError`, and `OSError` where the file cannot be written."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with progress.activity(f"downloading {request.name}") as activity, target.open("wb") as file:
         transfer = _Transfer(request, file, activity)
@@ -144,7 +152,7 @@ class _Transfer:
             raise _Broken("the server did not send the part that was asked for")
         if status not in (200, 206):
             cause = f"cannot download {self._request.name}: the server answered {status} {response.reason}"
-            raise SetupError(cause, self._request.remedies.get(status, "Check the address."))
+            raise HttpError(cause, self._request.remedies.get(status, "Check the address."), status=status)
         is_encoded = headers.get("Content-Encoding", "identity") != "identity"
         length = headers.get("Content-Length", "")
         self._total_bytes = self._file.tell() + int(length) if length.isdecimal() and not is_encoded else None
@@ -161,7 +169,7 @@ class _Transfer:
         return size_text(self._file.tell()) + (f" of {size_text(self._total_bytes)}" if self._total_bytes else "")
 
     def _failure(self, error: Exception) -> Exception:
-        """In dlm's own words, since those of requests quote the whole address."""
+        """Put a network error in dlm's own words, since those of requests quote the whole address."""
         from requests import exceptions
 
         root: BaseException = error
@@ -199,8 +207,10 @@ def _interruptible(parts: Iterator[Response | bytes], stall_timeout_s: float) ->
 
     def pump() -> None:
         try:
-            if all(offer(item) for item in parts):
-                offer(None)
+            for item in parts:
+                if not offer(item):
+                    return
+            offer(None)
         except Exception as error:
             offer(error)
 
@@ -245,6 +255,7 @@ def _receipt_of(response: Response) -> Receipt:
 
 
 def verify(request: DownloadRequest, path: Path, expected: str | None) -> None:
+    """Raise `SetupError` for a file that has the wrong checksum, or that is plainly not what was asked for."""
     if expected and file_sha256(path) == expected.lower():
         return
     with path.open("rb") as file:

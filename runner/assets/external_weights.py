@@ -25,7 +25,7 @@ _LONGEST_NAME_BYTES = 4096
 
 
 def weight_files(model: Path) -> list[str]:
-    """Their names, relative to the model's folder. None for a file that is no ONNX model: its reader will say so."""
+    """List the weight files, relative to the model's folder. A file that is no ONNX model has none."""
     if model.suffix.lower() != ".onnx" or not model.stat().st_size:
         return []
     with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
@@ -49,7 +49,7 @@ def _locations(content: mmap.mmap) -> Iterator[str]:
 
 
 def _fields(content: mmap.mmap, span: slice) -> Iterator[tuple[int, slice]]:
-    """The number and place of each length-delimited field of a protobuf message."""
+    """Yield the number and place of each length-delimited field of a protobuf message."""
     position = span.start
     while position < span.stop:
         tag, position = _varint(content, position)

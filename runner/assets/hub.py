@@ -1,4 +1,8 @@
-"""Fetch one file of the Hugging Face hub, with the settings that the hub's own client takes from the environment."""
+"""Fetch one file of the Hugging Face hub, with the settings that the hub's own client takes from the environment.
+
+The client gives the token and its cache, but not the transfer: `hf_hub_download` never gives up on a trickle, checks
+no checksum, ignores REQUESTS_CA_BUNDLE, and refuses a mirror that is a plain file server.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ _DEFAULT_ENDPOINT = "https://huggingface.co"
 
 
 def fetch_hub_file(repository: str, revision: str, file: str, folder: Path, sha256: str | None = None) -> str:
-    """Returns the commit that the revision stands for, where the hub names it, and else the revision."""
+    """Fetch a file into the folder. Returns its commit, where the hub names it, and else the revision."""
     endpoint, token = (os.environ.get("HF_ENDPOINT") or _DEFAULT_ENDPOINT).rstrip("/"), _token()
     access = "that your token may read it" if token else "set HF_TOKEN if it is private or gated"
     denied = f"Check the repository's name, and {access}."

@@ -41,7 +41,7 @@ def name_of(source: RemoteSource) -> str:
 
 
 def _key(source: RemoteSource) -> str:
-    """It leaves out the hub's address, and a pinned file's query, so that a mirror or a new signature costs nothing."""
+    """Make the cache key, without the hub's address or a pinned file's query: a mirror or new signature is free."""
     checksum = source.sha256 and source.sha256.lower()
     if isinstance(source, HubSource):
         return content_key(source.repository, source.revision, source.file, sorted(source.with_files), checksum)

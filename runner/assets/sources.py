@@ -12,15 +12,15 @@ from runner.assets import remote, steps
 from runner.assets.external_weights import weight_files
 from runner.errors import SetupError
 from runner.specs.sources import PathSource, PreparedSource, Source
+from runner.support import run_memory
 from runner.support.cache import cache_root, content_key, file_sha256
 from runner.support.environments import has_environment
 from runner.support.secrets import masked
 
 # A step may read these beside a model, as the built-in ones do.
 _COMPANION_FILES = ("config.json", "tokenizer.json", "preprocessor_config.json")
-# A source that took this long to fail is not tried again by this process, for each job that shares it.
+# A source that took this long to fail is not tried again in this run, for each job that shares it.
 _COSTLY_FAILURE_S = 10.0
-_costly_failures: dict[str, SetupError] = {}
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,16 @@ class Download:
 
 
 def obtain(source: Source) -> Path:
-    """The source's file or folder, downloaded or prepared where the cache holds no sound copy. Raises `SetupError`."""
+    """Return a source's file or folder, downloading or preparing it unless it is cached. Raises `SetupError`."""
     identity, started = content_key(str(cache_root()), source), time.monotonic()
-    if failure := _costly_failures.get(identity):
-        raise SetupError(failure.cause, failure.remedy, log=failure.log)
+    costly_failures = run_memory.remembered("costly failures")
+    if identity in costly_failures:
+        raise costly_failures[identity].with_traceback(None)
     try:
         return _obtain(source)
     except SetupError as error:
         if time.monotonic() - started >= _COSTLY_FAILURE_S:
-            _costly_failures[identity] = error
+            costly_failures[identity] = error
         raise
     except OSError as error:
         raise SetupError(f"cannot read {error.filename}: {error.strerror}") from error
@@ -52,12 +53,12 @@ def download_only(source: Source) -> None:
         return
     for inner in source.sources.values():
         download_only(inner)
-    if not _at_hand(source):
+    if not _already_obtained(source):
         steps.python_of(source)
 
 
 def downloads_of(source: Source) -> list[Download]:
-    """What the source needs from the network. Asks no server, and makes nothing."""
+    """List what the source needs from the network. Asks no server, and makes nothing."""
     return list(dict.fromkeys(_downloads(source)))
 
 
@@ -88,20 +89,20 @@ def _downloads(source: Source) -> Iterator[Download]:
         for inner in source.sources.values():
             yield from _downloads(inner)
         if source.pip:
-            cached = has_environment(source.pip) or bool(_at_hand(source))
+            cached = has_environment(source.pip) or bool(_already_obtained(source))
             yield Download(masked(f"pip: {' '.join(source.pip)}"), None, cached)
     elif not isinstance(source, PathSource):
-        yield Download(remote.name_of(source), source.size_bytes, cached=bool(_at_hand(source)))
+        yield Download(remote.name_of(source), source.size_bytes, cached=bool(_already_obtained(source)))
 
 
-def _at_hand(source: Source) -> Path | None:
-    """What `obtain` would return, where it has no work to do."""
+def _already_obtained(source: Source) -> Path | None:
+    """Return what `obtain` would, where it has no work to do."""
     try:
         if isinstance(source, PathSource):
             return _checked_path(source)
         if not isinstance(source, PreparedSource):
             return remote.already_fetched(source)
-        paths = {name: path for name, inner in source.sources.items() if (path := _at_hand(inner))}
+        paths = {name: path for name, inner in source.sources.items() if (path := _already_obtained(inner))}
         folder = steps.finished_folder(_step_key(source, paths)) if len(paths) == len(source.sources) else None
     except (SetupError, OSError):
         return None
@@ -113,7 +114,7 @@ def _step_key(step: PreparedSource, paths: dict[str, Path]) -> str:
 
 
 def _content_of(source: Source, path: Path) -> str:
-    """A name for all that a step may read through this source."""
+    """Make a key for all that a step may read through this source."""
     if not isinstance(source, PathSource):
         entry = cache_root().joinpath(*path.relative_to(cache_root()).parts[:2])
         return content_key(str(path.relative_to(entry)), _checksums(entry))

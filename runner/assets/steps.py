@@ -30,7 +30,7 @@ _TOKEN_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 
 
 def step_key(step: PreparedSource, source_keys: Mapping[str, str]) -> str:
-    """It leaves out `output`, so that one run of a step serves each file that it writes."""
+    """Make the cache key of a step. It leaves out `output`, so that one run serves each file that it writes."""
     script = Path(step.script)
     if not script.is_file():
         raise SetupError(f"the prepare step {script} does not exist", "Paths are relative to the suite file.")
@@ -39,7 +39,7 @@ def step_key(step: PreparedSource, source_keys: Mapping[str, str]) -> str:
 
 
 def result_folder(step: PreparedSource, key: str, sources: Mapping[str, Path]) -> Path:
-    """The folder of the step's files, which holds its `output`."""
+    """Return the folder of the step's files, running the step unless it is cached."""
 
     def make(entry: Path) -> None:
         # A name of its own, since the step of a run that was killed a moment ago may still be writing.
@@ -88,12 +88,12 @@ def _interpreter(script: Path, python: Path) -> list[str]:
 
 
 def _arguments(step: PreparedSource, sources: Mapping[str, object]) -> list[str]:
-    """`$name` or `${name}` becomes that source. All other text stays as it is."""
+    """Replace `$name` and `${name}` by that source. All other text stays as it is."""
     return [_PLACEHOLDER.sub(lambda word: str(sources.get(word[1] or word[2], word[0])), text) for text in step.args]
 
 
 def _labels(step: PreparedSource) -> dict[str, str]:
-    """For each source, the short name of where it began."""
+    """Give each source the short name of where it began."""
     labels = {}
     for name, source in step.sources.items():
         while isinstance(source, PreparedSource) and source.sources and source.output.endswith(".onnx"):
@@ -136,8 +136,9 @@ def _check_output(step: PreparedSource, folder: Path, log: str = "") -> None:
 
 
 def _imported_files(script: Path) -> set[Path]:
-    """The modules in the script's folder, or below it, that it imports, directly or through each other."""
-    found, pending = set[Path](), [script] if script.suffix == ".py" else []
+    """Find the modules in the script's folder, or below it, that it imports, directly or through each other."""
+    found: set[Path] = set()
+    pending = [script] if script.suffix == ".py" else []
     while pending:
         for module in _imported_modules(pending.pop(), script.parent):
             for file in (module.with_name(f"{module.name}.py"), module / "__init__.py"):
@@ -148,7 +149,7 @@ def _imported_files(script: Path) -> set[Path]:
 
 
 def _imported_modules(file: Path, root: Path) -> Iterator[Path]:
-    """Where each module that the file names would lie, without its suffix."""
+    """Yield the path that each module named in the file would have, without its suffix."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -9,9 +9,11 @@ import sys
 import pytest
 
 from runner.assets import download, sources
+from runner.assets.download import HttpError
 from runner.assets.sources import Download, download_only, downloads_of, obtain
 from runner.errors import SetupError
 from runner.specs.sources import PathSource, UrlSource
+from runner.support import run_memory
 from tests.rigs.assets import FileServer, sha256
 from tests.rigs.command import wait_until
 from tests.rigs.needs import need_program
@@ -115,6 +117,16 @@ def test_a_slow_failure_is_not_repeated_for_each_job(server, source, monkeypatch
         with pytest.raises(SetupError, match="answered 403"):
             obtain(source)
     assert len(server.asked) == 1
+    with run_memory.scope():
+        assert obtain(source).read_bytes() == CONTENT
+
+
+def test_a_refusal_carries_its_status_also_when_it_is_remembered(server, monkeypatch):
+    monkeypatch.setattr(sources, "_COSTLY_FAILURE_S", 0)
+    for _ in range(2):
+        with pytest.raises(HttpError) as refusal:
+            obtain(UrlSource(f"{server.url}/absent.onnx"))
+        assert refusal.value.status == 404
 
 
 @pytest.mark.parametrize(

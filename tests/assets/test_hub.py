@@ -12,7 +12,9 @@ from onnx import TensorProto, helper, numpy_helper
 from runner.assets.external_weights import weight_files
 from runner.assets.sources import obtain
 from runner.errors import SetupError
+from runner.kinds.model.task_files import files_of
 from runner.specs.sources import HubSource, UrlSource
+from runner.specs.task import TaskSpec
 from tests.rigs.assets import COMMIT, FileServer, sha256
 
 WEIGHTS = np.arange(6, dtype=np.float32)
@@ -68,6 +70,17 @@ def test_a_missing_file_names_the_revision(server):
     with pytest.raises(SetupError, match="has that file at revision refs/pr/1"):
         obtain(HubSource("lab/net", "model.onnx", "refs/pr/1"))
     assert server.asked[0].path == "/lab/net/resolve/refs%2Fpr%2F1/model.onnx"
+
+
+def test_a_file_that_the_hub_lacks_is_asked_for_once_and_a_denied_one_is_an_error(server):
+    server.add_to_hub("lab/net", "model.onnx", b"model")
+    model, task = HubSource("lab/net", "model.onnx"), TaskSpec("image-classification")
+    assert files_of(task, model) == {}
+    asked = len(server.asked)
+    assert (files_of(task, model), len(server.asked)) == ({}, asked)
+    server.faults = [401] * 10
+    with pytest.raises(SetupError, match=r"tokenizer\.json: the server answered 401"):
+        files_of(TaskSpec("text-classification"), model)
 
 
 def test_without_a_checksum_of_its_own_a_file_is_held_to_the_hubs(server):

@@ -6,17 +6,16 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from runner.errors import SuiteError, UsageError, suggest
 from runner.kinds.mad.context import parse_literal
-from runner.specs.mad import OWN_RELEASE, MadSpec
+from runner.specs.mad import OWN_RELEASE, MadBuild, MadSpec
 from runner.specs.release import Release
 from runner.suite.document import read_text
-from runner.support import progress
+from runner.support import run_memory
 from runner.support.text import NotText
 
 BASE_DOCKER = "BASE_DOCKER"
@@ -38,7 +37,7 @@ class Candidate:
 
 
 def candidates(prefix: Path) -> list[Candidate]:
-    """The files `<prefix>.*` that have a `# CONTEXT` line, or are named as Dockerfiles."""
+    """Find the files `<prefix>.*` that have a `# CONTEXT` line, or are named as Dockerfiles."""
     if os.path.isfile(prefix):
         return [Candidate(prefix, _header(prefix) or {})]
     found = []
@@ -64,53 +63,82 @@ def why_none_fits(spec: MadSpec, found: list[Candidate], facts: Mapping[str, str
 
 
 def on_base_of(spec: MadSpec, chosen: Release) -> tuple[MadSpec, Release]:
-    """A model keeps its own Dockerfile, and the chosen release gives the base. An image is used as it is."""
-    base = chosen.args.get(_RELEASES_BASE) or chosen.args.get(BASE_DOCKER)
-    is_own = chosen.name in ("local", OWN_RELEASE) and not (chosen.image or chosen.pip or chosen.python)
-    if not (is_own or chosen.image or (chosen.dockerfile and base)):
-        cause = f"the release {chosen.name} has no base image for a MAD model's Dockerfile"
-        raise UsageError(cause, "Choose one with --rocm, --base-image or --image.")
-    name, gpu = OWN_RELEASE if is_own else chosen.name, chosen.gpu or spec.vendor
+    """Make a model's release: its own Dockerfile, on the base of the chosen release. An image is used as it is."""
     if chosen.image:
-        return spec, replace(chosen, gpu=gpu)
+        return spec, replace(chosen, gpu=chosen.gpu or spec.vendor)
+    base = _base_of(chosen)
+    name = chosen.name if base else OWN_RELEASE
     if spec.build is None:
         return spec, Release(name)
-    build = spec.build
-    declared = _BASE_ARGUMENT.search(_text_of(Path(build.dockerfile)))
-    if not (declared or is_own):
-        where = os.path.relpath(build.dockerfile, spec.project_folder)
+    release = _release_from(spec.build, name, replace(chosen, gpu=chosen.gpu or spec.vendor))
+    default_base = _declared_base(Path(spec.build.dockerfile))
+    if default_base is None:
+        if not base:
+            return replace(spec, base_docker=""), release
+        where = os.path.relpath(spec.build.dockerfile, spec.project_folder)
         refusal = f"{where} has no `ARG {BASE_DOCKER}`, so it cannot be built on {name}. Add one, for FROM to use."
         return replace(spec, refusal=spec.refusal or refusal), Release(name)
-    args = ({BASE_DOCKER: base} if base and not is_own else {}) | build.args
-    if base and declared and not is_own:
-        _warn_of_base(name, base, build.args.get(BASE_DOCKER), (declared[1] or "").strip("'\""))
-    release = Release(
+    if base:
+        _warn_of_base(name, base, spec.build.args.get(BASE_DOCKER), default_base)
+        release = _with_base(release, base, chosen)
+    return replace(spec, base_docker=release.args.get(BASE_DOCKER) or default_base), release
+
+
+def _base_of(chosen: Release) -> str | None:
+    """Return the base image that a release stands for, or None where the model keeps its own."""
+    if chosen.name in ("local", OWN_RELEASE) and not (chosen.pip or chosen.python):
+        return None
+    base = chosen.args.get(_RELEASES_BASE) or chosen.args.get(BASE_DOCKER)
+    if not (chosen.dockerfile and base):
+        cause = f"the release {chosen.name} has no base image for a MAD model's Dockerfile"
+        raise UsageError(cause, "Choose one with --rocm, --base-image or --image.")
+    return base
+
+
+def _declared_base(dockerfile: Path) -> str | None:
+    """Return the default of `ARG BASE_DOCKER`, which may be empty, or None where there is no such line."""
+    declared = _BASE_ARGUMENT.search(_text_of(dockerfile))
+    if declared is None:
+        return None
+    return (declared[1] or "").strip("'\"")
+
+
+def _release_from(build: MadBuild, name: str, chosen: Release) -> Release:
+    return Release(
         name,
         dockerfile=build.dockerfile,
         context=build.context,
-        args=args,
+        args=dict(build.args),
         secret_args=build.secret_args,
         named_contexts=build.named_contexts,
         rebuild=build.rebuild,
-        gpu=gpu,
+        gpu=chosen.gpu,
         provides=chosen.provides,
         env=chosen.env,
     )
-    if base and args.get(BASE_DOCKER) == base and not is_own:  # what is known of the release's base holds here too
-        mark = chosen.verification.get(_RELEASES_BASE) or chosen.verification.get(BASE_DOCKER)
-        release = replace(
-            release, rocm=chosen.rocm, archs=chosen.archs, verification={BASE_DOCKER: mark} if mark else {}
-        )
-    base_docker = args.get(BASE_DOCKER) or (declared[1] or "").strip("'\"") if declared else ""
-    return replace(spec, base_docker=base_docker), release
 
 
-@cache  # so that it is said once
+def _with_base(release: Release, base: str, chosen: Release) -> Release:
+    """Build on the chosen release's base, with what is known of it, unless a build argument names another."""
+    if release.args.get(BASE_DOCKER, base) != base:
+        return release
+    mark = chosen.verification.get(_RELEASES_BASE) or chosen.verification.get(BASE_DOCKER)
+    return replace(
+        release,
+        args={BASE_DOCKER: base} | release.args,
+        rocm=chosen.rocm,
+        archs=chosen.archs,
+        verification={BASE_DOCKER: mark} if mark else {},
+    )
+
+
 def _warn_of_base(release: str, base: str, given: str | None, default: str) -> None:
     if given and given != base:
-        progress.warn(f"{BASE_DOCKER} is given, so the rows of {release} are built on {given} instead of {base}")
+        run_memory.warn_once(f"{BASE_DOCKER} is given, so the rows of {release} are built on {given} instead of {base}")
     elif lost := [name for name in _FRAMEWORKS if name in default and name not in base]:
-        progress.warn(f"{release} puts {base} in place of {default}; for a base with {lost[0]}, add --base-image")
+        run_memory.warn_once(
+            f"{release} puts {base} in place of {default}; for a base with {lost[0]}, add --base-image"
+        )
 
 
 def _header(path: Path) -> dict[str, str] | None:
@@ -128,7 +156,7 @@ def _header(path: Path) -> dict[str, str] | None:
 
 
 def _conditions_in_name(name: str) -> dict[str, str]:
-    """The first MAD had no header, and went by `<prefix>.<os>.<vendor>.Dockerfile`."""
+    """Read the conditions from a name. The first MAD had no header, and went by `<prefix>.<os>.<vendor>`."""
     match = re.search(r"\.(\w+)\.(amd|nvidia)\.Dockerfile$", name)
     return {"guest_os": match[1], "gpu_vendor": match[2]} if match else {}
 
