@@ -36,7 +36,7 @@ def build(
     labels: Mapping[str, str],
     base_variables: Collection[str],
 ) -> None:
-    """Raises `SetupError`, whose log is the builder's output."""
+    """Build and tag the image. Raises `SetupError`, whose log is the builder's output."""
     stages = {name: f"{NAMED_CONTEXTS}/{name}" for name in recipe.release.named_contexts}
     instrumented = instrument(
         recipe.dockerfile,
@@ -65,7 +65,7 @@ def build(
 
 
 def _hide_passwords(instrumented: Instrumented) -> None:
-    """Programs print the password of a proxy or an index in other forms than its address."""
+    """Mask the password of a proxy or an index, which programs also print outside its address."""
     for _, password in LOGIN_IN_ADDRESS.findall(" ".join(instrumented.private_args.values())):
         if len(password) >= _SHORTEST_HIDDEN_PASSWORD:
             secrets.hide(f"{password}\n{unquote(password)}")
@@ -74,13 +74,17 @@ def _hide_passwords(instrumented: Instrumented) -> None:
 def _buildkit_command(
     recipe: Recipe, archive: Path, tag: str, args: Mapping[str, str], from_env: Collection[str], use_cache: bool
 ) -> list[str]:
-    """The engine's API offers only the classic builder, so `RUN --mount` and the like take the `docker` command."""
+    """Make the `docker build` command, for `RUN --mount` and the like. The API has only the classic builder."""
     if not (docker := shutil.which("docker")):
         cause = f"{recipe.dockerfile.name} needs BuildKit, and there is no `docker` command"
         raise SetupError(cause, "Install Docker's command line with its buildx plugin.")
     command = [docker, "build", "--progress=plain", "--network=host", f"--file={DOCKERFILE_NAME}"]
-    command += [f"--build-arg={arg}" for arg in (*(f"{name}={value}" for name, value in args.items()), *from_env)]
-    command += [f"--tag={tag}", *([] if use_cache else ["--no-cache"]), "-"]
+    command += [f"--build-arg={name}={value}" for name, value in args.items()]
+    command += [f"--build-arg={name}" for name in from_env]
+    command.append(f"--tag={tag}")
+    if not use_cache:
+        command.append("--no-cache")
+    command.append("-")
     return ["sh", "-c", 'exec <"$0" && exec "$@"', str(archive), *command]
 
 

@@ -16,12 +16,12 @@ from runner.support.cache import cached_folder, content_key
 from runner.support.processes import run_process
 
 _TIMEOUT_S = 300
-_TELLING_PACKAGES = re.compile(
+_RELEVANT_PACKAGES = re.compile(
     r"(lib)?(migraphx|miopen|rocblas|hipblas|rocm-core|rocm-llvm|hip-runtime|amdhip|hsa-rocr|comgr|rccl|composablekernel"
     r"|cudnn|cublas|cuda-cudart|nvinfer|nccl).*|libc6|glibc|musl|libstdc\+\+6?"
 )
 # From ROCm 7.13 a name holds the release and the architecture, as amdrocm-blas10.1-gfx942 and amdrocm10-migraphx do.
-_TELLING_THEROCK_PACKAGES = re.compile(r"amdrocm\d*-(base|blas|dnn|llvm|migraphx|rccl|runtime)[\d.]*(-gfx\w+)?")
+_RELEVANT_THEROCK_PACKAGES = re.compile(r"amdrocm\d*-(base|blas|dnn|llvm|migraphx|rccl|runtime)[\d.]*(-gfx\w+)?")
 _SCRIPT = """
 for root in "${ROCM_PATH:-/opt/rocm}" /opt/rocm; do
     for file in .info/version .info/version-dev core/.info/version; do echo "rocm $(cat "$root/$file")"; done
@@ -79,13 +79,13 @@ def parse_contents(listing: str) -> Contents:
 
 
 def _system_packages(lines: list[str]) -> dict[str, str]:
-    """Under names that stay the same from release to release, so that two can be compared."""
+    """List the relevant packages under names that stay the same from release to release."""
     versions: dict[str, set[str]] = {}
     for name, _, version in (line.partition(" ") for line in lines):
         if not version:
             continue
-        if match := _TELLING_THEROCK_PACKAGES.fullmatch(name):
+        if match := _RELEVANT_THEROCK_PACKAGES.fullmatch(name):
             versions.setdefault(f"amdrocm-{match[1]}", set()).add(version)
-        elif _TELLING_PACKAGES.fullmatch(name):
+        elif _RELEVANT_PACKAGES.fullmatch(name):
             versions.setdefault(name, set()).add(version)
     return {f"system:{name}": ", ".join(sorted(found, key=version_key)) for name, found in versions.items()}

@@ -21,11 +21,11 @@ Files = Mapping[str, Path]
 """Each file, link and folder, by its name in the context."""
 
 # Whether the owner may run it and others may read it. The other bits differ with the umask of a checkout.
-_TELLING_MODE_BITS = stat.S_IXUSR | stat.S_IROTH
+_RELEVANT_MODE_BITS = stat.S_IXUSR | stat.S_IROTH
 
 
 def context_files(folder: Path, patterns: Iterable[str], *, dockerfile: Path | None = None) -> dict[str, Path]:
-    """What the patterns reach and `.dockerignore` allows.
+    """List the files that the patterns reach and `.dockerignore` allows.
 
     dlm's results are left out too: a context that held them would have changed after every run.
     """
@@ -57,7 +57,10 @@ def write_archive(path: Path, files: Files, texts: Mapping[str, str]) -> None:
 
 
 def _ignore_patterns(folder: Path, dockerfile: Path | None) -> list[str]:
-    for path in (*([Path(f"{dockerfile}.dockerignore")] if dockerfile else ()), folder / ".dockerignore"):
+    paths = [folder / ".dockerignore"]
+    if dockerfile:
+        paths.insert(0, Path(f"{dockerfile}.dockerignore"))
+    for path in paths:
         if path.is_file():
             text = decode(path.read_bytes(), str(path), lenient=True).text
             lines = (line.strip() for line in text.splitlines())
@@ -78,9 +81,11 @@ def _walk(folder: Path, top: str, ignored: PatternMatcher) -> Iterator[str]:
         name = waiting.pop()
         path, is_ignored = folder / name, ignored.matches(name)  # type: ignore[arg-type]
         if path.is_symlink() or path.is_file():
-            yield from () if is_ignored else (name,)
+            if not is_ignored:
+                yield name
         elif path.is_dir() and not _holds_results(path):
-            yield from () if is_ignored else (name,)
+            if not is_ignored:
+                yield name
             if not is_ignored or any("*" in other or other.startswith(f"{name}/") for other in exceptions):
                 waiting += (f"{name}/{child}" for child in os.listdir(path))
 
@@ -94,7 +99,8 @@ def _identity(path: Path) -> tuple[int, bytes]:
     mode = path.lstat().st_mode
     if stat.S_ISLNK(mode):
         return stat.S_IFLNK, os.fsencode(os.readlink(path))
-    return stat.S_IFMT(mode) | mode & _TELLING_MODE_BITS, file_sha256(path).encode() if stat.S_ISREG(mode) else b""
+    checksum = file_sha256(path).encode() if stat.S_ISREG(mode) else b""
+    return stat.S_IFMT(mode) | (mode & _RELEVANT_MODE_BITS), checksum
 
 
 def _owned_by_root(entry: tarfile.TarInfo) -> tarfile.TarInfo:

@@ -110,12 +110,15 @@ class Dockerfile:
         )
 
     def base_images(self, args: Mapping[str, str]) -> list[str]:
-        """The images that it starts or copies from. One whose name only the engine can work out is left out."""
+        """List the images that it starts or copies from. One whose name only the engine can work out is left out."""
         values = self._leading_arguments(args)
         stages, images = {"scratch"}, []
         for instruction in self.instructions:
             is_stage = instruction.keyword == "FROM"
-            for written in (instruction.words[:1] or [""]) if is_stage else instruction.origins:
+            names = instruction.origins
+            if is_stage:
+                names = instruction.words[:1] or [""]
+            for written in names:
                 image = _expand(written, values)
                 if is_stage and not image:
                     cause = f"{self.name}:{instruction.line}: `{instruction}` names no image"
@@ -127,7 +130,7 @@ class Dockerfile:
         return list(dict.fromkeys(images))
 
     def sources(self) -> list[str]:
-        """Patterns that cover all that it can read of its context. `.` is everything."""
+        """List patterns that cover all that it can read of its context. `.` is everything."""
         patterns = []
         for instruction in self.of_kind("COPY", "ADD"):
             if not instruction.origins:
@@ -138,7 +141,7 @@ class Dockerfile:
         return ["." if "$" in pattern or "[" in pattern else pattern for pattern in patterns]
 
     def _leading_arguments(self, args: Mapping[str, str]) -> dict[str, str]:
-        """The arguments before the first FROM: the only ones that a FROM can use."""
+        """Evaluate the arguments before the first FROM: the only ones that a FROM can use."""
         values: dict[str, str] = {}
         for instruction in self.instructions:
             if instruction.keyword != "ARG":

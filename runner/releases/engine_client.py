@@ -86,7 +86,10 @@ def _run(api: Any, image: str, script: str) -> None:
         "Env": ["NVIDIA_VISIBLE_DEVICES=void"],
         "Labels": {"dlm.owner": "contents"},
         "Healthcheck": {"Test": ["NONE"]},
-        **dict.fromkeys(("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout"), True),
+        "OpenStdin": True,
+        "StdinOnce": True,
+        "AttachStdin": True,
+        "AttachStdout": True,
         "HostConfig": {"AutoRemove": True, "NetworkMode": "none", "LogConfig": {"Type": "none"}},
     }
     try:

@@ -37,7 +37,7 @@ _Image = dict[str, Any]
 
 
 def image_runtime(release: Release, *, timeout_s: float, registry: str | None = None, refresh: bool = False) -> Runtime:
-    """With `refresh`, the image or its bases are pulled even where they are present."""
+    """Find, pull or build a release's image. With `refresh`, it or its bases are pulled even if present."""
     with _engine() as api:
         supplier = _Supplier(api, stopping.Deadline(timeout_s), refresh)
         name, image = supplier.pushed(release, registry) if registry else supplier.own(release)
@@ -65,7 +65,7 @@ def push_release(release: Release, runtime: Runtime, registry: str, *, timeout_s
 
 
 def built_images(client: DockerClient) -> list[str]:
-    """The names that dlm gave to images, and the ids of its unfinished and replaced ones.
+    """List the names that dlm gave to images, and the ids of its unfinished and replaced ones.
 
     The label alone would not do, since an image that someone builds on one of these inherits it.
     """
@@ -75,7 +75,7 @@ def built_images(client: DockerClient) -> list[str]:
 
 
 def _name_in(registry: str, release: Release) -> str:
-    """It leaves out the base's identity, which a node could learn only by pulling the base."""
+    """Name the image in a registry, without the base's identity, which a node could learn only by pulling it."""
     tag = tag_for(release, content_key(release.image)) if release.image else recipe_of(release).tag
     return f"{registry.rpartition('://')[2].rstrip('/')}/{tag}"
 
@@ -92,7 +92,7 @@ class _Supplier:
         return (release.image, self._present(release.image)) if release.image else self._built(recipe_of(release))
 
     def pushed(self, release: Release, registry: str) -> tuple[str, _Image]:
-        """The registry is always asked, since a push after the base has changed keeps the name."""
+        """Pull the image that was pushed. The registry is always asked, since a new push keeps the name."""
         name = _name_in(registry, release)
         try:
             with self._making(name):
@@ -120,7 +120,7 @@ class _Supplier:
         return dict(self._api.inspect_image(name))
 
     def _pull_again(self, name: str, origin: ImageOrigin) -> None:
-        """An image that came from no registry cannot be refreshed."""
+        """Refresh an image, unless it came from no registry."""
         if origin.is_known and not origin.digest:
             return
         try:
@@ -179,7 +179,7 @@ class _Supplier:
 
 
 def _turn_for(name: str) -> AbstractContextManager[None]:
-    """The nodes of a cluster share the cache, and not their images."""
+    """Lock an image's name on this node. The nodes of a cluster share the cache, and not their images."""
     lock = cache_root() / "images" / f"{content_key(name, os.uname().nodename)}.lock"
     return locked(lock, on_wait=lambda: progress.say(f"waiting for another run that is making {name}"))
 

@@ -55,7 +55,7 @@ def instrument(
     labels: Mapping[str, str],
     base_variables: Collection[str],
 ) -> Instrumented:
-    """`stages` makes a stage of each named folder of the context. `labels` go on the final image."""
+    """Rewrite the Dockerfile. Each folder in `stages` becomes a stage, and `labels` go on the final image."""
     _refuse_kept_secrets(dockerfile, secrets)
     # An argument that the Dockerfile declares is recorded like any other, and a variable of the image overrides one.
     declared = " ".join(instruction.text for instruction in dockerfile.of_kind("ARG", "ENV"))
@@ -76,17 +76,18 @@ def instrument(
 
 
 def as_written(output: str) -> str:
-    """A builder's output, with the steps as the Dockerfile has them."""
+    """Show the steps in a builder's output as the Dockerfile has them."""
     return re.sub(rf'eval \\?"\$\{{(?:{"|".join(_CARRIERS)})-\}}\\?"; ', "", output)
 
 
 def _refuse_kept_secrets(dockerfile: Dockerfile, secrets: Collection[str]) -> None:
     for instruction in dockerfile.of_kind("FROM", "ARG", "ENV", "LABEL", "COPY", "ADD", "WORKDIR", "USER"):
-        for name in set(re.findall(r"\$\{?(\w+)", str(instruction))) & set(secrets):
-            raise SetupError(
-                f"{dockerfile.name}:{instruction.line}: this would keep the secret {name} in the image",
-                "Use it only in RUN steps; jobs can be given it when they start.",
-            )
+        for name in re.findall(r"\$\{?(\w+)", str(instruction)):
+            if name in secrets:
+                raise SetupError(
+                    f"{dockerfile.name}:{instruction.line}: this would keep the secret {name} in the image",
+                    "Use it only in RUN steps; jobs can be given it when they start.",
+                )
 
 
 def _preamble(network: NetworkSettings, secrets: Mapping[str, str], carriers: Collection[str]) -> str:

@@ -34,7 +34,7 @@ def local_runtime(release: Release, *, timeout_s: float) -> Runtime:
 
 
 def _existing_python(name: str) -> Path:
-    """A program, by its path or on PATH, or the folder of an environment."""
+    """Find a Python by its path, on PATH, or in the folder of an environment."""
     path = Path(name).expanduser()
     if found := shutil.which(path / "bin/python" if path.is_dir() else path):
         return Path(found).absolute()

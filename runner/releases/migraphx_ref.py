@@ -59,7 +59,7 @@ Dir::Cache "{0}";
 
 
 def prepare(*, timeout_s: float) -> Runtime:
-    """Raises `SetupError`."""
+    """Unpack the packages unless they are cached, and return the runtime. Raises `SetupError`."""
     folder = unpacked(PACKAGES, timeout_s=timeout_s)
     packages = msgspec.json.decode((folder / _VERSIONS).read_bytes(), type=dict[str, str])
     return Runtime(executor="local", python=(*loader_command(folder), sys.executable), packages=packages)
@@ -71,7 +71,7 @@ def describe() -> str:
 
 
 def loader_command(folder: Path, *first: Path) -> tuple[str, ...]:
-    """The start of a command that runs a program with the unpacked libraries, after those in the `first` folders."""
+    """Make the start of a command that uses the unpacked libraries, after those in the `first` folders."""
     libraries = folder / "lib"
     if re.search(r"[:;$]", str(libraries)):
         raise SetupError(f"the loader cannot take the path {libraries}", "Set DLM_CACHE to a path without : ; or $.")
@@ -84,7 +84,7 @@ def loader_command(folder: Path, *first: Path) -> tuple[str, ...]:
 
 
 def unpacked(packages: Sequence[str], *, timeout_s: float) -> Path:
-    """A cached folder with the `lib` and `bin` of these packages, and of those that they need on a CPU."""
+    """Return a cached folder with the `lib` and `bin` of these packages, and of those that they need on a CPU."""
     return cached_folder(_KIND, _key(packages), lambda folder: _make(folder, packages, timeout_s))
 
 

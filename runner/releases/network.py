@@ -64,7 +64,7 @@ def host_network(build_args: Mapping[str, str]) -> NetworkSettings:
 
 
 def _proxies(build_args: Mapping[str, str]) -> dict[str, str]:
-    """From the arguments, the environment or Docker's `config.json`. Programs disagree on the case, so both are set."""
+    """Find proxies in the arguments, the environment or Docker's `config.json`, and set them in both cases."""
     configured = load_general_config().get("proxies", {}).get("default", {})
     proxies = {}
     for name in PROXY_VARIABLES:
@@ -82,7 +82,7 @@ def _pip_settings() -> dict[str, str]:
 
 
 def parse_pip_config(listing: str) -> dict[str, str]:
-    """What `pip install` would use, from the output of `pip config list`."""
+    """Read what `pip install` would use from the output of `pip config list`."""
     settings = {}
     for section in ("global", "install", ":env:"):
         for name, value in re.findall(rf"^{section}\.([\w-]+)=(['\"].*)$", listing, re.MULTILINE):

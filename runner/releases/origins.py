@@ -31,7 +31,7 @@ class ImageOrigin:
 
 
 def origin_of(name: str, image: Mapping[str, Any], api_version: str) -> ImageOrigin:
-    """`image` is what `docker image inspect` shows for that name."""
+    """Tell where an image came from. `image` is what `docker image inspect` shows for that name."""
     digest = _listed_digest(name, image)
     if not digest or not _is_in_containerd_store(digest, image):
         return ImageOrigin(digest)
@@ -54,12 +54,12 @@ def _listed_digest(name: str, image: Mapping[str, Any]) -> str | None:
 
 
 def _is_in_containerd_store(digest: str, image: Mapping[str, Any]) -> bool:
-    """There an image's id is the digest of its manifest. In the classic store it is that of its settings."""
+    """Tell the stores apart: an id is the digest of the manifest there, and of the settings in the classic one."""
     return bool(digest.partition("@")[2] == image["Id"])
 
 
 def _repository(reference: str) -> str:
-    """Engines spell it with or without Docker Hub's prefix."""
+    """Return the repository without Docker Hub's prefix, which only some engines give."""
     return re.sub(r"^(docker\.io/)?(library/)?", "", parse_repository_tag(reference.partition("@")[0])[0])
 
 

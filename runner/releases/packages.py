@@ -12,13 +12,13 @@ _ROCM_VERSION = re.compile(r"\d+\.\d+\.\d+")
 
 
 def python_packages(folders: Iterable[str]) -> dict[str, str]:
-    """The packages on a search path, told from the names of their metadata folders."""
+    """List the packages on a search path, from the names of their metadata folders."""
     names = (name for folder in folders if os.access(folder, os.R_OK | os.X_OK) for name in _listing(folder))
     return named_packages(names)
 
 
 def named_packages(metadata_folders: Iterable[str]) -> dict[str, str]:
-    """The first of two with one name is the one that Python imports."""
+    """Map names to versions. The first of two with one name is the one that Python imports."""
     packages: dict[str, str] = {}
     for match in filter(None, map(_METADATA_FOLDER.fullmatch, metadata_folders)):
         packages.setdefault(re.sub(r"[_.]+", "-", match[1]).lower(), match[2])
@@ -26,7 +26,8 @@ def named_packages(metadata_folders: Iterable[str]) -> dict[str, str]:
 
 
 def host_rocm() -> dict[str, str]:
-    """From ROCm 7.13, AMD's packages fill a folder such as /opt/rocm/core-10.1, and link `core` to the one in use."""
+    """Find the version of ROCm on this machine."""
+    # From ROCm 7.13, AMD's packages fill a folder such as /opt/rocm/core-10.1, and link `core` to the one in use.
     root = Path(os.environ.get("ROCM_PATH") or "/opt/rocm")
     versioned = sorted(root.glob("core-*"), key=lambda folder: version_key(folder.name), reverse=True)
     for folder in (root, root / "core", *versioned):

@@ -45,7 +45,7 @@ class Recipe:
 
     @property
     def unused_args(self) -> list[str]:
-        """Those that the Dockerfile does not declare. MAD offers every Dockerfile the same ones."""
+        """The arguments that the Dockerfile does not declare. MAD offers every Dockerfile the same ones."""
         unused = self.release.args.keys() - self.dockerfile.argument_names - set(PROXY_VARIABLES)
         return sorted(name for name in unused if not name.startswith("MAD_"))
 
@@ -97,17 +97,18 @@ def describe_image(release: Release) -> str:
         return f"an image that cannot be built: {error.cause}"
     requirements = (line for line in recipe.args.get(REQUIREMENTS, "").splitlines() if not line.startswith("-"))
     installed = recipe.args.get(WHEEL_URL) or " ".join(" ".join(requirements).split())
-    mark = verification_text(release)
-    return (
-        f"the image {recipe.tag}, built when absent from {recipe.dockerfile.name}"
-        + (f" on {', '.join(recipe.bases)}" if recipe.bases else "")
-        + (f" with {installed}" if installed else "")
-        + (f" ({mark})" if mark else "")
-    )
+    text = f"the image {recipe.tag}, built when absent from {recipe.dockerfile.name}"
+    if recipe.bases:
+        text += f" on {', '.join(recipe.bases)}"
+    if installed:
+        text += f" with {installed}"
+    if mark := verification_text(release):
+        text += f" ({mark})"
+    return text
 
 
 def _pip_arguments(release: Release) -> dict[str, str]:
-    """A `pip` release is built as the CPU image is. For `local`, that means the versions that dlm has."""
+    """Make the CPU image's arguments for a `pip` release. `local` gets the versions that dlm has."""
     requirements = release.pip or tuple(f"{name}=={metadata.version(name)}" for name in ("onnxruntime", "numpy"))
     base = mirrored({BASE_IMAGE: f"python:{_python_for(requirements)}-slim-bookworm"})
     return {**base, REQUIREMENTS: "\n".join(requirements), **release.args}
@@ -115,20 +116,20 @@ def _pip_arguments(release: Release) -> dict[str, str]:
 
 def _python_for(requirements: Iterable[str]) -> str:
     pinned = re.search(r"^onnxruntime[\w-]*\s*==\s*(\d{1,3})\.(\d{1,3})", "\n".join(requirements), re.MULTILINE)
-    fitting = (
-        python
-        for first, python in _PYTHON_FOR_ORT_BEFORE.items()
-        if pinned and (int(pinned[1]), int(pinned[2])) < first
-    )
-    return next(fitting, _USUAL_PYTHON)
+    if pinned:
+        for first_without, python in _PYTHON_FOR_ORT_BEFORE.items():
+            if (int(pinned[1]), int(pinned[2])) < first_without:
+                return python
+    return _USUAL_PYTHON
 
 
 def _with_local_wheels(args: dict[str, str]) -> tuple[dict[str, str], dict[str, Path]]:
-    """Wheels that lie on this machine join the context, and the arguments name them there."""
+    """Add the wheels on this machine to the context, and make the arguments name them there."""
     wheels: dict[str, Path] = {}
 
     def moved(line: str) -> str:
-        for path in local_paths(line)[:1]:
+        if paths := local_paths(line):
+            path = paths[0]
             if path.suffix != ".whl":
                 raise SetupError(f"{path} cannot go into an image", "Make a wheel of it, or write a Dockerfile.")
             wheels[path.name] = path.resolve()

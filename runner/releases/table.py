@@ -32,7 +32,7 @@ _FIRST_ROCM_FROM_THEROCK = (7, 9)
 
 
 def find_release(name: str, own: Mapping[str, Release]) -> Release:
-    """A suite's own release, else a built-in one. An own entry that names no software adjusts its built-in namesake."""
+    """Find a suite's own release, else a built-in one. An own entry that names no software adjusts the built-in."""
     mine = own.get(name)
     if mine and (mine.image or mine.dockerfile or mine.pip or mine.python):
         return mine
@@ -45,13 +45,13 @@ def find_release(name: str, own: Mapping[str, Release]) -> Release:
 
 
 def builtin_releases() -> dict[str, Release]:
-    """All that have a fixed name. `ort-X.Y.Z` stands for any version, so it is not among them."""
+    """List the releases that have a fixed name. `ort-X.Y.Z` stands for any version, so it is not among them."""
     table = {name: _with_environment(release) for name, release in _table().items()}
     return {"local": Release(name="local"), **table}
 
 
 def with_arguments(release: Release, args: Mapping[str, str]) -> Release:
-    """The release with these build arguments laid over its own.
+    """Lay these build arguments over the release's own.
 
     What is known of a value goes when the value does. Another base may hold any ROCm, so no GPU is left out for it.
     """
@@ -62,12 +62,12 @@ def with_arguments(release: Release, args: Mapping[str, str]) -> Release:
 
 
 def mirrored(args: Mapping[str, str]) -> dict[str, str]:
-    """A built-in Dockerfile's arguments, after the environment has had its say."""
+    """Apply the environment's mirrors and replacements to a built-in Dockerfile's arguments."""
     return _on_mirrors(args) | _replacements(args)
 
 
 def _with_environment(release: Release) -> Release:
-    """A mirror holds the same software, whereas a replacement may hold anything."""
+    """Apply mirrors, which hold the same software, and then replacements, which may hold anything."""
     return with_arguments(replace(release, args=_on_mirrors(release.args)), _replacements(release.args))
 
 
@@ -139,7 +139,7 @@ def _remedy_for_rocm(series: str, names: Sequence[str]) -> str:
 
 
 def _nearest_series(series: str) -> str:
-    """The last one up to this series that is packaged as it is and installs wheels, else the first such."""
+    """Find the last series up to this one that is packaged as it is and installs wheels, else the first such."""
     wanted = version_key(series)
     with_wheels = [name for name, release in _table().items() if WHEEL_URL in release.args]
     alike = [
@@ -152,7 +152,7 @@ def _nearest_series(series: str) -> str:
 
 
 def _versions(names: Iterable[str], pattern: str) -> list[str]:
-    """What follows `rocm-` in the names where that fits the pattern, the oldest first."""
+    """List what follows `rocm-` in the names where that fits the pattern, the oldest first."""
     matches = (re.fullmatch(f"rocm-({pattern})", name, re.ASCII) for name in names)
     return sorted({match[1] for match in matches if match}, key=lambda version: (version_key(version), version))
 
@@ -167,7 +167,7 @@ def _table() -> dict[str, Release]:
         checked = msgspec.convert(entries, dict[str, dict[str, Any]])
         return {name: _entry(name, keys, path.parent) for name, keys in checked.items()}
     except (OSError, ValueError, yaml.YAMLError, msgspec.ValidationError) as error:
-        raise UsageError(f"{path}: {' '.join(str(error).split())}", "Mend the release table.") from error
+        raise UsageError(f"{path}: {' '.join(str(error).split())}", "Fix the release table.") from error
 
 
 def _entry(name: str, keys: dict[str, Any], folder: Path) -> Release:

@@ -76,7 +76,7 @@ class _Listener:
 
 
 def request(*arguments: str) -> list[str]:
-    """The command for one request of `engine_client`."""
+    """Make the command for one request of `engine_client`."""
     return [sys.executable, "-m", engine_client.__name__, *arguments]
 
 

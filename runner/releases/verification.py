@@ -27,7 +27,7 @@ _DOWNLOADS = {
 
 
 def weakest_verification(release: Release) -> Verification | None:
-    """None where no address is dlm's own."""
+    """Return the mark of the least checked address, or None where no address is dlm's own."""
     return max(release.verification.values(), key=get_args(Verification).index, default=None)
 
 
@@ -40,12 +40,12 @@ def verification_text(release: Release) -> str:
 
 
 def failed_pull_remedy(release: Release) -> str:
-    """What to add to the error when the release's base cannot be pulled."""
+    """Say what to do when the release's base cannot be pulled."""
     return "".join(_remedy(release, name, "--base-image") for name in _BASE_ARGUMENTS)
 
 
 def failed_download_remedy(release: Release, log: str) -> str:
-    """What to add to the error of a build, where its log shows that an address of dlm's own failed."""
+    """Say what to do when the log of a build shows that an address of dlm's own failed."""
     remedies = (_remedy(release, name, option) for name, (sign, option) in _DOWNLOADS.items() if re.search(sign, log))
     return next(filter(None, remedies), "")
 

@@ -28,7 +28,7 @@ _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class _Value(NamedTuple):
-    """Aliases share these."""
+    """A scalar, list or mapping as it was read. Aliases share one."""
 
     content: str | list[_Value] | dict[str, tuple[int | None, _Value]]
     line: int | None
@@ -55,12 +55,12 @@ class Node:
 
     @classmethod
     def from_option(cls, option: str, text: str) -> Node:
-        """A value from the command line, so that it is read as a suite's would be."""
+        """Wrap a value from the command line, so that it is read as a suite's would be."""
         return cls(_Value(text, None, plain=True), Origin(option, Path.cwd()))
 
     @classmethod
     def from_data(cls, data: object, origin: Origin, line: int | None = None, key: str = "") -> Node:
-        """A value that was read from JSON, all of which counts as standing on one line."""
+        """Wrap a value that was read from JSON, all of which counts as standing on one line."""
 
         def converted(data: object, depth: int) -> _Value:
             if depth > DEEPEST_NESTING:
@@ -101,10 +101,7 @@ class Node:
     def elements(self) -> Iterator[Node]:
         assert isinstance(self._value.content, list)
         for index, value in enumerate(self._value.content):
-            name = (
-                value.content["name"][1].content if isinstance(value.content, dict) and "name" in value.content else 0
-            )
-            label = name[:80] if name and isinstance(name, str) else index
+            label = _name_of(value)[:80] or index
             yield Node(value, self.origin, f"{self.key}[{label}]", value.line)
 
     def items(self) -> Iterator[tuple[str, Node]]:
@@ -120,8 +117,16 @@ class Node:
         return SuiteError(cause, remedy, file=self.origin.name, line=self.line, key=self.key)
 
 
+def _name_of(value: _Value) -> str:
+    """Return the `name` of a mapping, by which messages call an element of a list."""
+    if not isinstance(value.content, dict) or "name" not in value.content:
+        return ""
+    name = value.content["name"][1].content
+    return name if isinstance(name, str) else ""
+
+
 def _encodable(data: object) -> str:
-    """JSON can spell half of a surrogate pair, which no file can hold."""
+    """Replace half of a surrogate pair, which JSON can spell and no file can hold."""
     return str(data).encode(errors="replace").decode()
 
 
@@ -181,7 +186,7 @@ class _Open:
 
 
 class _Builder:
-    """Works from events, because PyYAML's own composer recurses before any limit could apply."""
+    """Builds values from YAML events, because PyYAML's own composer recurses before any limit could apply."""
 
     def __init__(self, file: str) -> None:
         self._file = file
@@ -243,7 +248,8 @@ class _Builder:
             if not isinstance(key.content, str):
                 raise self._error(key.line, "a list or mapping stands as a key", "Quote text that starts with { or [.")
             if key.plain and key.content == _MERGE_KEY:
-                for source in value.content if isinstance(value.content, list) else [value]:
+                sources = value.content if isinstance(value.content, list) else [value]
+                for source in sources:
                     if not isinstance(source.content, dict):
                         raise self._error(key.line, "<< merges mappings only", "Write `<<: *anchor`.")
                     for name, item in source.content.items():

@@ -37,7 +37,7 @@ _Inventory = dict[str, tuple[int, int, int]]
 
 
 def python_with(requirements: Sequence[str], *, timeout_s: float) -> Path:
-    """The Python of an environment with these requirements, each of which is a line of a requirements file.
+    """Return the Python of an environment with these requirements, each a line of a requirements file.
 
     It is dlm's own version of Python where that has wheels for them all. Raises `SetupError`.
     """
@@ -60,7 +60,7 @@ def has_environment(requirements: Sequence[str]) -> bool:
 
 
 def local_paths(requirement: str) -> list[Path]:
-    """The files and folders of this machine that a requirement names."""
+    """List the files and folders of this machine that a requirement names."""
     words = [requirement.strip(), *re.split(r"[\s=@]+", requirement)]
     names = dict.fromkeys(word.removeprefix("file://") for word in words)
     return [Path(name) for name in names if ("/" in name or name.endswith((".whl", ".txt"))) and os.path.exists(name)]
@@ -100,7 +100,8 @@ def _make(folder: Path, requirements: Sequence[str], timeout_s: float) -> None:
             if not _NO_WHEEL.search(output):
                 raise SetupError(f"cannot install {wanted}: pip {ending}", log="".join(log))
             tried.append(interpreter)
-    missing = match[1].strip() if (match := _NO_WHEEL.search(log[0])) and match[1] else wanted
+    match = _NO_WHEEL.search(log[0])
+    missing = match[1].strip() if match and match[1] else wanted
     versions = ", ".join(map(str, sorted(tried, key=lambda interpreter: interpreter.minor)))
     raise SetupError(
         f"{missing} has no wheel for the Pythons on this machine ({versions})",
@@ -137,13 +138,13 @@ def _install(
 
 
 def _as_line(requirement: str) -> str:
-    """A path becomes an address, in which pip takes neither a space nor `#` for something else."""
+    """Turn a path into an address, in which pip takes neither a space nor `#` for something else."""
     is_path = local_paths(requirement)[:1] == [Path(requirement.strip())]
     return Path(requirement.strip()).absolute().as_uri() if is_path else requirement
 
 
 def _commands(folder: Path, interpreter: Interpreter, listing: Path) -> list[list[str]]:
-    """dlm's own pip does the installing where it can, which spares each environment a copy."""
+    """List the commands that make an environment. dlm's own pip installs where it can, which spares a copy."""
     python = str(folder / "bin/python")
     create = [str(interpreter.path), "-I", "-m", "venv", str(folder)]
     install = ["install", "--no-compile", "--no-user", "--no-input", "--disable-pip-version-check"]
@@ -188,7 +189,7 @@ def _installed_files(folder: Path) -> Iterator[str]:
 
 
 def _is_intact(folder: Path) -> bool:
-    """Thousands of files, so only those are read whose time stamp has changed."""
+    """Compare an environment with its inventory. Only the files whose time stamp has changed are read."""
     try:
         inventory = msgspec.json.decode((folder / _INVENTORY).read_bytes(), type=_Inventory)
         for name, (size, modified_ns, checksum) in inventory.items():

@@ -20,7 +20,7 @@ class UnsafeFile(Exception):
 
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = False, replace: bool = True) -> None:
-    """Readers see the old content or the new. With `durable`, that holds after a power cut too.
+    """Write a file so that readers see the old content or the new. With `durable`, also after a power cut.
 
     Without `replace`, the first writer wins, and any other gets `FileExistsError`.
     """
@@ -92,7 +92,7 @@ def open_untrusted(folder: Path, name: str, *, limit_bytes: int) -> BinaryIO:
 
 
 def read_untrusted(folder: Path, name: str, *, limit_bytes: int) -> bytes | None:
-    """The content of a file that a job wrote, or None where there is none. Raises `UnsafeFile`."""
+    """Read a file that a job wrote, or return None where there is none. Raises `UnsafeFile`."""
     try:
         with open_untrusted(folder, name, limit_bytes=limit_bytes) as file:
             return file.read(limit_bytes)
@@ -103,7 +103,7 @@ def read_untrusted(folder: Path, name: str, *, limit_bytes: int) -> bytes | None
 
 
 def read_tail(path: Path, size_bytes: int = 64 * 1024) -> str:
-    """The end of a log, as text; nothing where it has been pruned."""
+    """Read the end of a log. The text is empty where the log has been pruned."""
     try:
         with path.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - size_bytes))

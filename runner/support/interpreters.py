@@ -28,26 +28,30 @@ class Interpreter:
 
 
 def interpreters() -> Iterator[Interpreter]:
-    """One that works of each version: dlm's own, then older ones, then newer. The others are sought only on demand."""
+    """Yield one Python of each version: dlm's own, then older ones, then newer. It searches only on demand."""
     own = sys.version_info.minor
     yield Interpreter(Path(sys.executable), own)
     found = _installed()
     for minor in sorted(found.keys() - {own}, key=lambda minor: (minor > own, abs(minor - own))):
-        if working := next(filter(None, (_probe(path, minor) for path in found[minor])), None):
-            yield working
+        for path in found[minor]:
+            if working := _probe(path, minor):
+                yield working
+                break
 
 
 def _installed() -> dict[int, list[Path]]:
     found: dict[int, list[Path]] = {}
     for folder in _program_folders():
-        for path in sorted(folder.glob("python3.*")) if os.path.isdir(folder) else ():
+        if not os.path.isdir(folder):
+            continue
+        for path in sorted(folder.glob("python3.*")):
             if (match := re.fullmatch(r"python3\.(\d{1,2})", path.name)) and int(match[1]) >= OLDEST_MINOR:
                 found.setdefault(int(match[1]), []).append(path)
     return found
 
 
 def _program_folders() -> list[Path]:
-    """Where pyenv, uv and conda keep their Pythons, then PATH, whose pyenv shims are slow and often lead nowhere."""
+    """List the folders of pyenv, uv and conda, then PATH, whose pyenv shims are slow and often lead nowhere."""
     home = Path.home()
 
     def named(variable: str, default: Path) -> Path:

@@ -6,7 +6,7 @@ import re
 
 _NUMBER = r"(\d{1,15}(?:\.\d*)?(?:e[+-]?\d{1,2})?|\.\d+)"
 _SECONDS = {
-    **dict.fromkeys(("ms",), 0.001),
+    "ms": 0.001,
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
@@ -18,7 +18,7 @@ _MAX_INDEXES = 65536
 
 
 def parse_duration(text: str) -> float:
-    """Seconds, from `90`, `10m` or `1h30m`."""
+    """Read seconds from `90`, `10m` or `1h30m`."""
     compact = text.strip().lower()
     if re.fullmatch(_NUMBER, compact):
         compact += "s"
@@ -33,7 +33,7 @@ def parse_duration(text: str) -> float:
 
 
 def parse_size(text: str) -> int:
-    """Bytes, from `512m`, `8G` or `1.5GiB`. Units are powers of 1024, as Docker's are."""
+    """Read bytes from `512m`, `8G` or `1.5GiB`. Units are powers of 1024, as Docker's are."""
     match = re.fullmatch(rf"{_NUMBER}\s*(?:([kmgt])i?)?b?", text.strip().lower())
     if not match:
         raise ValueError(f"'{text}' is not a size; write bytes, or a size such as 512m or 8g")
@@ -42,7 +42,7 @@ def parse_size(text: str) -> int:
 
 
 def parse_indexes(text: str) -> tuple[int, ...]:
-    """`0,2-3` as (0, 2, 3)."""
+    """Read `0,2-3` as (0, 2, 3)."""
     indexes: set[int] = set()
     for part in text.split(","):
         match = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", part)

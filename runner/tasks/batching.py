@@ -35,28 +35,31 @@ _Item = TypeVar("_Item")
 
 
 class Batcher:
-    """Reads all labels once when it is made, so that a fault in the last row is found before any costly work."""
+    """Turns a task's samples into batches.
 
-    def __init__(self, order: BatchRequest) -> None:
-        self._order = order
-        self._task = task = order.task
-        self._outputs = _scored_outputs(order)
+    It reads all labels when it is made, so that a fault in the last row is found before any costly work.
+    """
+
+    def __init__(self, request: BatchRequest) -> None:
+        self._request = request
+        self._task = task = request.task
+        self._outputs = _scored_outputs(request)
         self._label_notes: list[str] = []
         self._labels = self._find_labels()
-        self._data = samples_of(task, Path(order.data), self._labels)
-        self._available, self._may_abstain = _survey(self._data, order)
+        self._data = samples_of(task, Path(request.data), self._labels)
+        self._available, self._may_abstain = _survey(self._data, request)
         self.samples = min(task.limit or self._available, self._available)
         self._digest = hashlib.sha256()
         self._count = 0
         self.samples_done = 0.0
         self._encoder: ImageEncoder | TextEncoder
-        fixed = {port.dims[0] for port in order.inputs if port.dims and isinstance(port.dims[0], int)}
-        self._size = max(fixed, default=task.batch or order.batch or DEFAULT_BATCH)
-        self._fills_batches = bool(fixed) or order.one_shape
+        fixed = {port.dims[0] for port in request.inputs if port.dims and isinstance(port.dims[0], int)}
+        self._size = max(fixed, default=task.batch or request.batch or DEFAULT_BATCH)
+        self._fills_batches = bool(fixed) or request.one_shape
         self._sorted_rows = 1
         self.least_bytes = 0
         if task.kind == "image-classification":
-            self._encoder = self._picture_encoder()
+            self._encoder = self._image_encoder()
             self.least_bytes = self.samples * self._encoder.row_bytes
         else:
             self._encoder = self._text_encoder()
@@ -70,18 +73,19 @@ class Batcher:
         return ScoringRule(self._task.kind, tuple(port.name for port in self._outputs), pooling, self._may_abstain)
 
     def __iter__(self) -> Iterator[tuple[Values, list[RowTarget]]]:
-        """Each batch's inputs and rows. A batch that must be full repeats its last row, which has no `RowTarget`."""
+        """Yield each batch's inputs and rows. One that must be full repeats its last row, with no `RowTarget`."""
         for window in _chunks(self._rows(), self._size * math.ceil(self._sorted_rows / self._size)):
             window.sort(key=lambda pair: pair[0].length)
             for batch in _chunks(window, self._size):
                 contents = [content for _, content in batch]
-                contents += contents[-1:] * (self._size - len(batch) if self._fills_batches else 0)
+                if self._fills_batches:
+                    contents += contents[-1:] * (self._size - len(batch))
                 self._count += 1
                 self.samples_done += sum(1 / row.parts for row, _ in batch)
                 yield self._encoder.feeds(contents), [row for row, _ in batch]
 
     def summary(self) -> Batches:
-        """After the last batch."""
+        """Describe the batches. Call it after the last one."""
         notes = [*self._encoder.notes, *self._data.notes, *self._label_notes]
         settings = {"batch": str(self._size), **self._encoder.settings}
         digest = self._digest.hexdigest()[:16]
@@ -91,13 +95,14 @@ class Batcher:
         )
 
     def _chosen(self) -> Iterator[LabelledSample]:
-        return subset(self._data, self.samples, self._available, self._order.seed)
+        return subset(self._data, self.samples, self._available, self._request.seed)
 
     def _rows(self) -> Iterator[tuple[RowTarget, Any]]:
         for number, sample in enumerate(self._chosen()):
             yield from self._encoder.rows(number, sample)
             self._digest.update(repr((sample.texts, float(sample.target), sample.answers)).encode())
-            self._digest.update(sample.picture.read_bytes() if sample.picture else b"")
+            if sample.image:
+                self._digest.update(sample.image.read_bytes())
 
     def _find_labels(self) -> Labels:
         if not self._task.kind.endswith("classification"):
@@ -105,82 +110,105 @@ class Batcher:
         count = _class_count(self._outputs[0])
         if self._task.labels:
             return Labels(self._task.labels, count)
-        if "labels" in self._order.files:
-            return Labels(names_in_file(Path(self._order.files["labels"]), self._label_notes), count)
+        if "labels" in self._request.files:
+            return Labels(names_in_file(Path(self._request.files["labels"]), self._label_notes), count)
         names = names_in_config(self._settings("config.json"))
         is_placeholder = all(re.fullmatch(r"LABEL_\d+", name) for name in names)
         fits = count in (None, len(names)) and not (is_placeholder and self._task.kind == "image-classification")
         return Labels(names if fits else (), count)
 
-    def _picture_encoder(self) -> ImageEncoder:
+    def _image_encoder(self) -> ImageEncoder:
         from runner.tasks.images import ImageEncoder
 
         config = self._settings("preprocessor_config.json") or self._settings("config.json").get("pretrained_cfg", {})
-        return ImageEncoder(self._order.inputs, self._task.preprocess, config)
+        return ImageEncoder(self._request.inputs, self._task.preprocess, config)
 
     def _text_encoder(self) -> TextEncoder:
         from runner.tasks.texts import QUESTION_ROW_TOKENS, Form, TextEncoder, load_tokenizer
 
-        kind = self._task.kind
-        gives_vectors = kind == "sentence-similarity" and _class_count(self._outputs[0], single=1) != 1
-        form: Form = "question" if kind == "question-answering" else "apart" if gives_vectors else "together"
+        form: Form = "together"
+        if self._task.kind == "question-answering":
+            form = "question"
+        elif self._task.kind == "sentence-similarity" and _class_count(self._outputs[0], single=1) != 1:
+            form = "apart"  # the model gives a vector for each text, not a score for the pair
         limits = (
             QUESTION_ROW_TOKENS if form == "question" else DEFAULT_MAX_LENGTH,
             self._settings("sentence_bert_config.json").get("max_seq_length"),
             self._settings("config.json").get("max_position_embeddings"),
         )
         max_length = self._task.max_length or min(limit for limit in limits if isinstance(limit, int) and limit > 0)
-        tokenizer = load_tokenizer(Path(self._order.files["tokenizer"]), self._settings("tokenizer_config.json"))
-        encoder = TextEncoder(self._order.inputs, tokenizer, form, max_length)
-        if self._order.one_shape and encoder.has_mask:
+        tokenizer = load_tokenizer(Path(self._request.files["tokenizer"]), self._settings("tokenizer_config.json"))
+        encoder = TextEncoder(self._request.inputs, tokenizer, form, max_length)
+        if self._request.one_shape and encoder.has_mask:
             encoder.pad_to_longest(self._chosen())
         return encoder
 
     def _settings(self, name: str) -> dict[str, Any]:
-        document = read_json(Path(self._order.files[name])) if name in self._order.files else {}
+        document = read_json(Path(self._request.files[name])) if name in self._request.files else {}
         return document if isinstance(document, dict) else {}
 
 
-def _survey(samples: Iterable[LabelledSample], order: BatchRequest) -> tuple[int, bool]:
-    """How many samples there are, and whether some questions have no answer."""
+def _survey(samples: Iterable[LabelledSample], request: BatchRequest) -> tuple[int, bool]:
+    """Count the samples, and tell whether some questions have no answer."""
     count = unanswered = 0
     for sample in samples:
         count += 1
         unanswered += not sample.answers
     if not count:
-        raise SetupError(f"{order.data} holds no samples")
-    if order.task.kind != "question-answering":
+        raise SetupError(f"{request.data} holds no samples")
+    if request.task.kind != "question-answering":
         return count, False
     if unanswered == count:
-        raise SetupError(f"none of the {count_text(count, 'question')} in {order.data} has an answer")
+        raise SetupError(f"none of the {count_text(count, 'question')} in {request.data} has an answer")
     return count, unanswered > 0
 
 
-def _scored_outputs(order: BatchRequest) -> list[Port]:
-    ports = {port.name: port for port in order.outputs}
-    if chosen := order.task.output:
-        names = [chosen] if chosen in ports else [name.strip() for name in chosen.split(",")]
-        for name in set(names) - ports.keys():
-            raise SetupError(f"the model has no output '{name}'", suggest(name, ports))
-        if len(names) > (2 if order.task.kind == "question-answering" else 1):
-            raise SetupError(f"`output` names {len(names)} outputs, more than {order.task.kind} reads")
-        return [ports[name] for name in names]
+def _scored_outputs(request: BatchRequest) -> list[Port]:
+    """Find the outputs that the task is scored on: those that the entry names, or else the likeliest."""
+    task = request.task
+    ports = {port.name: port for port in request.outputs}
+    max_outputs = 2 if task.kind == "question-answering" else 1
+    if task.output:
+        named = _outputs_named(task.output, ports)
+        if len(named) > max_outputs:
+            raise SetupError(f"`output` names {len(named)} outputs, more than {task.kind} reads")
+        return named
     tensors = [port for port in ports.values() if "(" not in port.type and port.type != "string"]
     numbers = [port for port in tensors if is_real(port.type)] or tensors
-    if order.task.kind == "question-answering":
-        found = _named(numbers, "start")[:1] + _named(numbers, "end")[:1]
-        # TensorFlow's exports call them unstack:0 and unstack:1, and list them in any order.
-        is_numbered = len({port.name.partition(":")[0] for port in numbers}) == 1
-        found = found if len(found) == 2 else sorted(numbers, key=lambda port: port.name if is_numbered else "")
-    elif order.task.kind == "sentence-similarity":
-        # BERT's pooler_output was trained for another purpose, and is a poor sentence embedding.
-        by_token = [port for port in numbers if len(port.dims or ()) == 3]
-        found = (_named(numbers, "sentence_embedding|text_embeds") or by_token or numbers)[:1]
+    if task.kind == "question-answering":
+        found = _answer_outputs(numbers)
+    elif task.kind == "sentence-similarity":
+        found = _embedding_outputs(numbers)[:1]
     else:
         found = _named(numbers, "logit|prob|softmax|score|class|pred")[:1] or numbers
-    if not 0 < len(found) <= (2 if order.task.kind == "question-answering" else 1):
+    if not found or len(found) > max_outputs:
         raise SetupError(f"dlm cannot tell which to score of the outputs {', '.join(ports)}", "Name it as `output`.")
     return found
+
+
+def _outputs_named(typed: str, ports: dict[str, Port]) -> list[Port]:
+    names = [typed] if typed in ports else [name.strip() for name in typed.split(",")]
+    for name in names:
+        if name not in ports:
+            raise SetupError(f"the model has no output '{name}'", suggest(name, ports))
+    return [ports[name] for name in names]
+
+
+def _answer_outputs(ports: list[Port]) -> list[Port]:
+    """Put the logits of an answer's start before those of its end."""
+    found = _named(ports, "start")[:1] + _named(ports, "end")[:1]
+    if len(found) == 2:
+        return found
+    # TensorFlow's exports call them unstack:0 and unstack:1, and list them in any order.
+    if len({port.name.partition(":")[0] for port in ports}) == 1:
+        return sorted(ports, key=lambda port: port.name)
+    return ports
+
+
+def _embedding_outputs(ports: list[Port]) -> list[Port]:
+    # BERT's pooler_output was trained for another purpose, and is a poor sentence embedding.
+    by_token = [port for port in ports if len(port.dims or ()) == 3]
+    return _named(ports, "sentence_embedding|text_embeds") or by_token or ports
 
 
 def _named(ports: Sequence[Port], pattern: str) -> list[Port]:
@@ -188,7 +216,7 @@ def _named(ports: Sequence[Port], pattern: str) -> list[Port]:
 
 
 def _class_count(port: Port, single: int | None = None) -> int | None:
-    """The values that each row of an output has, where the graph says."""
+    """Count the values that each row of an output has, where the graph says."""
     sizes = [size for size in (port.dims or ())[1:] if isinstance(size, int)]
     if not is_real(port.type) or port.dims is None or len(sizes) < len(port.dims) - 1:
         return None

@@ -21,8 +21,8 @@ from runner.tasks.labels import Labels
 from runner.tasks.tables import DataColumn, Record, SampleTable, number_in
 from runner.tasks.text_files import JsonRecords
 
-_PICTURE = r"\.(?:jpe?g|png|bmp|gif|webp|tiff?|p[bgp]m)"
-_LIST_LINE = re.compile(rf"([^\t,;\"]+?{_PICTURE}) +([^\t,;| ].*)", re.IGNORECASE)
+_IMAGE_SUFFIX = r"\.(?:jpe?g|png|bmp|gif|webp|tiff?|p[bgp]m)"
+_LIST_LINE = re.compile(rf"([^\t,;\"]+?{_IMAGE_SUFFIX}) +([^\t,;| ].*)", re.IGNORECASE)
 _DATA_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".ndjson", ".txt")
 _USUAL_NAME = re.compile(r"(?:^|[-_.])(?:dev|val|valid|validation|labels|metadata)(?:$|[-_.])", re.IGNORECASE)
 _LARGEST_USUAL_SCORE = 100
@@ -48,7 +48,7 @@ class LabelledSample:
     """Where it stands in the data, for messages."""
     texts: tuple[str, ...] = ()
     """One or two sentences, or a question and its passage."""
-    picture: Path | None = None
+    image: Path | None = None
     target: float = 0.0
     answers: tuple[str, ...] = ()
 
@@ -61,25 +61,27 @@ class Samples(Protocol):
 
 
 def locate(task: TaskSpec, data: Path) -> Path:
-    """The file or class folders that a path stands for. A folder may hold the one file that is meant."""
+    """Find the file or class folders that a path stands for. A folder may hold the one file that is meant."""
     if not data.exists():
         raise SetupError(f"the task's data {data} does not exist", "Paths in a suite are relative to the suite file.")
     if data.is_file():
         return data
     if not data.is_dir():
         raise SetupError(f"the task's data {data} is neither a file nor a folder", "dlm reads it more than once.")
-    is_pictures = task.kind == "image-classification"
+    has_images = task.kind == "image-classification"
     files = sorted(entry.name for entry in _entries(data) if entry.name.lower().endswith(_DATA_SUFFIXES))
     folders = [entry.name for entry in _entries(data) if entry.is_dir()]
     usual = [name for name in files if _USUAL_NAME.search(Path(name).stem)] or files
-    # One folder of pictures beside a list is no class.
-    if is_pictures and (len(folders) > 1 or (folders and not usual)):
+    # One folder of images beside a list is no class.
+    if has_images and (len(folders) > 1 or (folders and not usual)):
         return data
     if len(usual) == 1:
         return data / usual[0]
     found = f"several data files ({', '.join(usual[:5])})" if usual else "no data file"
-    remedy = "Give a folder for each class, or a list of files and labels." if is_pictures else "Name the file."
-    raise SetupError(f"{data} holds {found}{' and no class folders' if is_pictures else ''}", remedy)
+    if has_images:
+        remedy = "Give a folder for each class, or a list of files and labels."
+        raise SetupError(f"{data} holds {found} and no class folders", remedy)
+    raise SetupError(f"{data} holds {found}", "Name the file.")
 
 
 def samples_of(task: TaskSpec, data: Path, labels: Labels) -> Samples:
@@ -91,15 +93,15 @@ def samples_of(task: TaskSpec, data: Path, labels: Labels) -> Samples:
 
 
 def picture_files(task: TaskSpec, data: Path) -> Iterator[Path]:
-    """Every picture that may be a sample's. Without the model's labels, a header cannot always be told from a row."""
+    """Yield every image that may be a sample's. Without the model's labels, a header may be taken for a row."""
     if data.is_dir():
-        return (picture for folder in _class_folders(data) for picture in _pictures_in(folder))
+        return (image for folder in _class_folders(data) for image in _images_in(folder))
     records = _records_of(task, TextFile.from_path(data), lambda _: True)
-    return filter(None, (_picture_path(task, data, record) for record in records))
+    return filter(None, (_image_path(task, data, record) for record in records))
 
 
 def subset(samples: Iterable[LabelledSample], wanted: int, available: int, seed: int) -> Iterator[LabelledSample]:
-    """A uniform choice in one pass (Knuth's Algorithm S). It uses only `random()`, which no Python version changes."""
+    """Choose uniformly in one pass (Knuth's Algorithm S). It uses only `random()`, which no Python version changes."""
     generator = random.Random(seed)
     for sample in samples:
         if generator.random() * available < wanted:
@@ -122,14 +124,14 @@ class _Records:
     def __iter__(self) -> Iterator[LabelledSample]:
         for record in self._records:
             if self._task.kind == "image-classification":
-                if (picture := _picture_path(self._task, self._path, record)) is None:
-                    cause = f"there is no picture {record.cells['image']} in {self._task.images or self._path.parent}"
-                    raise SetupError(f"{record.place}: {cause}", "Name the pictures' folder as `images`.")
-                yield LabelledSample(record.place, picture=picture, target=self._target(record))
+                if (image := _image_path(self._task, self._path, record)) is None:
+                    cause = f"there is no image {record.cells['image']} in {self._task.images or self._path.parent}"
+                    raise SetupError(f"{record.place}: {cause}", "Name the images' folder as `images`.")
+                yield LabelledSample(record.place, image=image, target=self._target(record))
             else:
                 texts = tuple(record.cells[role] for role in ("text", "text2") if role in record.cells)
                 if not all(texts):
-                    raise SetupError(f"{record.place}: a text is empty", "Mend or remove this row.")
+                    raise SetupError(f"{record.place}: a text is empty", "Fix or remove this row.")
                 yield LabelledSample(record.place, texts, target=self._target(record))
 
     def _target(self, record: Record) -> float:
@@ -146,7 +148,7 @@ class _Records:
 
     @cached_property
     def _scores_have_decimal_commas(self) -> bool:
-        """Whether `3,800` is 3.8. It is, unless the other scores show a scale that may run to thousands."""
+        """Tell whether `3,800` is 3.8. It is, unless the other scores show a scale that may run to thousands."""
         delimiter = self._records.delimiter if isinstance(self._records, SampleTable) else ""
         if uses_decimal_comma((record.cells["label"] for record in self._records), delimiter):
             return True
@@ -184,18 +186,18 @@ class _LabelList:
             if match := _LIST_LINE.fullmatch(line.replace("\t", " ")):
                 has_begun = True
                 yield Record(f"{self._path}:{number}", {"image": match[1], "label": match[2]})
-            elif has_begun or re.search(_PICTURE, line, re.IGNORECASE):
-                raise SetupError(f"{self._path}:{number}: this line is not a picture's name and then its label")
+            elif has_begun or re.search(_IMAGE_SUFFIX, line, re.IGNORECASE):
+                raise SetupError(f"{self._path}:{number}: this line is not an image's name and then its label")
 
 
-def _picture_path(task: TaskSpec, listing: Path, record: Record) -> Path | None:
+def _image_path(task: TaskSpec, listing: Path, record: Record) -> Path | None:
     folder = Path(task.images) if task.images else listing.parent
     name = record.cells["image"]
     return next(filter(os.path.isfile, (folder / name, folder / name.replace("\\", "/"))), None)
 
 
 class _ClassFolders:
-    """A folder's name is a class's name or index. Failing that, the sorted folders are the classes, as in PyTorch."""
+    """Images in a folder for each class, named by its name or index. Else they are sorted, as in PyTorch."""
 
     def __init__(self, data: Path, labels: Labels) -> None:
         self.notes: list[str] = []
@@ -214,26 +216,26 @@ class _ClassFolders:
 
     def __iter__(self) -> Iterator[LabelledSample]:
         for folder, index in zip(self._folders, self._indexes, strict=True):
-            for picture in _pictures_in(folder):
-                yield LabelledSample(str(picture), picture=picture, target=index)
+            for image in _images_in(folder):
+                yield LabelledSample(str(image), image=image, target=index)
 
 
 def _class_folders(data: Path) -> list[Path]:
     return sorted((Path(entry.path) for entry in _entries(data) if entry.is_dir()), key=lambda folder: folder.name)
 
 
-def _pictures_in(folder: Path, above: tuple[str, ...] = ()) -> Iterator[Path]:
+def _images_in(folder: Path, above: tuple[str, ...] = ()) -> Iterator[Path]:
     if (real := os.path.realpath(folder)) in above:
         return
     for name, is_folder in sorted((entry.name, entry.is_dir()) for entry in _entries(folder)):
         if is_folder:
-            yield from _pictures_in(folder / name, (*above, real))
-        elif re.search(f"{_PICTURE}$", name, re.IGNORECASE):
+            yield from _images_in(folder / name, (*above, real))
+        elif re.search(f"{_IMAGE_SUFFIX}$", name, re.IGNORECASE):
             yield folder / name
 
 
 def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
-    """Without what macOS and notebooks leave behind."""
+    """List a folder, without what macOS and notebooks leave behind."""
     with os.scandir(folder) as entries:
         yield from (entry for entry in entries if not entry.name.startswith((".", "__MACOSX")))
 

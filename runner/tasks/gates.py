@@ -56,7 +56,7 @@ def blame(
     converted_to: str | None,
     is_quantized: bool,
 ) -> str:
-    """The same model's score on the reference tells a faulty engine from a model that is not good enough."""
+    """Say whether the engine or the model is at fault, from the same model's score on the reference."""
     own, got = on_reference.get(floor.name, 0.0), scores.get(floor.name, 0.0)
     there = f"scores {score_text(floor.name, own)} on the reference"
     is_near = got >= own - _ROUNDING_SHARE * abs(own)

@@ -1,4 +1,4 @@
-"""Turn pictures into a model's input."""
+"""Turn images into a model's input."""
 
 from __future__ import annotations
 
@@ -35,36 +35,52 @@ class _Shape:
 
 
 class ImageEncoder:
+    """Resizes and normalises images. The entry's choice comes first, then the model's config, then ImageNet's usage."""
+
     def __init__(self, inputs: Sequence[Port], chosen: Preprocess, config: Mapping[str, Any]) -> None:
-        """What the entry has `chosen` comes first, then the model's `config`, then ImageNet's custom."""
         if len(inputs) != 1:
             names = ", ".join(port.name for port in inputs)
             raise SetupError(f"an image classifier has one input, and this model has {len(inputs)}: {names}")
         self._port = inputs[0]
         self._shape = _shape_of(self._port, chosen)
         self._bgr = chosen.channels == "bgr"
-        given = _configured(config)
-        size = _pair(chosen.size or self._shape.size or given.size or (_IMAGENET_SIDE,))
-        if size != (self._shape.size or size) or not 0 < min(size) <= max(size) <= _LONGEST_SIDE:
-            raise SetupError(f"pictures of size {size} do not fit the input '{self._port.name}' {self._port.dims}")
-        self._size = size
-        self._resize = _first(chosen.resize, _rescaled(given, size), _usual_resize(size))
-        self._interpolation: Interpolation = chosen.interpolation or given.interpolation or "bilinear"
-        is_raw, is_colour = is_whole(self._port.type), self._shape.channels == 3
-        if is_raw:
-            given = Preprocess()
-        is_imagenet = is_colour and not is_raw and chosen.scale is None and chosen.mean is None and chosen.std is None
-        self._scale = _first(chosen.scale, given.scale, 1.0 if is_raw else 1 / 255)
-        self._mean = _first(chosen.mean, given.mean, _IMAGENET_MEAN if is_imagenet else (0.0,))
-        self._std = _first(chosen.std, given.std, _IMAGENET_STD if is_imagenet else (1.0,))
-        if not {len(self._mean), len(self._std)} <= {1, self._shape.channels} or not all(self._std):
+        configured = _configured(config)
+        self._size = self._input_size(chosen, configured)
+        self._resize = _first(chosen.resize, _rescaled(configured, self._size), _usual_resize(self._size))
+        self._interpolation: Interpolation = chosen.interpolation or configured.interpolation or "bilinear"
+        self.notes: list[str] = []
+        self._choose_normalisation(chosen, configured)
+        self._check_normalisation()
+        self.row_bytes = self._shape.channels * math.prod(self._size) * _bytes_per_value(self._port.type)
+
+    def _input_size(self, chosen: Preprocess, configured: Preprocess) -> tuple[int, ...]:
+        size = _pair(chosen.size or self._shape.size or configured.size or (_IMAGENET_SIDE,))
+        fits_input = not self._shape.size or size == self._shape.size
+        if not fits_input or min(size) <= 0 or max(size) > _LONGEST_SIDE:
+            raise SetupError(f"images of size {size} do not fit the input '{self._port.name}' {self._port.dims}")
+        return size
+
+    def _choose_normalisation(self, chosen: Preprocess, configured: Preprocess) -> None:
+        usual = Preprocess(scale=1 / 255, mean=(0.0,), std=(1.0,))
+        is_chosen = chosen.scale is not None or chosen.mean is not None or chosen.std is not None
+        if is_whole(self._port.type):  # such a model takes raw pixels, whatever its config says
+            usual = Preprocess(scale=1.0, mean=(0.0,), std=(1.0,))
+            configured = Preprocess()
+        elif self._shape.channels == 3 and not is_chosen:
+            usual = Preprocess(scale=1 / 255, mean=_IMAGENET_MEAN, std=_IMAGENET_STD)
+            if configured.mean is None:
+                self.notes.append("images are normalised as for ImageNet; `preprocess` changes that")
+        self._scale = _first(chosen.scale, configured.scale, usual.scale)
+        self._mean = _first(chosen.mean, configured.mean, usual.mean)
+        self._std = _first(chosen.std, configured.std, usual.std)
+
+    def _check_normalisation(self) -> None:
+        lengths = (1, self._shape.channels)
+        if len(self._mean) not in lengths or len(self._std) not in lengths or 0 in self._std:
             raise SetupError(f"`mean` and `std` do not fit the model's {self._shape.channels} channels")
         if max(self._mean) > 255 * abs(self._scale):
             cause = f"a mean of {max(self._mean):g} is above every pixel, which `scale` brings to {255 * self._scale:g}"
             raise SetupError(cause, "For a mean in pixel values, add `scale: 1` to `preprocess`.")
-        is_guess = is_imagenet and given.mean is None
-        self.notes = ["pictures are normalised as for ImageNet; `preprocess` changes that"] if is_guess else []
-        self.row_bytes = self._shape.channels * math.prod(size) * (1 if is_raw else 2 if "16" in self._port.type else 4)
 
     @property
     def settings(self) -> dict[str, str]:
@@ -76,61 +92,90 @@ class ImageEncoder:
         yield RowTarget(number, target=sample.target), self._pixels(sample)
 
     def feeds(self, contents: Sequence[Array]) -> Values:
-        pixels = np.stack(contents).astype(np.float32)[..., :: -1 if self._bgr else 1]
-        values = (pixels * np.float32(self._scale) - np.asarray(self._mean, np.float32)) / np.asarray(self._std, "f4")
+        pixels = np.stack(contents).astype(np.float32)
+        if self._bgr:
+            pixels = pixels[..., ::-1]
+        mean, std = np.asarray(self._mean, np.float32), np.asarray(self._std, np.float32)
+        values = (pixels * np.float32(self._scale) - mean) / std
         if not self._shape.channels_last:
             values = values.transpose(0, 3, 1, 2)
-        rank = len(self._port.dims or range(4))
-        values = values.reshape(len(values), *{2: (-1,), 3: self._size}.get(rank, values.shape[1:]))
-        return {self._port.name: tensor_from(np.rint(values) if is_whole(self._port.type) else values, self._port.type)}
+        rank = len(self._port.dims or ())
+        if rank == 2:
+            values = values.reshape(len(values), -1)
+        elif rank == 3:
+            values = values.reshape(len(values), *self._size)
+        if is_whole(self._port.type):
+            values = np.rint(values)
+        return {self._port.name: tensor_from(values, self._port.type)}
 
     def _pixels(self, sample: LabelledSample) -> Array:
-        assert sample.picture is not None
+        assert sample.image is not None
         try:
-            with Image.open(sample.picture) as file:
+            with Image.open(sample.image) as file:
                 deep = file.mode.startswith("I")  # converting 16 bits to 8 would clip them, not scale them
-                picture = Image.fromarray((np.asarray(file) >> 8).astype(np.uint8)) if deep else file
-                picture = picture.convert("RGB" if self._shape.channels == 3 else "L")
+                image = Image.fromarray((np.asarray(file) >> 8).astype(np.uint8)) if deep else file
+                image = image.convert("RGB" if self._shape.channels == 3 else "L")
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            raise SetupError(f"{sample.picture} cannot be read as a picture: {error}", "Mend or remove it.") from error
-        return np.asarray(self._fitted(picture)).reshape(*self._size, -1)
+            raise SetupError(f"{sample.image} cannot be read as an image: {error}", "Fix or remove it.") from error
+        return np.asarray(self._fitted(image)).reshape(*self._size, -1)
 
-    def _fitted(self, picture: Image.Image) -> Image.Image:
+    def _fitted(self, image: Image.Image) -> Image.Image:
         height, width = self._size
         resampling = Image.Resampling[self._interpolation.upper()]
         if not self._resize:
-            return picture.resize((width, height), resampling)
-        shorter = min(picture.size)
-        across, down = (self._resize * side // shorter for side in picture.size)
+            return image.resize((width, height), resampling)
+        shorter = min(image.size)
+        across, down = (self._resize * side // shorter for side in image.size)
         left, top = (across - width) // 2, (down - height) // 2
         if max(across, down) > _LONGEST_SIDE:  # a strip, of which only the part that is kept can be afforded
             box = (side * shorter / self._resize for side in (left, top, left + width, top + height))
-            return picture.crop(tuple(box)).resize((width, height), resampling)
-        return picture.resize((across, down), resampling).crop((left, top, left + width, top + height))
+            return image.crop(tuple(box)).resize((width, height), resampling)
+        return image.resize((across, down), resampling).crop((left, top, left + width, top + height))
+
+
+def _bytes_per_value(element_type: str) -> int:
+    if is_whole(element_type):
+        return 1
+    return 2 if "16" in element_type else 4
 
 
 def _shape_of(port: Port, chosen: Preprocess) -> _Shape:
-    dims = [size if isinstance(size, int) else 0 for size in port.dims or (None,) * 4][1:]
-    if len(dims) == 1 and (chosen.size or math.isqrt(dims[0]) ** 2 == dims[0] > 0):
-        size = _pair(chosen.size or (math.isqrt(dims[0]),))
-        if dims[0] / math.prod(size) in (1, 3):
-            return _Shape(dims[0] // math.prod(size), size, chosen.layout == "nhwc")
+    """Read the channels, size and layout from the model's input. An open axis counts as 0."""
+    with_batch = port.dims or (None, None, None, None)
+    dims = [size if isinstance(size, int) else 0 for size in with_batch[1:]]
+    if len(dims) == 1 and (flat := _flat_shape(dims[0], chosen)):
+        return flat
     if len(dims) == 2:
         return _Shape(1, tuple(dims) if all(dims) else None)
     if len(dims) == 3:
-        last = chosen.layout == "nhwc" if chosen.layout else dims[0] not in (1, 3) and dims[2] in (1, 3)
-        channels, sides = (dims[2], dims[:2]) if last else (dims[0], dims[1:])
+        looks_last = dims[0] not in (1, 3) and dims[2] in (1, 3)
+        channels_last = chosen.layout == "nhwc" if chosen.layout else looks_last
+        channels, sides = (dims[2], dims[:2]) if channels_last else (dims[0], dims[1:])
         if channels in (0, 1, 3):
-            return _Shape(channels or 3, tuple(sides) if all(sides) else None, last)
-    raise SetupError(f"the input '{port.name}' {port.dims} is not a batch of pictures with 1 or 3 channels")
+            return _Shape(channels or 3, tuple(sides) if all(sides) else None, channels_last)
+    raise SetupError(f"the input '{port.name}' {port.dims} is not a batch of images with 1 or 3 channels")
+
+
+def _flat_shape(values: int, chosen: Preprocess) -> _Shape | None:
+    """Find the shape of an image that the model takes as one row: the chosen size, or else a square."""
+    side = math.isqrt(values)
+    if not chosen.size and (values == 0 or side * side != values):
+        return None
+    size = _pair(chosen.size or (side,))
+    channels, left_over = divmod(values, math.prod(size))
+    if left_over or channels not in (1, 3):
+        return None
+    return _Shape(channels, size, chosen.layout == "nhwc")
 
 
 def _configured(config: Mapping[str, Any]) -> Preprocess:
+    if not config:
+        return Preprocess()
     try:
-        return _from_timm(config) if "input_size" in config else _from_transformers(config) if config else Preprocess()
+        return _from_timm(config) if "input_size" in config else _from_transformers(config)
     except (TypeError, ValueError, KeyError, ZeroDivisionError, OverflowError) as error:
-        cause = f"the model's settings for pictures are not in a form that dlm knows ({error!r})"
-        raise SetupError(cause, "Mend or remove its preprocessor_config.json, and give `preprocess`.") from error
+        cause = f"the model's settings for images are not in a form that dlm knows ({error!r})"
+        raise SetupError(cause, "Fix or remove its preprocessor_config.json, and give `preprocess`.") from error
 
 
 def _from_transformers(config: Mapping[str, Any]) -> Preprocess:
@@ -173,12 +218,14 @@ def _numbers(listed: Any) -> tuple[float, ...] | None:
 
 
 def _rescaled(given: Preprocess, size: tuple[int, ...]) -> int | None:
-    """The configured margin around the crop, for a model that was exported at another size."""
-    return given.resize and round(given.resize * min(size) / max(1, min(given.size or size)))
+    """Keep the configured margin around the crop, for a model that was exported at another size."""
+    if not given.resize:
+        return given.resize
+    return round(given.resize * min(size) / max(1, min(given.size or size)))
 
 
 def _usual_resize(size: tuple[int, ...]) -> int:
-    """Small pictures, such as digits, are used whole."""
+    """Leave ImageNet's margin around the crop. Small images, such as digits, are used whole."""
     return int(max(size) / _IMAGENET_CROP_SHARE) if min(size) >= _IMAGENET_SIDE else 0
 
 

@@ -42,11 +42,13 @@ class Scorer:
         self._tally: _Tally
         if reading.kind == "question-answering":
             self._tally = _Answers(reading)
+        elif reading.kind == "sentence-similarity":
+            self._tally = _Similarities(reading)
         else:
-            self._tally = _Similarities(reading) if reading.kind == "sentence-similarity" else _Classes(reading)
+            self._tally = _Classes(reading)
 
     def add(self, outputs: Values, rows: Sequence[RowTarget]) -> None:
-        """Raises `BadOutput`, and `SetupError` where the data does not fit the model."""
+        """Score one batch. Raises `BadOutput`, and `SetupError` where the data does not fit the model."""
         tensors = [_batch_of(outputs, name, len(rows)) for name in self._names]
         for position, row in enumerate(rows):
             with np.errstate(all="ignore"):
@@ -73,13 +75,13 @@ def _batch_of(outputs: Values, name: str, rows: int) -> Array:
 
 
 def _is_sound(logits: Array) -> bool:
-    """Minus infinity is how models rule a choice out."""
+    """Tell whether the best logit is finite. Minus infinity is how models rule a choice out."""
     return bool(np.isfinite(logits.max()))
 
 
 class _Classes:
     def __init__(self, reading: ScoringRule) -> None:
-        self._is_pictures = reading.kind == "image-classification"
+        self._has_images = reading.kind == "image-classification"
         self._ranks_all = True
         self._count = self._first = self._among_five = 0
 
@@ -103,7 +105,7 @@ class _Classes:
 
     def scores(self) -> dict[str, float]:
         first, among_five = (100 * hits / self._count for hits in (self._first, self._among_five))
-        if not self._is_pictures:
+        if not self._has_images:
             return {"accuracy": first}
         return {"top1": first, "top5": among_five} if self._ranks_all else {"top1": first}
 
@@ -136,7 +138,7 @@ class _Answers:
 
 
 def _best_span(row: RowTarget, outputs: Sequence[Array]) -> tuple[float, float, str] | None:
-    """The best span's score, the score of giving no answer, and the span's text."""
+    """Return the best span's score, the score of giving no answer, and the span's text."""
     ends = [output.squeeze() for output in outputs] if len(outputs) == 2 else list(np.atleast_2d(outputs[0]).T)
     if len(ends) != 2 or any(logits.ndim != 1 or len(logits) < row.length for logits in ends):
         raise BadOutput(
@@ -153,7 +155,7 @@ def _best_span(row: RowTarget, outputs: Sequence[Array]) -> tuple[float, float, 
 
 
 def answer_scores(answer: str, accepted: Sequence[str]) -> tuple[float, float]:
-    """Exact match and F1 against the nearest accepted answer, as SQuAD defines them (Rajpurkar et al., 2016)."""
+    """Compute exact match and F1 against the nearest accepted answer, as SQuAD does (Rajpurkar et al., 2016)."""
     words = _answer_words(answer)
     golds = [gold for gold in map(_answer_words, accepted) if gold] or [[]]
     return float(words in golds), max(_overlap(words, gold) for gold in golds)
@@ -213,7 +215,7 @@ class _Similarities:
 
 
 def spearman(first: Array, second: Array) -> float:
-    """Tied values share their mean rank. A constant series says nothing about the other, and gives 0."""
+    """Compute the rank correlation. Tied values share their mean rank, and a constant series gives 0."""
     ranks = [ranked - ranked.mean() for ranked in map(_ranks, (first, second))]
     spread = float(np.sqrt((ranks[0] @ ranks[0]) * (ranks[1] @ ranks[1])))
     return float(ranks[0] @ ranks[1]) / spread if spread else 0.0

@@ -1,4 +1,4 @@
-"""Labelled samples in CSV, TSV or JSON Lines, as people save them. Every pass holds one row at a time."""
+"""Labelled samples in CSV, TSV or JSON Lines, as people save them. A pass holds one row at a time."""
 
 from __future__ import annotations
 

@@ -43,7 +43,7 @@ class Tokens:
 
 
 def load_tokenizer(path: Path, config: Mapping[str, Any]) -> Any:
-    """From tokenizer.json, or from a BERT's vocab.txt and its tokenizer_config.json."""
+    """Load a tokenizer from tokenizer.json, or from a BERT's vocab.txt and its tokenizer_config.json."""
     text = decode(path.read_bytes(), str(path)).text
     try:
         if path.suffix == ".txt":
@@ -113,11 +113,11 @@ class TextEncoder:
         except Exception as error:  # the library raises nothing narrower
             raise SetupError(f"{sample.place}: the tokenizer refuses this text: {error}") from error
         if not len(encoding):
-            raise SetupError(f"{sample.place}: the text is empty", "Mend or remove this sample.")
+            raise SetupError(f"{sample.place}: the text is empty", "Fix or remove this sample.")
         return encoding
 
     def _within_limit(self, owners: list[int | None], sample: LabelledSample) -> list[int]:
-        """The positions to keep. The longer text loses its end first, and special tokens stay."""
+        """Choose the positions to keep. The longer text loses its end first, and special tokens stay."""
         first, second = ([at for at, owner in enumerate(owners) if owner == text] for text in (0, 1))
         room = self._room(len(owners) - len(first) - len(second), sample)
         self._cut_short += len(first) + len(second) > room
@@ -126,12 +126,12 @@ class TextEncoder:
         return [at for at in range(len(owners)) if at not in dropped]
 
     def _question_rows(self, number: int, sample: LabelledSample) -> Iterator[tuple[RowTarget, Tokens]]:
-        """A long passage is read in windows that overlap, each with the question before it."""
+        """Cut a long passage into windows that overlap, each with the question before it."""
         encoding = self._encode(sample.texts, sample)
         owners, offsets = encoding.sequence_ids, encoding.offsets
         question, passage = ([at for at, owner in enumerate(owners) if owner == text] for text in (0, 1))
         if not passage:
-            raise SetupError(f"{sample.place}: the passage is empty", "Mend or remove this question.")
+            raise SetupError(f"{sample.place}: the passage is empty", "Fix or remove this question.")
         dropped = set(question[min(_LONGEST_QUESTION, self.max_length // 2) :])
         before, after = [at for at in range(passage[0]) if at not in dropped], range(passage[-1] + 1, len(owners))
         room = self._room(len(before) + len(after), sample)
@@ -157,15 +157,17 @@ class TextEncoder:
         return Tokens([ids[at] for at in positions], [types[at] for at in positions])
 
 
+def _can_feed(port: Port, role: str) -> bool:
+    rank = len(port.dims) if port.dims else 2
+    return port.type != "string" and rank == (1 if role == "number" else 2)
+
+
 def _roles_of(inputs: Sequence[Port]) -> dict[Port, str]:
     roles = {}
     for port in inputs:
         fitting = (role for role, words in _ROLES if any(word in port.name.lower() for word in words))
         roles[port] = next(fitting, "ids")
-    usable = all(
-        len(port.dims or "xx") == (1 if role == "number" else 2) and port.type != "string"
-        for port, role in roles.items()
-    )
+    usable = all(_can_feed(port, role) for port, role in roles.items())
     if list(roles.values()).count("ids") != 1 or not usable:
         cause = f"dlm cannot feed text to the inputs {', '.join(f'{port.name} {port.dims}' for port in inputs)}"
         raise SetupError(

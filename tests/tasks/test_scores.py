@@ -15,7 +15,7 @@ from tests.rigs import tasks
 from tests.rigs.models import save_model
 from tests.rigs.tasks import batcher_of, save_picture, scores_of
 
-PICTURES = "image-classification"
+IMAGES = "image-classification"
 
 
 def written(path, text):
@@ -116,7 +116,7 @@ def test_spearman_agrees_with_scipy(pairs):
 
 
 def classified(logits, labels):
-    scorer = Scorer(ScoringRule(PICTURES, ("y",)))
+    scorer = Scorer(ScoringRule(IMAGES, ("y",)))
     scorer.add({"y": np.array(logits)}, [RowTarget(number, target=label) for number, label in enumerate(labels)])
     return scorer.finish()
 
@@ -137,7 +137,7 @@ def test_an_output_of_the_wrong_shape_is_not_scored(logits):
 
 @pytest.fixture
 def colours(tmp_path):
-    """Three of the four pictures show the colour that their folder is named for."""
+    """Three of the four images show the colour that their folder is named for."""
     for folder, colour, name in (("Red", "red", "a b.png"), ("green", "green", "1.PNG"), ("blue", "blue", "x/1.png")):
         save_picture(tmp_path / "val" / folder / name, colour)
     save_picture(tmp_path / "val/blue/2.png", "red")
@@ -152,18 +152,18 @@ def colours(tmp_path):
 )
 def test_class_folders_on_any_layout_and_type(tmp_path, colours, graph):
     model = tasks.colour_model(tmp_path / "m.onnx", **graph)
-    assert scores_of(model, PICTURES, colours, labels=("red", "green", "blue")) == {"top1": 75, "top5": 100}
+    assert scores_of(model, IMAGES, colours, labels=("red", "green", "blue")) == {"top1": 75, "top5": 100}
 
 
 def test_folders_without_names_count_in_sorted_order_only_when_all_are_there(tmp_path, colours):
     model = tasks.colour_model(tmp_path / "m.onnx")
     for old, new in (("Red", "n00000001"), ("green", "n00000002"), ("blue", "n00000003")):
         (colours / old).rename(colours / new)
-    assert scores_of(model, PICTURES, colours)["top1"] == 75
-    assert scores_of(model, PICTURES, colours, preprocess=Preprocess(channels="bgr"))["top1"] == 50
+    assert scores_of(model, IMAGES, colours)["top1"] == 75
+    assert scores_of(model, IMAGES, colours, preprocess=Preprocess(channels="bgr"))["top1"] == 50
     (colours / "n00000002").rename(tmp_path / "gone")
     with pytest.raises(SetupError, match="`labels`"):
-        scores_of(model, PICTURES, colours)
+        scores_of(model, IMAGES, colours)
 
 
 @pytest.mark.parametrize(
@@ -176,15 +176,15 @@ def test_folders_without_names_count_in_sorted_order_only_when_all_are_there(tmp
 )
 def test_label_lists(tmp_path, colours, listing):
     model, path = tasks.colour_model(tmp_path / "m.onnx"), written(tmp_path / "val_map.txt", listing)
-    assert scores_of(model, PICTURES, path, images=str(colours))["top1"] == 50
-    with pytest.raises(SetupError, match=r"val_map.txt:\d: there is no picture .*`images`"):
-        scores_of(model, PICTURES, path)
+    assert scores_of(model, IMAGES, path, images=str(colours))["top1"] == 50
+    with pytest.raises(SetupError, match=r"val_map.txt:\d: there is no image .*`images`"):
+        scores_of(model, IMAGES, path)
 
 
-def test_a_damaged_picture_is_named(tmp_path, colours):
-    written(colours / "green/broken.jpg", "not a picture")
-    with pytest.raises(SetupError, match=r"broken\.jpg cannot be read as a picture"):
-        scores_of(tasks.colour_model(tmp_path / "m.onnx"), PICTURES, colours, labels=("red", "green", "blue"))
+def test_a_damaged_image_is_named(tmp_path, colours):
+    written(colours / "green/broken.jpg", "not an image")
+    with pytest.raises(SetupError, match=r"broken\.jpg cannot be read as an image"):
+        scores_of(tasks.colour_model(tmp_path / "m.onnx"), IMAGES, colours, labels=("red", "green", "blue"))
 
 
 HALVES = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
@@ -201,19 +201,19 @@ HALVES = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
         pytest.param({}, {}, -0.485 / 0.229, id="ImageNet"),
     ],
 )
-def test_preprocessing_of_a_white_picture_in_a_black_frame(tmp_path, config, chosen, corner):
+def test_preprocessing_of_a_white_image_in_a_black_frame(tmp_path, config, chosen, corner):
     path = save_picture(tmp_path / "val/0/a.png", (0, 0, 0), (64, 64))
-    picture = Image.new("RGB", (64, 64))
-    picture.paste((255, 255, 255), (12, 12, 52, 52))
-    picture.save(path)
+    image = Image.new("RGB", (64, 64))
+    image.paste((255, 255, 255), (12, 12, 52, 52))
+    image.save(path)
     written(tmp_path / "preprocessor_config.json", config)
     model = tasks.colour_model(tmp_path / "m.onnx")
-    ((feeds, _),) = batcher_of(model, PICTURES, tmp_path / "val", preprocess=Preprocess(**chosen))
+    ((feeds, _),) = batcher_of(model, IMAGES, tmp_path / "val", preprocess=Preprocess(**chosen))
     assert feeds["x"][0, 0, 0, 0] == pytest.approx(corner, abs=1e-5)
 
 
-def test_a_flat_input_takes_grey_pictures(tmp_path):
+def test_a_flat_input_takes_grey_images(tmp_path):
     save_picture(tmp_path / "val/1/a.png", (51, 51, 51))
     model = save_model(tmp_path / "m.onnx", "(float[b,16] x) => (float[b,16] y) { y = Identity(x) }")
-    ((feeds, _),) = batcher_of(model, PICTURES, tmp_path / "val")
+    ((feeds, _),) = batcher_of(model, IMAGES, tmp_path / "val")
     np.testing.assert_allclose(feeds["x"], np.full((1, 16), 0.2), rtol=1e-6)

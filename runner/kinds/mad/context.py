@@ -83,18 +83,20 @@ class Context:
 
     @property
     def facts(self) -> dict[str, str]:
-        """What a Dockerfile's `# CONTEXT` line is held against."""
+        """What a Dockerfile's `# CONTEXT` line is compared with."""
         typed = {key: node.text or "" for key, node in (self.values.nodes | self.other).items()}
         return typed | {"gpu_vendor": self.vendor.upper(), "guest_os": self.values.get("guest_os", "UBUNTU").upper()}
 
     def refuse_unused(self, header_keys: Collection[str]) -> None:
-        for key in self.other.keys() - set(header_keys):
-            remedy = _ELSEWHERE.get(key) or suggest(key, (key.name for key in _KEYS), most_listed=len(_KEYS))
-            raise self.other[key].error("dlm does not carry out this key", remedy)
+        """Raise for the first key of the user's own that no Dockerfile's `# CONTEXT` line has."""
+        for key, node in self.other.items():
+            if key not in header_keys:
+                remedy = _ELSEWHERE.get(key) or suggest(key, (known.name for known in _KEYS), most_listed=len(_KEYS))
+                raise node.error("dlm does not carry out this key", remedy)
 
 
 def read_context(*texts: tuple[str, str]) -> tuple[Values, dict[str, Node]]:
-    """The known keys and the others, from pairs of a name and a text. Later ones win, and mappings are merged."""
+    """Read the known keys and the others from pairs of a name and a text. Later ones win; mappings are merged."""
     values, other = Values(Node.from_option("--additional-context", "")), {}
     for name, text in texts:
         for spelling, node in items_of(Node.from_data(parse_literal(text, name), Origin(name, Path.cwd()))):
@@ -102,12 +104,14 @@ def read_context(*texts: tuple[str, str]) -> tuple[Values, dict[str, Node]]:
                 other[spelling] = node
             elif not node.is_null:
                 value = key.shape.read(node)
-                values.put(key.name, values.get(key.name, {}) | value if type(value) is dict else value, node)
+                if type(value) is dict:
+                    value = values.get(key.name, {}) | value
+                values.put(key.name, value, node)
     return values, other
 
 
 def parse_literal(text: str, name: str) -> Any:
-    """JSON, or the same written in Python. Nothing is evaluated."""
+    """Parse JSON, or the same written in Python. Nothing is evaluated."""
     try:
         return parse_json(text.strip() or "{}", name)
     except SuiteError:

@@ -45,7 +45,7 @@ def data_entries(project_folder: str, context: Context) -> dict[str, Node]:
 def provision(
     name: str, position: int, entries: Mapping[str, Node], folder: str, mirror: str | None
 ) -> Provision | None:
-    """The first provider that is to be had. With none, madengine runs the model all the same."""
+    """Choose the first provider whose path exists. With none, madengine runs the model all the same."""
     providers = dict(items_of(entries[name])) if name in entries else {}
     for provider in _PROVIDERS:
         values = _PROVIDER.read(providers[provider]) if provider in providers else None
@@ -53,11 +53,9 @@ def provision(
             home = f"{values.get('home', _DEFAULT_HOME)}_{position}"
             if not home.startswith("/"):
                 raise values.nodes["home"].error("this is not an absolute path", "Start it with /.")
-            return (
-                _local(name, home, values, folder)
-                if provider == "local"
-                else _custom(name, home, values, folder, mirror)
-            )
+            if provider == "local":
+                return _local(name, home, values, folder)
+            return _custom(name, home, values, folder, mirror)
     if others := [provider for provider in providers if provider not in _PROVIDERS]:
         cause = f"dlm does not fetch the data '{name}' from {' or '.join(others)}"
         raise UsageError(cause, "Copy it to this machine and give it a `local` provider, or write a `custom` one.")
@@ -68,7 +66,9 @@ def _local(name: str, home: str, values: Values, folder: str) -> Provision:
     if "mirrorlocal" in values:
         raise values.nodes["mirrorlocal"].error("a local provider has nothing to mirror", "Remove it.")
     # madengine mounts an explicit `home` as it is, yet points MAD_DATAHOME at the numbered one.
-    targets = (home, *([values["home"]] if "home" in values else []))
+    targets = [home]
+    if "home" in values:
+        targets.append(values["home"])
     writable = values.get("readwrite", False)
     mounts = tuple(host_mount(values["path"], target, folder, writable=writable) for target in targets)
     return Provision(MadData(name, "local", home), mounts)

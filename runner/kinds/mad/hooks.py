@@ -36,7 +36,7 @@ class Hooks:
 
 
 def hooks_of(project_folder: str, context: Context) -> Hooks:
-    """A later tool wraps the earlier ones, and its scripts run outside theirs."""
+    """Collect the scripts and tools. A later tool wraps the earlier ones, and its scripts run outside theirs."""
     values = context.values
     before, after = (_steps(values.get(key, ()), project_folder) for key in ("pre_scripts", "post_scripts"))
     prefix, env = values.get("encapsulate_script", ""), dict[str, str]()
@@ -76,7 +76,7 @@ def _steps(listed: Iterable[Values], project_folder: str) -> tuple[MadStep, ...]
 
 
 def _as_wrapper(prefix: str) -> tuple[str, ...]:
-    """A prefix is bash code. Where it is only words, it needs no shell."""
+    """Make a command of a prefix, which is bash code. Where it is only words, it needs no shell."""
     words = prefix.split()
     if re.fullmatch(r"[\w ./:,=@%+-]*", prefix) and "=" not in "".join(words[:1]):
         return tuple(words)

@@ -27,7 +27,7 @@ def parse_json(text: str, name: str) -> Any:
 
 
 def array_elements(text: str, name: str) -> list[tuple[Any, int]]:
-    """Each element of an array, with the line that it starts on."""
+    """List each element of an array, with the line that it starts on."""
     if not isinstance(parse_json(text, name), list):
         raise SuiteError("it does not hold a list of models", 'Write [{"name": ...}, ...].', file=name, line=1)
     elements, line, counted = [], 1, 0

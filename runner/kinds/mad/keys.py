@@ -28,7 +28,7 @@ _SINGLE_NODE = {"launcher": "torchrun", "nnodes": "1"}
 LOG_SCAN_KEYS = (
     Key("log_error_pattern_scan", SWITCH, "Whether a log line with an error's text fails the job. Default: on."),
     Key("log_error_patterns", list_of(TEXT), "The texts to look for, in place of madengine's."),
-    Key("log_error_benign_patterns", list_of(TEXT), "Lines with any of these texts are passed over."),
+    Key("log_error_benign_patterns", list_of(TEXT), "Lines with any of these texts are ignored."),
 )
 MAD_KEYS = (
     Key("scripts", TEXT, "A script, or a folder that holds run.sh.", also=("script",), required=True),
@@ -59,7 +59,7 @@ def mad_spec(values: Values) -> MadSpec:
 
 
 def project_path(text: str, project_folder: str, node: Node) -> str:
-    """A path that the container has too, relative to the workspace."""
+    """Make a path relative to the workspace, so that the container has it too."""
     for root in (WORKSPACE, project_folder):
         if text.startswith(f"{root}/"):
             text = os.path.relpath(text, root)
@@ -77,7 +77,9 @@ def _refusal(values: Values) -> str:
         if key in values and (not values[key].is_mapping or any(values[key].items())):
             remedy = "Drop the key; `dlm run --cluster slurm` spreads jobs over a Slurm cluster."
             return str(values[key].error(f"dlm does not carry out madengine's {key} settings", remedy))
-    for key, node in items_of(values["distributed"]) if "distributed" in values else ():
+    if "distributed" not in values:
+        return ""
+    for key, node in items_of(values["distributed"]):
         if key != "enabled" and node.text != _SINGLE_NODE.get(key, ""):
             setting = f"{key} {node.text}" if node.text else key
             return str(node.error(f"dlm does not carry out {setting}; it runs torchrun on one node", several_nodes))

@@ -122,7 +122,7 @@ class MadOutput:
             self._fallback = float(found[1])
 
     def _add_first(self, name: str, number: str, per: bytes) -> None:
-        """Under madengine the first line counts, where under a native script the last does."""
+        """Add a metric unless it is there: under madengine the first line counts, and under a script the last."""
         if name not in self._evidence.metrics and (value := read_number(number, self._evidence)) is not None:
             self._evidence.add_metric(name, value, f"1{per.decode(errors='replace')}" if per else None)
 

@@ -36,7 +36,7 @@ _WRITTEN_VARIABLE = re.compile(rf"""(\w*(?:{_SECRET_BY_NAME.pattern})\w*)=(?!\$)
 
 
 def completed(entries: Sequence[Entry], all_entries: Iterable[Entry], context: Context) -> list[Entry]:
-    """What is wrong with one model becomes its `refusal`. What is wrong for all of them raises `UsageError`."""
+    """Complete the MAD entries. A fault in one becomes its `refusal`, and a fault in all raises `UsageError`."""
     projects: dict[str, _Project] = {}
 
     def project_of(spec: MadSpec) -> _Project:
@@ -54,7 +54,7 @@ def completed(entries: Sequence[Entry], all_entries: Iterable[Entry], context: C
 
 
 def credentials_of(name: str, project_folder: str) -> tuple[dict[str, str], dict[str, str]]:
-    """The variables of an entry of credential.json: those that may be shown, and the secret ones."""
+    """Read the variables of an entry of credential.json: those that may be shown, and the secret ones."""
     path = Path(project_folder, "credential.json")
     known = dict(items_of(read_json(path, Origin(path.name, path.parent)))) if path.exists() else {}
     if name not in known:
@@ -63,7 +63,8 @@ def credentials_of(name: str, project_folder: str) -> tuple[dict[str, str], dict
         raise known[name].error("this is not a mapping", 'Write {"username": ..., "password": ...}.')
     public, hidden = dict[str, str](), dict[str, str]()
     for key, value in mapping_of(RAW_TEXT).read(known[name]).items():
-        (public if key.lower() in _PUBLIC_CREDENTIALS else hidden)[f"{name}_{key.upper()}"] = value
+        variables = public if key.lower() in _PUBLIC_CREDENTIALS else hidden
+        variables[f"{name}_{key.upper()}"] = value
     return public, hidden
 
 
@@ -163,11 +164,10 @@ class _Project:
 
     def _with_data(self, job: Job) -> Job:
         spec = _spec(job)
-        found = [
-            one
-            for position, name in enumerate(spec.data)
-            if (one := data.provision(name, position, self._data_entries, self._folder, self._context.mirror))
-        ]
+        found = []
+        for position, name in enumerate(spec.data):
+            if provision := data.provision(name, position, self._data_entries, self._folder, self._context.mirror):
+                found.append(provision)
         mounts = (*job.container.mounts, *(mount for one in found for mount in one.mounts))
         work = replace(spec, providers=tuple(one.data for one in found))
         return replace(job, work=work, container=replace(job.container, mounts=mounts))
@@ -192,11 +192,10 @@ class _Project:
         for name in hidden:
             secrets.provide(name, args.pop(name))
         hidden += [name for name in job.secrets if SECRET_MARK in name or name.startswith(f"{spec.cred}_")]
-        folder = Path(self._folder, spec.dockercontext or ("." if "primus" in spec.dockerfile else "docker"))
         tools = Path(self._folder, "docker", "common")
         build = MadBuild(
             dockerfile=os.path.normpath(fitting[0]),
-            context=os.path.normpath(folder if spec.dockercontext or folder.is_dir() else fitting[0].parent),
+            context=os.path.normpath(self._build_context(spec, fitting[0])),
             args=args,
             secret_args=tuple(dict.fromkeys(hidden)),
             named_contexts={"tools": str(tools)} if tools.is_dir() else {},
@@ -206,6 +205,12 @@ class _Project:
         return dataclasses.replace(
             entry, job=replace(job, work=replace(spec, build=build)), matrix=choice | entry.matrix
         )
+
+    def _build_context(self, spec: MadSpec, dockerfile: Path) -> Path:
+        if spec.dockercontext:
+            return Path(self._folder, spec.dockercontext)
+        usual = Path(self._folder, "." if "primus" in spec.dockerfile else "docker")
+        return usual if usual.is_dir() else dockerfile.parent
 
 
 def _spec(job: Job) -> MadSpec:
@@ -218,7 +223,7 @@ def _looks_secret(name: str, value: str) -> bool:
 
 
 def _without_written_secrets(job: Job) -> Job:
-    """The plan and perf.csv hold the run options and the address as text."""
+    """Take secrets out of the run options and the address, which the plan and perf.csv hold as text."""
     spec = _spec(job)
     options = _WRITTEN_VARIABLE.sub(
         lambda found: f"{found[1]}={secrets.MASK}" if _looks_secret(*found.groups()) else found[0],

@@ -41,7 +41,7 @@ class MadModel:
 
 
 def find_models(path: Path, text: str) -> list[MadModel]:
-    """Those of the project's own file, then those of each folder under scripts/."""
+    """List the models of the project's own file, then those of each folder under scripts/."""
     project = Path(os.path.abspath(path)).parent
     models = _listed(text, Origin(str(path), project), "")
     for folder in sorted(filter(Path.is_dir, (path.parent / "scripts").glob("*"))):
@@ -56,7 +56,7 @@ def find_models(path: Path, text: str) -> list[MadModel]:
 
 
 def generated_models(generator: Path, selected: Collection[str]) -> list[MadModel]:
-    """The generator is the user's program, so it runs in a process of its own, under a deadline."""
+    """Run a generator for its models. It is the user's program, so it gets a process of its own and a deadline."""
     from runner.support.processes import run_process
 
     program, folder = Path(os.path.abspath(generator)), generator.parent.name
@@ -88,18 +88,22 @@ def _model(fields: Any, origin: Origin, line: int | None, folder: str, generator
         for key in ("dockerfile", "scripts"):
             if isinstance(mad.get(key), str):
                 mad[key] = posixpath.normpath(posixpath.join("scripts", folder, mad[key]))
-    entry = {
-        "name": f"{folder}/{fields['name']}" if folder else fields["name"],
-        **({"description": given["description"]} if isinstance(given.get("description"), str) else {}),
-        **{native: given[key] for key, native in _NATIVE_NAMES.items() if given.get(key)},
-        "gpus": _gpus(next((fields[key] for key in _GPU_FIELDS if key in fields), "")),
-        **({"timeout": given["timeout"]} if not str(given.get("timeout", "-")).startswith("-") else {}),
-        MODEL_FIELDS: mad,
-    }
+    entry: dict[str, Any] = {"name": f"{folder}/{fields['name']}" if folder else fields["name"]}
+    if isinstance(given.get("description"), str):
+        entry["description"] = given["description"]
+    for key, native in _NATIVE_NAMES.items():
+        if given.get(key):
+            entry[native] = given[key]
+    entry["gpus"] = _gpus(next((fields[key] for key in _GPU_FIELDS if key in fields), ""))
+    if "timeout" in given and not str(given["timeout"]).startswith("-"):
+        entry["timeout"] = given["timeout"]
+    entry[MODEL_FIELDS] = mad
     return MadModel(entry, origin, line, tuple(key for key in fields if key not in KNOWN_FIELDS), generator)
 
 
 def _gpus(count: Any) -> str:
-    """To madengine, -1 is all of them and whatever is not a number is one."""
+    """Read a count of GPUs. To madengine, -1 is all of them and whatever is not a number is one."""
     text = str(count).strip()
-    return "all" if text in ("-1", "all") else text if text.isdecimal() else "1"
+    if text in ("-1", "all"):
+        return "all"
+    return text if text.isdecimal() else "1"

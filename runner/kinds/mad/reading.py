@@ -25,7 +25,8 @@ def read_project(path: Path, text: str) -> Suite:
     places: dict[str, str] = {}
     entries = []
     for model in find_models(path, text):
-        entries.append(entry := _entry(model))
+        entry = _entry(model)
+        entries.append(entry)
         if entry.name in places:
             raise model.node.error(f"{places[entry.name]} already has a model of this name", "Rename one.")
         places[entry.name] = f"{model.origin.name}:{model.line}" if model.line else model.origin.name
@@ -33,7 +34,7 @@ def read_project(path: Path, text: str) -> Suite:
 
 
 def updated(entries: Sequence[Entry]) -> list[Entry]:
-    """A generated model has its final fields only once it has been selected."""
+    """Run the generators again: a generated model has its final fields only once it has been selected."""
     names = defaultdict(set)
     for entry in entries:
         if entry.generator:
@@ -54,7 +55,7 @@ def updated(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _entry(model: MadModel) -> Entry:
-    """One broken model among hundreds gets an `error` row when it is selected, and stops no other."""
+    """Make a model's entry. A broken one gets an `error` row when it is selected, and stops no other."""
     node = model.node
     try:
         entry = make_entry(ENTRY.read(node), _NO_SURROUNDINGS)

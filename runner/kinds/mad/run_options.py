@@ -39,7 +39,7 @@ _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\}|\((pwd)\))|`(pwd)`")
 
 
 def with_run_options(job: Job, text: str, project_folder: str) -> Job:
-    """Raises `UsageError`, which names the option, for one that dlm does not carry out."""
+    """Apply the options to the job. Raises `UsageError`, which names the option, for one that dlm does not support."""
     env, changes = dict(job.env), dict[str, Any]()
     mounts, ulimits = list(job.container.mounts), dict(job.container.ulimits)
     for option, value in _options(text, project_folder):
@@ -48,7 +48,10 @@ def with_run_options(job: Job, text: str, project_folder: str) -> Job:
         if (option, value) in _ALREADY_SO:
             continue
         if option in ("-e", "--env"):
-            env |= {name: rest} if equals else {name: os.environ[name]} if name in os.environ else {}
+            if equals:
+                env[name] = rest
+            elif name in os.environ:
+                env[name] = os.environ[name]
         elif option in ("-v", "--volume"):
             mounts.append(_volume(value, project_folder))
         elif option == "--ulimit":
@@ -76,13 +79,15 @@ def _options(text: str, project_folder: str) -> Iterator[tuple[str, str]]:
             option, equals, value = word[:2], "=", word[2:]
         if option not in (*_KEY_OF_OPTION, *_OWN_OPTIONS):
             raise _refused(option, f"It carries out {', '.join(sorted((*_KEY_OF_OPTION, *_OWN_OPTIONS)))}.")
-        if not (value := value if equals else next(words, "")):
+        if not equals:
+            value = next(words, "")
+        if not value:
             raise UsageError(f"{_FIELD}: {option} has no value")
         yield option, _expanded(value, project_folder)
 
 
 def _expanded(value: str, project_folder: str) -> str:
-    """Variables of the host and `$(pwd)`, which is all that can be done without running anything."""
+    """Expand variables of the host and `$(pwd)`, which is all that can be done without running anything."""
     if re.search(r"\$[({]|`", _VARIABLE.sub("", value)):
         raise _refused(f"the shell code in '{value}'", "Only $NAME, ${NAME} and $(pwd) are expanded.")
     known = {**os.environ, "PWD": project_folder, "pwd": project_folder}

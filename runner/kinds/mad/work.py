@@ -110,7 +110,10 @@ class MadLaunch:
         evidence, step = self._evidence, self._output.step
         detail = "" if ending.succeeded else telling_detail(self._output.tail)
         if step in _SETTING_UP and not ending.succeeded:
-            reason = detail if ending.died else ": ".join(filter(None, (f"{_SETTING_UP[step]} {ending}", detail)))
+            reason = detail
+            if not ending.died:
+                event = f"{_SETTING_UP[step]} {ending}"
+                reason = f"{event}: {detail}" if detail else event
             return Verdict(Status.ERROR, reason, phase=step or "start")
         if self._spec.skip_model_run and ending.succeeded:
             return Verdict(Status.SKIPPED, "its image and workspace are ready, and --skip-model-run leaves it at that")
@@ -149,8 +152,10 @@ def _script_of(spec: MadSpec) -> str:
 
 
 def _results_paths(spec: MadSpec) -> list[str]:
-    """Where in the workspace a script may leave its results: in its own folder, or one up."""
-    starts = (f"{WORKSPACE}/{spec.work_folder}", WORKSPACE) if spec.multiple_results else ()
+    """List where in the workspace a script may leave its results: in its own folder, or one up."""
+    if not spec.multiple_results:
+        return []
+    starts = (f"{WORKSPACE}/{spec.work_folder}", WORKSPACE)
     paths = (posixpath.normpath(posixpath.join(start, spec.multiple_results)) for start in starts)
     return [path.removeprefix(f"{WORKSPACE}/") for path in dict.fromkeys(paths) if path.startswith(f"{WORKSPACE}/")]
 

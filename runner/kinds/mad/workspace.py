@@ -33,7 +33,7 @@ class Workspace:
 
     @classmethod
     def copy_of(cls, project: Path, root: Path, *, work_folder: str, private: Collection[str]) -> Workspace:
-        """`private` files hold secrets, so they are linked to and never lie in a run's folder."""
+        """Copy the project. `private` files hold secrets, so they are linked to and never lie in a run's folder."""
         copied: dict[str, _Stamp] = {}
         for name, is_folder, is_linked in _contents(project.resolve(), root.resolve(), work_folder, private):
             stopping.check()
@@ -81,7 +81,7 @@ class Workspace:
 def _contents(
     project: Path, root: Path, work_folder: str, private: Collection[str]
 ) -> Iterator[tuple[str, bool, bool]]:
-    """Each path, parents first, with whether it is a folder and whether to link to it."""
+    """Yield each path, parents first, with whether it is a folder and whether to link to it."""
     left_out = {root.parent, cache_root().resolve(), project / work_folder}
     waiting = [project]
     while waiting:

@@ -61,7 +61,7 @@ class ScriptWork:
     search_path: str | None
 
     def begin(self, context: LaunchContext) -> ScriptLaunch:
-        env = {name: _show_with_neighbours(path, context, f"/dlm/files/{name}") for name, path in self.files.items()}
+        env = {name: _mount_with_neighbours(path, context, f"/dlm/files/{name}") for name, path in self.files.items()}
         if self.search_path:
             env["PATH"] = self.search_path
         if self.excluded:
@@ -86,7 +86,7 @@ class ScriptLaunch:
         read_result_files(self._out, evidence)
         if ending.exit_code == _NOT_FOUND and f"exec: {self.command.argv[0]}: not found" in self._output.tail:
             evidence.setup_error = f"the release cannot start {self.command.argv[0]}: it or its interpreter is missing"
-        detail = "" if ending.succeeded else _telling_detail(self._output.tail, phase)
+        detail = "" if ending.succeeded else _failure_detail(self._output.tail, phase)
         verdict = judge_script(evidence, ending, phase=phase, detail=detail, exit_code_only=spec.exit_code_only)
         workload = {"script_sha256": self._work.checksum, "args": shlex.join(spec.args)}
         return replace(verdict, workload={key: value for key, value in workload.items() if value})
@@ -101,7 +101,7 @@ def _command(spec: ScriptSpec, context: LaunchContext, env: dict[str, str]) -> C
     elif script.resolve().is_relative_to(real_suite):
         shown = f"{suite}/{script.resolve().relative_to(real_suite)}"
     else:
-        shown = _show_with_neighbours(script.resolve(), context, "/dlm/script")
+        shown = _mount_with_neighbours(script.resolve(), context, "/dlm/script")
     argv = (*_interpreter(script, context.runtime), shown, *spec.args)
     # A buffer that a crash or a timeout throws away holds the very lines that explain it.
     return Command(argv, out, {"DLM_OUT": out, "DLM_SUITE": suite, "PYTHONUNBUFFERED": "1", **env})
@@ -115,8 +115,8 @@ def _interpreter(script: Path, runtime: Runtime) -> tuple[str, ...]:
     return ()
 
 
-def _show_with_neighbours(path: Path, context: LaunchContext, at: str) -> str:
-    """A script needs its helpers, and a model its external weights. A link's neighbours are not those."""
+def _mount_with_neighbours(path: Path, context: LaunchContext, at: str) -> str:
+    """Mount a file with its folder, for a script's helpers or a model's weights. A link is mounted alone."""
     if path.is_dir():
         return context.mount(path, at=at)
     if path.is_symlink() or path.parent == path.parent.parent:
@@ -125,7 +125,7 @@ def _show_with_neighbours(path: Path, context: LaunchContext, at: str) -> str:
 
 
 def _search_path(job: Job, runtime: Runtime) -> str:
-    """A PATH on which `python3` is the release's."""
+    """Make a PATH on which `python3` is the release's."""
     inherited = job.env.get("PATH") or runtime.env.get("PATH") or os.environ.get("PATH", os.defpath)
     if not os.path.isabs(runtime.python[0]):
         return inherited
@@ -180,8 +180,8 @@ def _gtest_filter(chosen: str, excluded: tuple[str, ...]) -> str:
     return f"{chosen}{':' if '-' in chosen else '-'}{patterns}"
 
 
-def _telling_detail(tail: str, phase: str) -> str:
-    """The line that says most about the failure. In a test, only what that test printed counts."""
+def _failure_detail(tail: str, phase: str) -> str:
+    """Find the line that says most about the failure. In a test, only what that test printed counts."""
     if phase.startswith("test "):
         tail = tail.rpartition("[ RUN      ]")[2].partition("\n")[2]
     return telling_detail(tail)

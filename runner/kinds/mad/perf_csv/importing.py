@@ -45,7 +45,7 @@ _Keyed = tuple[PerfRow, Variant]
 
 
 def import_perf_csv(path: Path, results: Path) -> list[Path]:
-    """The new runs' folders. Of a file that has been imported before, only the rows added since are taken."""
+    """Import a file and return the new runs' folders. Rows that were imported before are skipped."""
     if not (rows := read_perf_rows(path)):
         raise UsageError(f"{path} has no rows")
     chain = list(accumulate(rows, _linked, initial=""))[1:]
@@ -69,7 +69,7 @@ def _linked(earlier: str, row: PerfRow) -> str:
 
 
 def _earlier_import(chain: Sequence[str], results: Path, path: Path) -> tuple[int, datetime]:
-    """How many rows are already there, and the moment that rows are counted from."""
+    """Count the rows that are already there, and find the moment that rows are counted from."""
     imported, latest = {}, datetime.fromtimestamp(path.stat().st_mtime, timezone.utc).replace(microsecond=0)
     for match in filter(None, (_RUN_NAME.fullmatch(folder.name) for folder in run_folders(results))):
         with suppress(ValueError):
@@ -85,7 +85,7 @@ def _earlier_import(chain: Sequence[str], results: Path, path: Path) -> tuple[in
 
 
 def _variants(rows: Sequence[PerfRow]) -> Iterator[Variant]:
-    """What sets a row apart from its model's others: further arguments, and the Dockerfile."""
+    """Yield what sets each row apart from its model's others: further arguments, and the Dockerfile."""
     arguments: dict[str, set[str]] = defaultdict(set)
     dockerfiles: dict[str, set[str]] = defaultdict(set)
     for row in rows:
@@ -200,7 +200,7 @@ def _attempt(identity: str, rows: Sequence[PerfRow], plan: Plan, gpu_names: dict
 
 
 def _gpus(row: PerfRow, names: dict[str, str]) -> tuple[Gpu, ...]:
-    """The file lacks the GPU's name, which a series is kept under. This machine may have the same kind."""
+    """Make a row's GPUs. The file lacks their name, which a series is kept under; this machine may know it."""
     if not (arch := row["gpu_architecture"]):
         return ()
     count = min(_MAX_GPUS, int(_number(row["n_gpus"])) or 1)

@@ -56,6 +56,7 @@ COLUMNS = (
 # Dashboards match on `args`, so an option or a signed number keeps its first character. Neither can call anything.
 _FORMULA = re.compile(r"[=@]|[+-](?!-?[\w.][^(|!]*$)")
 _SENSORS = ("gpu_use", "gpu_memory", "gpu_power", "gpu_temperature")
+_STATUS_WORDS = {Status.PASS: "SUCCESS", Status.XPASS: "SUCCESS", Status.SKIPPED: "SKIPPED"}
 
 _Line = dict[str, str]
 
@@ -132,14 +133,16 @@ def _padded(lines: list[str], header: Header, width: int) -> Iterator[list[str]]
 
 
 def _further_columns(lines: Iterable[_Line], known: Iterable[str]) -> list[str]:
-    """A `multiple_results` file may have columns of its own."""
+    """List the columns that a `multiple_results` file added of its own."""
     columns = dict.fromkeys(name for line in lines for name in line)
     return [name for name in columns if name not in set(known)]
 
 
 def _lines(run: Run) -> Iterator[_Line]:
     # The format has no word for an unfinished job, and a FAILURE could not be taken back when the run is resumed.
-    for row in (row for row in run.rows if not row.status.is_unfinished):
+    for row in run.rows:
+        if row.status.is_unfinished:
+            continue
         attempt = row.shown or Attempt(row.job.id, Verdict(row.status))
         common = _common_cells(row, attempt, run.plan)
         results: list[_Line] = attempt.verdict.details.get("results", []) if isinstance(row.job.work, MadSpec) else []
@@ -166,7 +169,7 @@ def _only_rows_failed(row: Row) -> bool:
 
 
 def _measurements(row: Row) -> list[_Line]:
-    """A MAD model's first metric, a model's throughput, and each metric of a script."""
+    """Choose what is written: a MAD model's first metric, a model's throughput, and each metric of a script."""
     names = [name for name in row.metrics if name not in _SENSORS]
     if isinstance(row.job.work, ModelSpec):
         names = [name for name in names if name == "throughput"]
@@ -181,7 +184,6 @@ def _measurements(row: Row) -> list[_Line]:
 def _common_cells(row: Row, attempt: Attempt, plan: Plan) -> _Line:
     job, work = row.job, row.job.work
     gpus = str(len(attempt.gpus) or (-1 if job.gpus == "all" else job.gpus))
-    passed = row.status in (Status.PASS, Status.XPASS)
     project = work.project_folder if isinstance(work, MadSpec) else os.path.dirname(plan.suite or "")
     cells = {
         "model": job.model,
@@ -202,7 +204,7 @@ def _common_cells(row: Row, attempt: Attempt, plan: Plan) -> _Line:
         "deployment_type": "slurm" if plan.cluster else "local",
         "launcher": "docker" if job.executor == "docker" else "native",
         "gpu_architecture": attempt.gpus[0].arch if attempt.gpus else "",
-        "status": "SUCCESS" if passed else "SKIPPED" if row.status is Status.SKIPPED else "FAILURE",
+        "status": _STATUS_WORDS.get(row.status, "FAILURE"),
         "build_duration": f"{attempt.build_seconds:.3f}" if attempt.image else "",
         "test_duration": f"{attempt.seconds:.3f}" if attempt.command else "",
         "build_number": plan.labels.get("build", "0"),
@@ -231,7 +233,7 @@ def _cells(lines: Iterable[_Line], columns: Sequence[str]) -> Iterator[list[str]
 
 
 def _text(cell: str) -> str:
-    """A spreadsheet takes some text for a formula, unless an apostrophe leads."""
+    """Put a cell on one line, after an apostrophe where a spreadsheet would take it for a formula."""
     cell = one_line(cell)
     return f"'{cell}" if _FORMULA.match(cell) else cell
 

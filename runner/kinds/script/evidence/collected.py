@@ -25,7 +25,7 @@ _MAX_REMARKS = 10
 
 
 class Evidence:
-    """The readers of output and of result files all write here."""
+    """The tests, metrics and faults of one launch. The readers of output and of result files all write here."""
 
     def __init__(self, metric_specs: Mapping[str, MetricSpec] | None = None, excluded: Sequence[str] = ()) -> None:
         self.metrics: dict[str, Metric] = {}
@@ -50,7 +50,7 @@ class Evidence:
         return self._excluded is not None and self._excluded.match(name) is not None
 
     def add_test(self, name: str, status: Status, message: str = "", seconds: float | None = None) -> None:
-        """Of several results under one name, such as a repeat or a line and its XML, the worst stands."""
+        """Add a test. Of several results under one name, such as a repeat or a line and its XML, the worst stays."""
         self.expects_tests = True
         if self.excludes(name.strip()) and status not in (Status.CRASH, Status.TIMEOUT, Status.OOM):
             self.excluded_failures += status.is_red
@@ -74,7 +74,7 @@ class Evidence:
         self.tests[name] = CaseResult(name, status, message, seconds if is_duration else None)
 
     def add_metric(self, name: str, value: float, unit: str | None = None, better: Better | None = None) -> None:
-        """The suite decides a metric's unit and direction, then the script, then the name. The last value stands."""
+        """Add or replace a metric. The suite decides its unit and direction, then the script, then the name."""
         name = kept_text(name, LONGEST_NAME)
         spec = self._specs.get(name, MetricSpec())
         if not math.isfinite(value):
@@ -96,10 +96,13 @@ class Evidence:
 
 
 def _remark(remarks: list[str], text: str) -> None:
-    if len(remarks) < _MAX_REMARKS and text not in remarks and (text := kept_text(text, 500)) not in remarks:
-        remarks.append(text)
+    if len(remarks) >= _MAX_REMARKS or text in remarks:
+        return
+    kept = kept_text(text, 500)
+    if kept not in remarks:
+        remarks.append(kept)
 
 
 def _pattern_of(glob: str) -> str:
-    """Only `*` and `?` are wild, as in GoogleTest: brackets are part of many tests' names."""
+    """Translate a pattern in which only `*` and `?` are wild, as in GoogleTest. Many names hold brackets."""
     return fnmatch.translate(glob.replace("[", "[[]"))

@@ -121,7 +121,11 @@ class GtestReader:
     def _end(self, name: str, status: Status, seconds: float | None) -> None:
         transcript = self._running.pop(name, self._current)
         self._listed_passes += status is Status.PASS
-        message = "" if status is Status.PASS else transcript.failure if status.is_red else transcript.skip_reason
+        message = ""
+        if status.is_red:
+            message = transcript.failure
+        elif status is not Status.PASS:
+            message = transcript.skip_reason
         self._evidence.add_test(name, status, message, seconds)
         self._current = _Transcript()
 

@@ -48,7 +48,7 @@ class JunitReader:
         self._text: str | None = None
 
     def read(self, file: BinaryIO) -> None:
-        """Raises `NotJunit` or `ValueError`. The tests before a fault are kept."""
+        """Add the tests of one file. Raises `NotJunit` or `ValueError`. The tests before a fault are kept."""
         self._open, self._suites, self._case, self._text = [], [], None, None
         parser = expat.ParserCreate()
         parser.buffer_text = True

@@ -20,7 +20,8 @@ def without_colours(lines: bytes) -> bytes:
 
 
 def find_marker(lines: bytes, marker: bytes) -> int:
-    """Looking for one byte is many times faster than for several, and most output lacks one of a marker's odd bytes."""
+    """Return where a marker first stands, or -1."""
+    # Looking for one byte is many times faster than for several, and most output lacks one of a marker's odd bytes.
     return lines.find(marker) if all(map(lines.__contains__, _odd_bytes(marker))) else -1
 
 
@@ -30,7 +31,7 @@ def _odd_bytes(marker: bytes) -> bytes:
 
 
 def marked_spans(lines: bytes, markers: Sequence[bytes]) -> list[tuple[int, int]]:
-    """Where each line that holds a marker starts and ends. A search for plain bytes is many times a pattern's speed."""
+    """Find the start and end of each line that holds a marker. Plain bytes are found faster than a pattern."""
     spans: dict[int, int] = {}
     for marker in markers:
         offset = find_marker(lines, marker)
@@ -50,7 +51,7 @@ def marked_lines(lines: bytes, markers: Sequence[bytes]) -> Iterator[str]:
 
 
 def kept_text(text: str, most_chars: int) -> str:
-    """Text from a job, without secrets or control characters, and no longer than this."""
+    """Remove secrets and control characters from a job's text, and cut it to this length."""
     # It is masked before the last cut, which could leave half a secret.
     text = printable(masked(text[: most_chars + 4096].strip()))
     return text if len(text) <= most_chars else f"{text[: most_chars - 3]}..."

@@ -22,13 +22,57 @@ _RATES = {
 }
 _UNITS = {**_TIMES, **_SIZES, **_RATES, **dict.fromkeys(("%", "pct", "percent"), "%")}
 _LOWER = {
-    *("latency", "time", "duration", "elapsed", "runtime", "delay", "overhead", "ttft", "tpot", "cycles"),
-    *("memory", "mem", "rss", "power", "energy", "loss", "error", "errors", "err", "diff", "failures"),
-    *("perplexity", "ppl", "wer", "cer", "mse", "rmse", "mae"),
+    "latency",
+    "time",
+    "duration",
+    "elapsed",
+    "runtime",
+    "delay",
+    "overhead",
+    "ttft",
+    "tpot",
+    "cycles",
+    "memory",
+    "mem",
+    "rss",
+    "power",
+    "energy",
+    "loss",
+    "error",
+    "errors",
+    "err",
+    "diff",
+    "failures",
+    "perplexity",
+    "ppl",
+    "wer",
+    "cer",
+    "mse",
+    "rmse",
+    "mae",
 }
 _HIGHER = {
-    *("speed", "score", "accuracy", "acc", "top1", "top5", "f1", "precision", "recall", "auc", "map", "iou", "miou"),
-    *("dice", "bleu", "rouge", "psnr", "ssim", "spearman", "match", "efficiency"),
+    "speed",
+    "score",
+    "accuracy",
+    "acc",
+    "top1",
+    "top5",
+    "f1",
+    "precision",
+    "recall",
+    "auc",
+    "map",
+    "iou",
+    "miou",
+    "dice",
+    "bleu",
+    "rouge",
+    "psnr",
+    "ssim",
+    "spearman",
+    "match",
+    "efficiency",
 }
 
 
@@ -43,12 +87,12 @@ def unit_of(name: str) -> str:
         position = words.index("per", 1)
         above, below = words[position - 1], words[position + 1]
         return f"{_UNITS.get(above, above)}/{_TIMES.get(below, below)}"
-    return next((_UNITS[word] for word in words[-1:] if word in _UNITS), "")
+    return _UNITS.get(words[-1], "") if words else ""
 
 
 @lru_cache(maxsize=4096)
 def direction_of(name: str, unit: str = "") -> Better | None:
-    """None where the words do not say, since a wrong guess would call a regression an improvement."""
+    """Tell which way is better. It is None where the words do not say: a wrong guess would hide a regression."""
     words = set(_words(name))
     unit_words = _words(unit)
     if "per" in unit_words[1:-1]:

@@ -20,8 +20,13 @@ _BOUNDS = (b"[ MIGraphX Version: ", b"Reading: ", b"dlm: migraphx-driver ", b"Ba
 _VERDICTS = (_SUCCESS.encode(), b"PASSED: MIGraphX", b"FAILED: ", b"rms_tol: ")
 _REPORT = (b"Rate: ", b"Total time: ", b"Percentiles (")
 _DETAILS = (
-    *(b"rror: ", b"Path does not exist: ", b"Max diff: ", b"Mismatch at ", b"Shape mismatch "),
-    *(b"Non finite number ", b" data is all zeros"),
+    b"rror: ",
+    b"Path does not exist: ",
+    b"Max diff: ",
+    b"Mismatch at ",
+    b"Shape mismatch ",
+    b"Non finite number ",
+    b" data is all zeros",
 )
 # It exits 0 after these too.
 _USAGE_FAULTS = ("error: ", "Path does not exist: ")
@@ -71,12 +76,16 @@ class DriverReader:
                     self._read(_LOG_PREFIX.sub("", line))
 
     def _awaited(self) -> tuple[bytes, ...]:
-        """The lines that could change anything now."""
+        """List the markers of the lines that could change anything now."""
         call = self._call
-        markers = (*_BOUNDS, *(_REPORT if call.in_report else ()))
-        if len(call.failure) >= _MAX_DETAILS:
-            return markers
-        return (*markers, *_VERDICTS, *(_DETAILS if call.takes_details else ()))
+        markers: tuple[bytes, ...] = _BOUNDS
+        if call.in_report:
+            markers += _REPORT
+        if len(call.failure) < _MAX_DETAILS:
+            markers += _VERDICTS
+            if call.takes_details:
+                markers += _DETAILS
+        return markers
 
     def finish(self) -> str | None:
         """Return the command that was cut short, if one was."""
@@ -106,19 +115,18 @@ class DriverReader:
             if self._call.completed:
                 self._close()
         elif _FAILED.match(line) or (line.startswith(_USAGE_FAULTS) and self._call.command and not self._call.model):
-            self._call.failure += [line][: _MAX_DETAILS - len(self._call.failure)]
+            _add_detail(self._call.failure, line)
         elif line.startswith((_SUCCESS, "PASSED: MIGraphX meets tolerance")):
             self._call.verified = True
         elif line.startswith("rms_tol: "):
             self._call.promises_verdict = True
         elif _DETAIL.match(line) and self._call.takes_details:
-            details = self._call.failure or self._call.remarks
-            details += [line][: _MAX_DETAILS - len(details)]
+            _add_detail(self._call.failure or self._call.remarks, line)
         else:
             self._read_report(line)
 
     def _read_report(self, line: str) -> None:
-        """Any program may print a rate or a total time. These count only in the order of the driver's report."""
+        """Read timings, but only in the order of the driver's report: any program may print a rate or a time."""
         call = self._call
         if line.startswith("Batch size: "):
             call.in_report = True
@@ -141,11 +149,11 @@ class DriverReader:
         if call.failure and not (call.model or call.command or call.promises_verdict or call.verified):
             self._add_lone_failures(call.failure)
         elif result := _result_of(call):
-            command = "compile" if call.command == "compile" else "perf" if call.command == "perf" else "verify"
+            command = call.command if call.command in ("compile", "perf") else "verify"
             self._evidence.add_test(self._numbered(f"{command} {call.model}".strip()), *result, call.seconds)
 
     def _add_lone_failures(self, lines: list[str]) -> None:
-        """Outside a call of the driver, each is a test of its own, so that excluding one hides no other."""
+        """Make a test of each FAILED line outside a call of the driver, so that excluding one hides no other."""
         for failure in re.split(r"\n(?=FAILED:)", "\n".join(lines)):
             self._evidence.add_test(failure.partition("\n")[0].removeprefix("FAILED:"), Status.FAIL, failure)
         if len(lines) >= _MAX_DETAILS:
@@ -156,6 +164,11 @@ class DriverReader:
         if len(self._names) < MAX_METRICS:
             self._names[name] += 1
         return f"{name} #{self._names[name]}" if self._names[name] > 1 else name
+
+
+def _add_detail(details: list[str], line: str) -> None:
+    if len(details) < _MAX_DETAILS:
+        details.append(line)
 
 
 def _result_of(call: _Call) -> tuple[Status, str] | None:
@@ -172,7 +185,7 @@ def _result_of(call: _Call) -> tuple[Status, str] | None:
     if call.command == "perf" and not call.times_ms:
         return Status.INCONCLUSIVE, "the driver printed no timings"
     if call.command == "compile":
-        return (
-            (Status.PASS, "") if call.completed and call.model else (Status.INCONCLUSIVE, "the driver did not finish")
-        )
+        if call.completed and call.model:
+            return Status.PASS, ""
+        return Status.INCONCLUSIVE, "the driver did not finish"
     return None

@@ -14,7 +14,7 @@ _TAIL_BYTES = 64 * 1024
 
 
 class OutputReader:
-    """Each format is found by searching for plain bytes, so a line that cannot matter never reaches Python code."""
+    """Hands output to the reader of each format. They search for plain bytes, so most lines cost next to nothing."""
 
     def __init__(self, evidence: Evidence | None = None) -> None:
         self.evidence = evidence or Evidence()
@@ -38,7 +38,11 @@ class OutputReader:
 
     def finish(self, ending: Ending) -> str:
         """Settle what was still going on, and name it: `test Suite.Case`."""
-        fate = Status.TIMEOUT if ending.timed_out else Status.OOM if ending.out_of_memory else Status.CRASH
+        fate = Status.CRASH
+        if ending.timed_out:
+            fate = Status.TIMEOUT
+        elif ending.out_of_memory:
+            fate = Status.OOM
         test = self._gtest.finish(fate, "ended" if ending.succeeded else str(ending))
         command = self._driver.finish()
         return f"test {test}" if test else command or ""

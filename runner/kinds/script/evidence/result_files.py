@@ -57,7 +57,7 @@ def _read_xml(folder: Path, name: str, reader: JunitReader, evidence: Evidence, 
 
 
 def _xml_files(folder: Path, evidence: Evidence) -> Iterator[str]:
-    """The nearest first. Hidden folders and installed packages are passed over: their reports are not this job's."""
+    """Find XML files, the nearest first. Hidden folders and installed packages hold no reports of this job."""
     waiting, seen = deque([""]), 0
     while waiting:
         prefix = waiting.popleft()
@@ -65,7 +65,8 @@ def _xml_files(folder: Path, evidence: Evidence) -> Iterator[str]:
         try:
             with os.scandir(folder / prefix) as entries:
                 for entry in entries:
-                    if (seen := seen + 1) > MAX_ENTRIES:
+                    seen += 1
+                    if seen > MAX_ENTRIES:
                         evidence.cannot_read(
                             f"the folder holds over {MAX_ENTRIES:,} files, too many to find reports in"
                         )

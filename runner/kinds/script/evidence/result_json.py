@@ -49,7 +49,7 @@ def read_result_json(content: bytes, evidence: Evidence) -> None:
 
 
 def _read_status(document: dict[str, Any], evidence: Evidence) -> None:
-    """The script's word on itself can only make the row worse."""
+    """Read the status that the script gives itself, which can only make the row worse."""
     word = str(document["status"]).strip().lower()[:50]
     status = _STATUSES.get(word)
     reason = kept_text(str(document.get("reason") or f"result.json says {word}"), LONGEST_MESSAGE)
@@ -87,7 +87,7 @@ def _number(value: object) -> float | None:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A second `tests` would silently replace the first, and its failures."""
+    """Refuse a key that stands twice. A second `tests` would silently replace the first, and its failures."""
     members = dict(pairs)
     if len(members) < len(pairs):
         raise ValueError("one of its objects has the same key twice")

@@ -29,7 +29,7 @@ def as_its_program_ended(ending: Ending) -> Ending:
 
 
 def judge_script(evidence: Evidence, ending: Ending, *, phase: str, detail: str, exit_code_only: bool) -> Verdict:
-    """`detail` is the log's telling line. Where the script itself died, the pipeline says how."""
+    """Give a script its verdict. `detail` is the log's most relevant line. If it died, the launcher says how."""
     status, reason = _status_of(evidence, ending, phase, detail, exit_code_only)
     notes = [*evidence.notes, *(problem for problem in evidence.unreadable if problem not in reason)]
     if evidence.excluded_failures:
@@ -46,8 +46,10 @@ def judge_script(evidence: Evidence, ending: Ending, *, phase: str, detail: str,
 
 
 def _other_faults(evidence: Evidence, ending: Ending) -> list[CaseResult]:
-    """Beside failed tests, any other fault is one more, so that an xfail for those tests does not cover it."""
-    faults = [*evidence.failures, *evidence.unreadable, *filter(None, [evidence.setup_error])]
+    """Count any fault beside failed tests as one more failed test, so that an xfail does not cover it."""
+    faults = [*evidence.failures, *evidence.unreadable]
+    if evidence.setup_error:
+        faults.append(evidence.setup_error)
     if ending.exit_code in _SHELL_STATUSES and not as_its_program_ended(ending).died:
         faults.append(f"the script {ending}")
     if faults and any(test.status.is_red for test in evidence.tests.values()):
@@ -63,7 +65,8 @@ def _status_of(evidence: Evidence, ending: Ending, phase: str, detail: str, exit
         return Status.CRASH, detail
     if program.died or phase.startswith("test "):
         how = "ended" if program.succeeded else program
-        return Status.CRASH, _joined(f"the program {how}{f' in {phase}' if phase else ''}", detail)
+        where = f" in {phase}" if phase else ""
+        return Status.CRASH, _joined(f"the program {how}{where}", detail)
     if failed:
         return Status.FAIL, _failure_text(failed, len(tests) + evidence.unlisted_passes)
     if evidence.failures:
