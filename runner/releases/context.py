@@ -15,7 +15,7 @@ from docker.utils.build import PatternMatcher
 
 from runner.support import stopping
 from runner.support.cache import content_key, file_sha256
-from runner.support.text import decode
+from runner.support.text import read_leniently
 
 Files = Mapping[str, Path]
 """Each file, link and folder, by its name in the context."""
@@ -62,7 +62,7 @@ def _ignore_patterns(folder: Path, dockerfile: Path | None) -> list[str]:
         paths.insert(0, Path(f"{dockerfile}.dockerignore"))
     for path in paths:
         if path.is_file():
-            text = decode(path.read_bytes(), str(path), lenient=True).text
+            text = read_leniently(path, str(path))
             lines = (line.strip() for line in text.splitlines())
             return [line for line in lines if line and not line.startswith("#")]
     return []

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.errors import SetupError
-from runner.support.text import decode, refuse_nul
+from runner.support.text import read_leniently, refuse_binary
 
 MAX_DOCKERFILE_BYTES = 1 << 20
 
@@ -75,8 +75,8 @@ class Dockerfile:
             raise SetupError(f"there is no Dockerfile at {path}", "Correct the release's `dockerfile:`.")
         if path.stat().st_size > MAX_DOCKERFILE_BYTES:
             raise SetupError(f"{path} is larger than 1 MiB", "Move its data into files that it copies.")
-        text = decode(path.read_bytes(), str(path), lenient=True).text
-        refuse_nul(text.partition("\n")[0], str(path))
+        text = read_leniently(path, str(path))
+        refuse_binary(text.partition("\n")[0], str(path))
         return cls.from_text(text, str(path))
 
     @classmethod

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from runner.errors import SuiteError
-from runner.support import progress
+from runner.support import run_memory
 from runner.support.text import NotText, decode, encoding_note
 from runner.support.units import size_text
 
@@ -146,7 +146,7 @@ def read_text(path: Path, name: str, *, errors: str = "strict") -> str:
     except NotText as error:
         raise SuiteError(error.cause, error.remedy, file=name) from error
     if is_strict and (note := encoding_note(name, decoded.encoding)):
-        progress.warn(note)
+        run_memory.warn_once(note)
     return decoded.text
 
 

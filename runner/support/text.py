@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from runner.errors import SetupError
+from runner.support import run_memory
 from runner.support.units import size_text
 
 LONGEST_LINE = 16 << 20
@@ -16,6 +17,7 @@ LONGEST_LINE = 16 << 20
 _ENCODINGS = ("utf_8", "utf_16", "utf_32", "cp1252")
 _SINGLE_BYTE_NAMES = {"cp1252": "Windows-1252", "latin_1": "Latin-1"}
 _MISREAD_UTF8_MARK = "ï»¿"
+_MISREAD_UTF16_MARKS = ("ÿþ", "þÿ")
 _PIECE_BYTES = 1 << 16
 _WIDEST_CHARACTER_BYTES = 4
 _SAVE_AS_UTF8 = "Save it as UTF-8."
@@ -49,15 +51,23 @@ def decode(content: bytes, name: str, *, lenient: bool = False) -> Decoded:
     decoded = _decode(content, name, lenient)
     if lenient:
         return Decoded(decoded.text.removeprefix(_MISREAD_UTF8_MARK), decoded.encoding)
-    refuse_nul(decoded.text[:_PIECE_BYTES], name)
+    refuse_binary(decoded.text[:_PIECE_BYTES], name)
     return decoded
 
 
-def refuse_nul(text: str, name: str) -> None:
+def refuse_binary(text: str, name: str) -> None:
     """Raise `NotText` for what only a binary file, or UTF-16 that was not read as such, holds."""
-    if "\0" in text:
+    if "\0" in text or text.startswith(_MISREAD_UTF16_MARKS):
         cause = f"{name} is not a text file, or it is UTF-16 that is cut short or has no byte order mark"
         raise NotText(cause, _SAVE_AS_UTF8)
+
+
+def read_leniently(path: Path, name: str) -> str:
+    """Read a small file as `decode` does with `lenient`, and warn if its encoding was a guess. Raises `OSError`."""
+    decoded = decode(path.read_bytes(), name, lenient=True)
+    if note := encoding_note(name, decoded.encoding):
+        run_memory.warn_once(note)
+    return decoded.text
 
 
 def read_start(path: Path) -> str:

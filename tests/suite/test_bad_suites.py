@@ -17,6 +17,7 @@ from runner.suite import document
 from runner.suite.jobs import Target
 from runner.suite.loading import parse_suite
 from runner.suite.planning import Overrides, plan_jobs
+from runner.support import run_memory
 from tests.rigs.suites import jobs_of, planned
 
 EVERY_KEY = Path(__file__).with_name("every_key.yaml").read_text()
@@ -137,7 +138,8 @@ def test_a_bad_suite(text, said):
 
 def test_a_suite_in_windows_1252_is_read_with_a_warning(capsys):
     Path("models.yaml").write_bytes(b"models:\n- {name: caf\xe9, script: s.sh}\n")
-    assert [job.model for job in planned()] == ["café"]
+    with run_memory.scope():
+        assert [job.model for job in planned()] == ["café"]
     assert "models.yaml is not UTF-8, and is read as Windows-1252" in capsys.readouterr().err
 
 

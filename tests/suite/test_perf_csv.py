@@ -219,8 +219,13 @@ def test_a_saved_file_is_recognised_and_added_to_in_its_own_encoding(encoding):
     assert is_perf_csv(path)
     perf_csv.append(path, run_of("zoë"))
     assert path.read_bytes() == f"{old}zoë\t-1.25\tfps\tSUCCESS\r\n".encode(encoding)
-    perf_csv.append(path, run_of("模型"))
-    assert [row["model"] for row in read_perf_rows(path)] == ["café", "zoë", "模型"]
+    assert [row["model"] for row in read_perf_rows(path)] == ["café", "zoë"]
+
+
+def test_rows_in_another_code_page_keep_their_bytes():
+    Path("perf.csv").write_bytes(old := "model,performance,status\n模型、,1,SUCCESS\n".encode("shift_jis"))
+    perf_csv.append(Path("perf.csv"), run_of("模型"))
+    assert Path("perf.csv").read_bytes() == old + "模型,-1.25,SUCCESS\n".encode()
 
 
 @pytest.mark.parametrize("content", [b"", b"run,id,model,status,performance\n", b"PK\x03\x04", b"\x81\0\xff"])

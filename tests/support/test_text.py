@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from runner.support import text as text_module
-from runner.support.text import NotText, TextFile, decode
+from runner.support.text import NotText, TextFile, decode, read_leniently
 
 TEXTS = st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff"), max_size=40)
 UNICODE = {
@@ -48,6 +48,7 @@ def test_what_is_not_utf8_is_windows_1252(text):
         (b"\x7fELF\x02\0\0", "not a text file"),
         ("text".encode("utf-16-le"), "no byte order mark"),
         ("text".encode("utf-16")[:-1], "is damaged"),
+        (b"\xff\xfe\xe5\x65\n", "cut short"),
         ("、".encode("shift_jis"), "neither UTF-8, UTF-16 nor Windows-1252"),
         ("a long start of it".encode("utf-8-sig") + b"\xe9", "mixes two encodings"),
     ],
@@ -61,3 +62,9 @@ def test_what_is_no_text_is_refused_with_its_cause(content, cause):
 def test_a_lenient_reading_keeps_the_ascii_around_any_comment(mark):
     lines = decode(mark + "FROM a\n# 、\nRUN b".encode("shift_jis"), "a", lenient=True).text.split("\n")
     assert (lines[0], lines[2]) == ("FROM a", "RUN b")
+
+
+def test_a_guess_is_warned_of_once(tmp_path, capsys):
+    (tmp_path / "a").write_bytes(b"caf\xe9")
+    assert [read_leniently(tmp_path / "a", str(tmp_path)) for _ in range(2)] == ["café", "café"]
+    assert capsys.readouterr().err == f"warning: {tmp_path} is not UTF-8, and is read as Windows-1252\n"

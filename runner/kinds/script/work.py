@@ -24,7 +24,7 @@ from runner.specs.release import Runtime
 from runner.specs.script import ScriptSpec
 from runner.support.cache import cached_folder, content_key, file_sha256
 from runner.support.processes import Ending
-from runner.support.text import decode, refuse_nul
+from runner.support.text import read_leniently, refuse_binary
 
 # Only the image knows whether it has bash, and asking it first would cost a second container.
 _BASH_ELSE_SH = ("/bin/sh", "-c", 'command -v bash >/dev/null 2>&1 && exec bash "$@"; exec /bin/sh "$@"', "sh")
@@ -165,12 +165,12 @@ def _exclusions(spec: ScriptSpec) -> tuple[str, ...]:
 def _patterns_in(path: Path) -> list[str]:
     name = f"the exclusion list {path}"
     try:
-        text = decode(path.read_bytes(), name, lenient=True).text
+        text = read_leniently(path, name)
     except OSError as error:
         raise SetupError(f"{name} cannot be read: {error.strerror}") from error
     without_comments = (f" {line}".partition(" #")[0].strip() for line in text.splitlines())
     patterns = [pattern for pattern in without_comments if pattern]
-    refuse_nul("".join(patterns), name)
+    refuse_binary("".join(patterns), name)
     return patterns
 
 

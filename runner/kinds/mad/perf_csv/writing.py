@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
 import io
 import os
@@ -88,11 +89,15 @@ def append(path: Path, run: Run, *, again: bool = False) -> None:
 
 
 def _encoded(text: str, encoding: str) -> bytes:
-    """Keep the file's encoding, unless it lacks a character of the new rows."""
-    try:
-        return text.encode(encoding)
-    except UnicodeEncodeError:
-        return text.encode("utf_8_sig", errors="replace")
+    """Keep the file's encoding, so that the old rows keep their bytes. A new row that it cannot hold is UTF-8."""
+    encoder = codecs.getincrementalencoder(encoding)()
+    content = bytearray()
+    for line in io.StringIO(text, newline=""):
+        try:
+            content += encoder.encode(line)
+        except UnicodeEncodeError:
+            content += line.encode()
+    return bytes(content)
 
 
 def _extended(old: str, lines: list[_Line], path: Path, again: bool) -> str:

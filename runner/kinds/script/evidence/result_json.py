@@ -10,7 +10,7 @@ from runner.errors import suggest
 from runner.kinds.script.evidence.collected import LONGEST_MESSAGE, Evidence
 from runner.kinds.script.evidence.lines import NUMBER, kept_text
 from runner.records import Status
-from runner.support.text import NotText, decode
+from runner.support.text import NotText, decode, encoding_note
 
 _STATUSES = {
     **{status.value: status for status in Status if not status.is_unfinished},
@@ -24,13 +24,16 @@ _FINISHED = ("done", "complete", "completed", "finished", "succeeded", "0")
 def read_result_json(content: bytes, evidence: Evidence) -> None:
     """Add the file's tests and metrics. Raises `ValueError`, naming the place; what came before the fault is kept."""
     try:
-        document = json.loads(decode(content, "it").text, object_pairs_hook=_without_repeats)
+        decoded = decode(content, "it")
+        document = json.loads(decoded.text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         raise ValueError(f"it is not JSON (line {error.lineno}: {error.msg})") from error
     except NotText as error:
         raise ValueError(error.cause) from error
     except RecursionError as error:
         raise ValueError("it is not JSON text of a sensible depth") from error
+    if note := encoding_note("result.json", decoded.encoding):
+        evidence.note(note)
     if not isinstance(document, dict):
         raise ValueError('it must hold an object such as {"metrics": {...}, "tests": [...]}')
     if document.get("status") is not None:
