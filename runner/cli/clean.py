@@ -38,7 +38,7 @@ def main(options: argparse.Namespace) -> int:
     status, found = ExitStatus.OK, False
     with ExitStack() as stack:
         if (images or cache) and not stack.enter_context(cache_unused()):
-            progress.warn("a run is going on, so the cache and the images stay. Try again when it has ended.")
+            progress.warn("a run is in progress, so the cache and the images stay. Try again when it has ended.")
             images = cache = False
             status = ExitStatus.FAILED
         for title, remove in _leftovers(options.results, images=images, cache=cache):
@@ -59,7 +59,7 @@ def _leftovers(results: Path, *, images: bool, cache: bool) -> Iterator[_Leftove
     try:
         client = connect()
     except MachineError as error:
-        progress.say(f"{error.cause}, so only files are looked at")
+        progress.say(f"{error.cause}, so only files are checked")
     else:
         with closing(client):
             yield from _in_engine(client, images=images)

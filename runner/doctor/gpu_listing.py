@@ -15,12 +15,14 @@ def listing_script(vendor: Vendor) -> Path:
 
 
 def gpus_listed(output: str, vendor: Vendor) -> list[tuple[str, str]]:
-    """The architecture and the PCI bus and device of each GPU in the output of the listing script."""
+    """Read the architecture and the PCI bus and device of each GPU in the output of the listing script."""
     if vendor == "nvidia":
         return re.findall(r"^CUDA GPU: (\S+) at (\S+)$", output, flags=re.MULTILINE)
     agents = re.split(r"^Agent \d+\s*$", output, flags=re.MULTILINE)[1:]
     listed = []
-    for agent in (agent for agent in agents if _field(agent, "Device Type") == "GPU"):
+    for agent in agents:
+        if _field(agent, "Device Type") != "GPU":
+            continue
         location = re.match(r"[0-9]{1,10}", _field(agent, "BDFID"))
         address = f"{int(location[0]) >> 8 & 0xFF:02x}:{int(location[0]) >> 3 & 0x1F:02x}" if location else "?"
         listed.append((_field(agent, "Name"), address))
@@ -28,7 +30,7 @@ def gpus_listed(output: str, vendor: Vendor) -> list[tuple[str, str]]:
 
 
 def mismatch(output: str, vendor: Vendor, given: Sequence[Gpu]) -> str:
-    """How the job's view differs; nothing where it agrees."""
+    """Say how the GPUs that the job sees differ from those that it was given. Empty if they agree."""
     listed = gpus_listed(output, vendor)
     # rocminfo leaves out the PCI domain, and old drivers do not tell dlm the architecture.
     agrees = len(listed) == len(given) and all(

@@ -25,7 +25,8 @@ run_job "$@" 2>/dev/null
 dlm_status=$?
 kill -KILL -1 2>/dev/null
 
-# The engine's own flag is lost with the container, and Podman does not set it.
+# The engine's OOMKilled flag is lost with the container, and Podman does not always set it:
+# https://github.com/podman-container-tools/podman/pull/17756
 dlm_oom_kills=0
 for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
     [ -r "$file" ] || continue

@@ -1,4 +1,4 @@
-"""What a job's container may see and do, for the engine's API and as the equal `docker run` command."""
+"""What a job's container may see and do, for the engine's API and as the equivalent `docker run` command."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from runner.specs.job import Mount
 
 _HOME = "/tmp/dlm-home"
 _INIT = Path(__file__).with_name("container_init.sh")
-# The container's own deadline serves when dlm is suspended, so it comes just after dlm's.
+# The container's own deadline is for when dlm is suspended, so it comes just after dlm's.
 _DEADLINE_LAG_S = 1
 
 
@@ -23,7 +23,7 @@ _DEADLINE_LAG_S = 1
 class ContainerOptions:
     launch: Launch
     rootless_engine: bool = False
-    """There, the container's root is the caller."""
+    """In a rootless engine the container's root is the caller."""
     podman_engine: bool = False
 
     @property
@@ -42,7 +42,7 @@ class ContainerOptions:
 
     @property
     def groups(self) -> list[str]:
-        """By number, because a name such as `render` means another group in the image, or none."""
+        """The extra groups, by number: a name such as `render` means another group in the image, or none."""
         if self.rootless_engine:  # there the host's numbers mean other groups too
             return []
         numbers = set() if self.launch.options.user else set(os.getgroups()) - {os.getgid()}
@@ -60,7 +60,9 @@ class ContainerOptions:
 
     @property
     def mounts(self) -> list[Mount]:
-        return list({mount.target: mount for mount in (*self.launch.mounts, *self.launch.options.mounts)}.values())
+        """dlm's mounts and the user's. Where two have the same target, the user's wins."""
+        by_target = {mount.target: mount for mount in (*self.launch.mounts, *self.launch.options.mounts)}
+        return list(by_target.values())
 
     @property
     def devices(self) -> list[tuple[str, str]]:
@@ -96,7 +98,8 @@ class ContainerOptions:
             "Ulimits": [{"Name": name, "Soft": soft, "Hard": hard} for name, (soft, hard) in options.ulimits.items()],
         }
         if launch.nvidia_uuids and self.podman_engine:
-            # It reads only CDI names: pkg/api/handlers/compat/containers_create.go in containers/podman.
+            # Podman ignores Docker's form of the request, and reads only CDI names:
+            # https://github.com/podman-container-tools/podman/issues/22645
             names = [f"nvidia.com/gpu={uuid}" for uuid in launch.nvidia_uuids]
             host["DeviceRequests"] = [{"Driver": "cdi", "DeviceIDs": names}]
         elif launch.nvidia_uuids:
@@ -109,7 +112,11 @@ class ContainerOptions:
             "WorkingDir": launch.workdir,
             "User": self.user,
             "Labels": labels,
-            **dict.fromkeys(("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout", "AttachStderr"), True),
+            "OpenStdin": True,
+            "StdinOnce": True,
+            "AttachStdin": True,
+            "AttachStdout": True,
+            "AttachStderr": True,
             "StopSignal": "SIGKILL",
             "Healthcheck": {"Test": ["NONE"]},
             "HostConfig": {key: value for key, value in host.items() if value},
@@ -117,26 +124,38 @@ class ContainerOptions:
 
     def as_docker_run(self) -> list[str]:
         launch, options = self.launch, self.launch.options
-        flags: list[tuple[str, object]] = [
-            ("--user", self.user),
-            *(("--group-add", group) for group in self.groups),
-            ("--network", options.network),
-            *(("--device", f"{path}:{inside}") for path, inside in self.devices),
-            ("--gpus", launch.nvidia_uuids and f'"device={",".join(launch.nvidia_uuids)}"'),
-            ("--cpuset-cpus", ",".join(map(str, launch.cores))),
-            ("--memory", options.memory_bytes),
-            ("--shm-size", options.shm_bytes),
-            ("--ipc", options.ipc),
-            *(("--cap-add", capability) for capability in options.cap_add),
-            *(("--security-opt", option) for option in options.security_opt),
-            *(("--ulimit", f"{name}={soft}:{hard}") for name, (soft, hard) in options.ulimits.items()),
-            *(("--volume", f"{m.source}:{m.target}{'' if m.writable else ':ro'}") for m in self.mounts),
-            *(("--env", f"{name}={value}") for name, value in self.env.items()),
-            ("--workdir", launch.workdir),
-            ("--entrypoint", launch.argv[0]),
-        ]
-        words = [word for flag, value in flags if value for word in (flag, str(value))]
-        return ["docker", "run", "--rm", *words, launch.image, *launch.argv[1:]]
+        words = ["docker", "run", "--rm"]
+
+        def add(flag: str, value: object) -> None:
+            if value:
+                words.extend([flag, str(value)])
+
+        add("--user", self.user)
+        for group in self.groups:
+            add("--group-add", group)
+        add("--network", options.network)
+        for path, inside in self.devices:
+            add("--device", f"{path}:{inside}")
+        if launch.nvidia_uuids:
+            add("--gpus", f'"device={",".join(launch.nvidia_uuids)}"')
+        add("--cpuset-cpus", ",".join(map(str, launch.cores)))
+        add("--memory", options.memory_bytes)
+        add("--shm-size", options.shm_bytes)
+        add("--ipc", options.ipc)
+        for capability in options.cap_add:
+            add("--cap-add", capability)
+        for option in options.security_opt:
+            add("--security-opt", option)
+        for name, (soft, hard) in options.ulimits.items():
+            add("--ulimit", f"{name}={soft}:{hard}")
+        for mount in self.mounts:
+            mode = "" if mount.writable else ":ro"
+            add("--volume", f"{mount.source}:{mount.target}{mode}")
+        for name, value in self.env.items():
+            add("--env", f"{name}={value}")
+        add("--workdir", launch.workdir)
+        add("--entrypoint", launch.argv[0])
+        return [*words, launch.image, *launch.argv[1:]]
 
 
 def _user_name() -> str:

@@ -27,9 +27,9 @@ from runner.support import progress, stopping
 from runner.support.docker_client import connect
 from runner.support.processes import Ending, follow, run_on_death
 
-# The container ends its job within half a second of being asked. This is for one that has been kept from that.
+# The container ends its job within half a second of being asked. This is for one that does not.
 _KILL_AFTER_S = 1.2
-_ENGINE_RETURNS_WITHIN_S = 60
+_ENGINE_RESTART_S = 60
 _HAND_BACK_TIMEOUT_S = 600
 _REPORT = re.compile(rb"dlm-report (\d+) (\d+)\n")
 _FRAME_HEADER_BYTES = 8
@@ -39,7 +39,7 @@ _T = TypeVar("_T")
 
 
 class _Stream:
-    """The engine sends a container's two outputs over one connection, in frames."""
+    """Decodes the frames in which the engine sends a container's two outputs over one connection."""
 
     def __init__(self, on_output: Callable[[bytes], None]) -> None:
         self.report: re.Match[bytes] | None = None
@@ -47,8 +47,11 @@ class _Stream:
         self._pending = b""
 
     def feed(self, chunk: bytes) -> None:
-        data, position, output = self._pending + chunk, 0, []
-        while (start := position + _FRAME_HEADER_BYTES) <= len(data):
+        data = self._pending + chunk
+        position = 0
+        output = []
+        while position + _FRAME_HEADER_BYTES <= len(data):
+            start = position + _FRAME_HEADER_BYTES
             end = start + int.from_bytes(data[start - 4 : start], "big")
             if end > len(data):
                 break
@@ -86,15 +89,15 @@ class Containers:
             self._stack.close()
 
     def gpu_holders(self) -> dict[str, labels.OwnedContainer]:
-        """The live container of any dlm on each GPU that has one."""
+        """Map each GPU's key to the live container of any dlm that is using it."""
         with _engine_errors("listing containers"):
-            found = _patiently(lambda: labels.owned_containers(self._client))
+            found = _with_reconnect(lambda: labels.owned_containers(self._client))
         return {key: container for container in found if container.is_live for key in container.gpu_keys}
 
     def run(
         self, launch: Launch, on_output: Callable[[bytes], None], on_dropped: Callable[[Limit], None] = lambda _: None
     ) -> Ending:
-        """`on_dropped` hears of each limit that the engine could not apply and went on without."""
+        """Run a launch in a new container. `on_dropped` is told of each limit that the engine ignored."""
         options = self._options(launch)
         if launch.options.user not in (None, "root", "0", "0:0"):
             for mount in options.folders_to_hand_back:
@@ -135,7 +138,7 @@ class Containers:
         with ExitStack() as stack:
             stack.callback(discard_unless_ended)
             with _engine_errors("starting the container"):
-                _patiently(
+                _with_reconnect(
                     partial(api.create_container_from_config, options.for_api(container_labels, keep=keep), name)
                 )
                 for limit in self._dropped_limits(name, launch):
@@ -144,7 +147,7 @@ class Containers:
                 api.start(name)
             started = time.monotonic()
             killer = threading.Timer(_KILL_AFTER_S, discard_unless_ended)
-            stack.callback(killer.cancel)
+            stack.callback(_cancel, killer)
 
             def end() -> None:
                 with suppress(OSError):
@@ -160,10 +163,14 @@ class Containers:
             seconds = time.monotonic() - started
         if keep and stream.report:
             progress.say(f"kept the container: `docker exec -it {name} sh` enters it, and `dlm clean` removes it")
-        if not stream.report or timed_out or int(stream.report[1]) > 128:
+        return self._ending_of(name, stream.report, timed_out=timed_out, seconds=seconds)
+
+    def _ending_of(self, name: str, report: re.Match[bytes] | None, *, timed_out: bool, seconds: float) -> Ending:
+        """Work out how a container ended. One that was killed has sent no report."""
+        if not report or timed_out or int(report[1]) > 128:
             stopping.check()
-        if stream.report:
-            exit_code, oom_kills = int(stream.report[1]), int(stream.report[2])
+        if report:
+            exit_code, oom_kills = int(report[1]), int(report[2])
             return with_shell_signal(Ending(exit_code, None, timed_out, oom_kills > 0, seconds))
         if timed_out or self._ran_out_of_memory(name, seconds):
             return Ending(timed_out=timed_out, out_of_memory=not timed_out, seconds=seconds)
@@ -171,7 +178,10 @@ class Containers:
         raise SetupError(cause, "Run the job again; --retries does so by itself.")
 
     def _dropped_limits(self, name: str, launch: Launch) -> list[Limit]:
-        """An engine without the control group for one clears it: `verifyPlatformContainerResources` in moby/moby."""
+        """List the limits that the engine cleared because it lacks their control group.
+
+        See `verifyPlatformContainerResources` in https://github.com/moby/moby/blob/0092f12aa4d2/daemon/daemon_unix.go
+        """
         if not (launch.cores or launch.options.memory_bytes):
             return []
         applied = self._client.api.inspect_container(name)["HostConfig"]
@@ -187,6 +197,8 @@ class Containers:
         attachment: Any = self._client.api.attach_socket(
             name, params={"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
         )
+        # The SDK returns a read-only wrapper, and closing that leaves the connection open:
+        # https://github.com/docker/docker-py/issues/1507
         connection: socket.socket = getattr(attachment, "_sock", attachment)
         try:
             yield connection
@@ -197,7 +209,7 @@ class Containers:
             connection.close()
 
     def _ran_out_of_memory(self, name: str, seconds: float) -> bool:
-        """For a container whose first process was the one to be killed."""
+        """Ask the engine's events, for a container whose first process was killed before it could report."""
         now = int(time.time())
         with suppress(DockerException, OSError):
             filters = {"container": name, "event": "oom"}
@@ -206,7 +218,7 @@ class Containers:
         return False
 
     def _hand_back(self, options: ContainerOptions) -> None:
-        """A container gives its files to the caller as it ends, unless it was killed or lacked the right to."""
+        """Give the job's files to the caller, if its container was killed or lacked the right to do so itself."""
         folders = options.folders_to_hand_back
         if not any(_has_foreign_files(mount.source) for mount in folders):
             return
@@ -225,16 +237,22 @@ class Containers:
             progress.warn("the engine did not confirm that the run's containers are gone; `dlm clean` removes any")
 
 
-def _patiently(request: Callable[[], _T]) -> _T:
-    """An engine that is restarting costs the running jobs, and should not cost the next ones too."""
-    patience = stopping.Deadline(_ENGINE_RETURNS_WITHIN_S)
+def _with_reconnect(request: Callable[[], _T]) -> _T:
+    """Retry a request while the engine restarts, so that a restart costs only the jobs that were running."""
+    deadline = stopping.Deadline(_ENGINE_RESTART_S)
     while True:
         try:
             return request()
         except ConnectionLost as error:
-            if patience.passed:
+            if deadline.passed:
                 raise MachineError("the container engine has stopped answering", "Start it again.") from error
             stopping.sleep(0.5)
+
+
+def _cancel(timer: threading.Timer) -> None:
+    timer.cancel()
+    if timer.is_alive():
+        timer.join()
 
 
 def _receive(connection: socket.socket) -> bytes:

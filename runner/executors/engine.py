@@ -11,13 +11,15 @@ if TYPE_CHECKING:
     from docker import DockerClient
 
 FIRST_PODMAN_WITH_CDI_REQUESTS = (5, 4)
-"""Before it, the Docker API drops every device request in silence: containers/podman#19338."""
+"""Before it, Podman's Docker API silently ignores every device request:
+https://github.com/podman-container-tools/podman/issues/19338
+"""
 
 
 @dataclass(frozen=True)
 class EngineTraits:
     is_rootless: bool = False
-    """There, the container's root is the caller, and the host's groups do not exist."""
+    """In a rootless engine the container's root is the caller, and the host's groups do not exist."""
     podman_version: tuple[int, ...] = ()
     """Empty for Docker."""
 

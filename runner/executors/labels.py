@@ -20,7 +20,7 @@ GPUS_LABEL = "dlm.gpus"
 KEPT_LABEL = "dlm.kept"
 _LIVE_STATES = ("running", "paused", "restarting", "stopping")
 _STARTS_WITHIN_S = 300
-_REMOVAL_PATIENCE_S = 15
+_REMOVAL_TIMEOUT_S = 15
 
 
 @dataclass(frozen=True)
@@ -73,10 +73,10 @@ def owned_containers(client: DockerClient, owner: str | None = None) -> list[Own
 
 
 def remove_containers(client: DockerClient, container_ids: set[str]) -> None:
-    """Remove them, and wait for those that the engine is removing already."""
+    """Remove containers, and wait for those that the engine is removing already."""
     from docker.errors import APIError, NotFound
 
-    patience_ends = time.monotonic() + _REMOVAL_PATIENCE_S
+    deadline = time.monotonic() + _REMOVAL_TIMEOUT_S
     for container_id in container_ids:
         while True:
             try:
@@ -84,14 +84,14 @@ def remove_containers(client: DockerClient, container_ids: set[str]) -> None:
                 break
             except NotFound:
                 break
-            except APIError:
-                if time.monotonic() > patience_ends:
+            except APIError:  # "removal is already in progress": https://github.com/docker/compose/pull/10136
+                if time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)
 
 
 def _namespace() -> str:
-    """Process ids mean the same only within one boot and one namespace."""
+    """Identify this boot and process namespace, outside which a process id means something else."""
     return f"{Path('/proc/sys/kernel/random/boot_id').read_text()[:8]}-{Path('/proc/self/ns/pid').stat().st_ino}"
 
 

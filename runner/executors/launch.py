@@ -34,13 +34,14 @@ class Launch:
 
 
 def device_paths(device: str) -> tuple[str, str]:
-    """The paths on the host and inside, of `HOST[:INSIDE][:PERMISSIONS]`."""
+    """Split `HOST[:INSIDE][:PERMISSIONS]` into the paths on the host and in the container."""
     source, _, rest = device.partition(":")
-    return source, rest.partition(":")[0] if rest.startswith("/") else source
+    inside = rest.partition(":")[0] if rest.startswith("/") else source
+    return source, inside
 
 
 def with_shell_signal(ending: Ending) -> Ending:
-    """A shell tells of a command that signal n killed by exiting with 128+n."""
+    """Read exit status 128+n as death by signal n, which is how a shell reports it."""
     if ending.exit_code is not None and 0 < ending.exit_code - _SHELL_SIGNAL_BASE <= signal.SIGSYS:
         return replace(ending, exit_code=None, signal_number=ending.exit_code - _SHELL_SIGNAL_BASE)
     return ending

@@ -13,9 +13,9 @@ from runner.support.units import parse_size, size_text
 
 DEFAULT_LOG_LIMIT_BYTES = 256 << 20
 LONGEST_LINE_BYTES = 1 << 20
-_LONGEST_END_BYTES = 8 << 20
-# A shorter secret, such as a port or a PIN, may be part of a result by chance. Records are masked after the reading.
-_SHORTEST_SECRET_NEVER_READ = 8
+_MAX_END_BYTES = 8 << 20
+# A shorter secret, such as a port or a PIN, may be part of a result by chance, so it is masked only after parsing.
+_LONG_SECRET_BYTES = 8
 
 
 def log_limit_bytes() -> int:
@@ -40,17 +40,17 @@ class _Masker:
 
 
 class Log:
-    """Past its limit a log keeps its start and its end. `on_lines` gets all of it, in whole lines."""
+    """Writes a log that keeps only its start and its end once over the limit. `on_lines` gets every whole line."""
 
     def __init__(self, path: Path, on_lines: Callable[[bytes], None]) -> None:
         limit = log_limit_bytes()
-        self._end_bytes = min(limit // 2, _LONGEST_END_BYTES)
+        self._end_bytes = min(limit // 2, _MAX_END_BYTES)
         self._room = limit - self._end_bytes
         self._on_lines = on_lines
         self._end = bytearray()
         self._past_start = 0
-        self._long_secrets = _Masker(range(_SHORTEST_SECRET_NEVER_READ, sys.maxsize))
-        self._short_secrets = _Masker(range(_SHORTEST_SECRET_NEVER_READ))
+        self._long_secrets = _Masker(range(_LONG_SECRET_BYTES, sys.maxsize))
+        self._short_secrets = _Masker(range(_LONG_SECRET_BYTES))
         self._open_line = b""
         self._file = path.open("ab")
 

@@ -19,12 +19,12 @@ def is_integrated(arch: str) -> bool:
 
 
 def arch_name(major: int, minor: int, step: int) -> str:
-    """9.0.10 is gfx90a: the minor version and the step are hexadecimal."""
+    """Name an architecture. 9.0.10 is gfx90a: the minor version and the step are hexadecimal."""
     return f"gfx{major}{minor:x}{step:x}"
 
 
 def effective_arch(gpu: Gpu, env: Mapping[str, str]) -> str:
-    """The architecture whose kernels ROCm loads in a job with this environment. Empty where that is unknown.
+    """Return the architecture whose kernels ROCm loads in a job with this environment. Empty if unknown.
 
     Raises `ValueError` for an override that ROCm cannot read, with which it finds no GPU (libhsakmt/src/topology.c).
     """

@@ -31,16 +31,18 @@ class CorePlan:
 
 
 def share_cores(gpus_in_use: Sequence[Gpu]) -> CorePlan:
-    """Equal shares of the cores that this process may use; none where there are too few."""
+    """Share the cores that this process may use equally among the GPUs. With too few, the plan is empty."""
     if not gpus_in_use:
         return CorePlan()
     allowed = os.sched_getaffinity(0)
     cores = _physical_cores(allowed)
     # Shares over all of the machine's GPUs are the same in every run, and two runs' shares never overlap.
-    everyone = [gpu for gpu in discover_gpus(gpus_in_use[0].vendor) if not gpu.integrated or gpu in gpus_in_use]
-    has_whole_machine = len(allowed) == os.cpu_count() and set(gpus_in_use) <= set(everyone)
-    if has_whole_machine and (plan := _share(cores, everyone, _AMPLE_CORES_PER_GPU)).shares:
-        return plan
+    all_gpus = [gpu for gpu in discover_gpus(gpus_in_use[0].vendor) if not gpu.integrated or gpu in gpus_in_use]
+    has_whole_machine = len(allowed) == os.cpu_count() and set(gpus_in_use) <= set(all_gpus)
+    if has_whole_machine:
+        plan = _share(cores, all_gpus, _AMPLE_CORES_PER_GPU)
+        if plan.shares:
+            return plan
     return _share(cores, gpus_in_use, _MIN_CORES_PER_GPU)
 
 
@@ -55,21 +57,22 @@ def _physical_cores(allowed: set[int]) -> list[_Core]:
     return cores
 
 
-def _share(cores: list[_Core], gpus: Sequence[Gpu], fewest: int) -> CorePlan:
+def _share(cores: list[_Core], gpus: Sequence[Gpu], min_cores: int) -> CorePlan:
     each = (len(cores) - max(1, len(cores) // _CORES_PER_SPARE_CORE)) // len(gpus)
-    if each < fewest:
+    if each < min_cores:
         return CorePlan()
     near = {gpu: set(read_cpus(pci_folder(gpu.pci) / "local_cpulist")) for gpu in gpus}
     # The lowest cores serve most interrupts, so they are handed out last.
     free = cores[::-1]
     taken: dict[Gpu, list[_Core]] = {gpu: [] for gpu in gpus}
-    for gpu in list(gpus) * each:
-        if core := next((core for core in free if core[0] in near[gpu]), None):
-            free.remove(core)
-            taken[gpu].append(core)
+    for _ in range(each):
+        for gpu in gpus:
+            if core := next((core for core in free if core[0] in near[gpu]), None):
+                free.remove(core)
+                taken[gpu].append(core)
     for share in taken.values():
         # Fewer cores on the GPU's own socket serve a job better than more on two.
-        if len(share) < fewest:
+        if len(share) < min_cores:
             missing = each - len(share)
             share += free[:missing]
             del free[:missing]

@@ -50,7 +50,7 @@ def needs_a_further_group(path: Path) -> bool:
 
 
 def _acl_allows_the_caller(path: Path) -> bool:
-    """The attribute holds a version, and then a tag, rights and an id for each entry (linux/posix_acl_xattr.h)."""
+    # The attribute holds a version, and then a tag, rights and an id for each entry (linux/posix_acl_xattr.h).
     try:
         entries = list(struct.iter_unpack("<HHI", os.getxattr(path, "system.posix_acl_access")[4:]))
     except (OSError, struct.error):
@@ -60,7 +60,7 @@ def _acl_allows_the_caller(path: Path) -> bool:
 
 
 def _is_another_vendors(path: Path) -> bool:
-    """Such as an Intel GPU, which dlm does not hand out. A node whose vendor cannot be read counts as one of dlm's."""
+    """Whether it is a GPU that dlm does not hand out, such as Intel's. One of unknown vendor is not."""
     if not path.is_relative_to("/dev/dri"):
         return False
     cards = host_root() / "sys/class/drm"
@@ -69,7 +69,7 @@ def _is_another_vendors(path: Path) -> bool:
 
 
 def _is_gpu_node(path: str) -> bool:
-    """A copy of a GPU's node under another name."""
+    """Whether it is a GPU's device node, under any name."""
     with suppress(OSError):
         status = os.stat(path)
         if stat.S_ISCHR(status.st_mode):

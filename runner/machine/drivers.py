@@ -44,19 +44,19 @@ class Driver:
 
 
 def amdgpu_driver() -> Driver:
-    """The one that came with the kernel has no version, so nothing is known against it."""
+    """Describe the loaded driver. One that came with the kernel has no version, and so no known limits."""
     version = read_text(host_root() / "sys/module/amdgpu/version")
     series = version_numbers(version)[:2]
     if len(series) < 2:
         return Driver(version)
-    # A version that the table lacks gets the benefit of both its neighbours.
+    # A version that the table lacks gets the wider range of its two neighbours.
     older = [oldest for known, (oldest, _) in _SUPPORTED_ROCM.items() if known <= series]
     newer = [newest for known, (_, newest) in _SUPPORTED_ROCM.items() if known >= series]
     return Driver(version, older[-1] if older else None, newer[0] if newer else None)
 
 
 def version_numbers(text: str) -> Version:
-    """`7.14.0-1` as (7, 14, 0), so that versions compare as numbers. Nothing for text that is no version."""
+    """Parse `7.14.0-1` as (7, 14, 0), so that versions compare as numbers. Other text gives an empty tuple."""
     match = re.match(r"[0-9]{1,9}(\.[0-9]{1,9})*", text)
     return tuple(map(int, match[0].split("."))) if match else ()
 

@@ -37,7 +37,7 @@ def _processor() -> str:
 
 
 def _drivers(kernel: str) -> str:
-    """A driver that came with the kernel has no version of its own."""
+    """Name the loaded GPU drivers. One that came with the kernel has no version of its own."""
     modules = [host_root() / "sys/module" / name for name in ("amdgpu", "nvidia")]
     return ", ".join(
         f"{module.name} {read_text(module / 'version') or f'of kernel {kernel}'}"

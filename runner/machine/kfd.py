@@ -12,7 +12,7 @@ _VIDEO_HEAP_TYPES = (1, 2)
 
 
 def amd_gpus() -> list[Gpu]:
-    """Each GPU or partition that this process may see, numbered in the topology's order, as HIP numbers them."""
+    """List the GPUs and partitions that this process may see, numbered in the topology's order as HIP does."""
     gpus = []
     index = 0
     for node in _nodes():
@@ -64,7 +64,7 @@ def _pci_address(properties: dict[str, int]) -> str:
 
 
 def _architecture(version: int) -> str:
-    """90010 is 9.0.10."""
+    """Name the architecture of a target version: 90010 is 9.0.10, which is gfx90a."""
     return arch_name(version // 10000 % 100, version // 100 % 100, version % 100) if version else ""
 
 

@@ -34,14 +34,14 @@ class Lease:
 
 
 def gpu_key(gpu: Gpu) -> str:
-    """A name for the GPU that every process on the machine agrees on."""
+    """Return a name for the GPU that every process on the machine agrees on."""
     key = f"amd-renderD{gpu.render_minor}" if gpu.vendor == "amd" else f"nvidia-{gpu.uuid}"
     root = host_root().resolve()
     return key if root == Path("/") else f"{key}-{zlib.crc32(os.fsencode(root)):08x}"
 
 
 def lease_folder() -> Path:
-    """The choice depends on the machine alone: `TMPDIR` or a test of access would differ from user to user."""
+    """Find the folder of the locks. It depends on the machine alone, since `TMPDIR` and access differ by user."""
     for folder in (host_root() / "run/lock", Path("/run/lock")):
         with suppress(OSError):
             if folder.stat().st_mode & _SHARED == _SHARED:
@@ -50,7 +50,7 @@ def lease_folder() -> Path:
 
 
 def try_lease(gpus: Sequence[Gpu]) -> Lease | None:
-    """All of these GPUs, or none where one is taken."""
+    """Lease all of these GPUs, or none if one is taken."""
     with ExitStack() as taken:
         fds = []
         for key in sorted({gpu_key(gpu) for gpu in gpus}):
@@ -65,7 +65,7 @@ def try_lease(gpus: Sequence[Gpu]) -> Lease | None:
 
 
 def _open(path: Path) -> int:
-    remedy = "Ask its owner or root to remove it, and see that every user may create files in its folder."
+    remedy = "Ask its owner or root to remove it, and check that every user may create files in its folder."
     try:
         if not os.path.lexists(path):
             _create(path)
@@ -80,14 +80,14 @@ def _open(path: Path) -> int:
 
 
 def _create(path: Path) -> None:
-    """The file appears already readable by all, whatever the umask."""
+    """Create the file so that it is readable by all from the start, whatever the umask."""
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".dlm-") as file, suppress(FileExistsError):
         os.fchmod(file.fileno(), 0o444)
         os.link(file.name, path)
 
 
 def _is_at(descriptor: int, path: Path) -> bool:
-    """A lock on a file that was removed meanwhile excludes nobody."""
+    """Whether the file is still at its path. A lock on a removed file excludes nobody."""
     try:
         return os.path.samestat(os.fstat(descriptor), path.lstat())
     except OSError:

@@ -21,7 +21,7 @@ def nvidia_gpus() -> list[Gpu]:
 
 
 def device_minors() -> dict[str, int]:
-    """By UUID, the N of each GPU's /dev/nvidiaN, which need not be its index."""
+    """Map each GPU's UUID to the N of its /dev/nvidiaN, which need not be its index."""
     minors = {}
     with library() as nvml:
         for gpu in nvidia_gpus():
@@ -32,7 +32,7 @@ def device_minors() -> dict[str, int]:
 
 
 def driver_problem() -> str:
-    """Why a driver that is loaded does not answer: most often it was upgraded without a restart."""
+    """Say why a driver that is loaded does not answer: most often it was upgraded without a restart."""
     if not (host_root() / "sys/module/nvidia").exists():
         return ""
     import pynvml
@@ -47,7 +47,7 @@ def driver_problem() -> str:
 
 @contextmanager
 def library() -> Iterator[Any]:
-    """The started library, or None where there is no driver."""
+    """Start the library for the block. Yields None if there is no driver."""
     # The library knows nothing of DLM_HOST_ROOT, so another root has to show the driver's device.
     if host_root() != Path("/") and not (host_root() / "dev/nvidiactl").exists():
         yield None
@@ -66,7 +66,7 @@ def library() -> Iterator[Any]:
 
 
 def ask(query: Callable[..., Any], *arguments: object) -> Any:
-    """The answer, or None: which queries work depends on the GPU, the driver and the user."""
+    """Run a query, or return None if it fails: which queries work depends on the GPU, the driver and the user."""
     import pynvml
 
     with suppress(pynvml.NVMLError):

@@ -72,7 +72,7 @@ class Sampler:
         self._is_timing = is_timing
         self._sensors: dict[Gpu, Callable[[], SensorReading]] = {}
         self._use, self._memory, self._power, self._temperature = _Tally(), _Tally(), _Tally(), _Tally()
-        self._doubts: dict[tuple[Gpu, str], str] = {}
+        self._warnings: dict[tuple[Gpu, str], str] = {}
         self._stack = ExitStack()
 
     def __enter__(self) -> Sampler:
@@ -104,16 +104,18 @@ class Sampler:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return tuple(self._doubts.values())
+        return tuple(self._warnings.values())
 
     def _note_earlier_load(self) -> None:
         # The sensors cover a whole card, where another partition's work is no reason for doubt.
         shared = {other.pci for other in amd_gpus() if other not in self._gpus}
         settling = stopping.Deadline(_SETTLING_S)
         for gpu, read in self._sensors.items():
-            while gpu.pci not in shared and (load := read().load):
+            if gpu.pci in shared:
+                continue
+            while load := read().load:
                 if settling.passed:
-                    self._doubts[gpu, "busy"] = f"GPU {gpu.index} was already busy when the job started ({load})"
+                    self._warnings[gpu, "busy"] = f"GPU {gpu.index} was already busy when the job started ({load})"
                     break
                 stopping.sleep(settling.remaining_s(0.1))
 
@@ -134,11 +136,11 @@ class Sampler:
         for gpu, reading in readings.items():
             if reading.headroom_c is not None and reading.headroom_c <= _THROTTLING_MARGIN_C:
                 heat = f"GPU {gpu.index} reached {reading.temperature_c:.0f} °C, where it may slow itself down"
-                self._doubts[gpu, "hot"] = heat
+                self._warnings[gpu, "hot"] = heat
 
 
 def open_sensors(gpus: Sequence[Gpu], stack: ExitStack) -> dict[Gpu, Callable[[], SensorReading]]:
-    """A reader for each card, under the first of its partitions. They work until `stack` is closed."""
+    """Open a reader for each card, keyed by its first partition. They work until `stack` is closed."""
     cards = {gpu.pci: gpu for gpu in reversed(gpus) if gpu.vendor == "amd" and gpu.pci}
     sensors: dict[Gpu, Callable[[], SensorReading]] = {
         gpu: partial(_read_amd, pci_folder(pci)) for pci, gpu in reversed(cards.items()) if pci_folder(pci).is_dir()

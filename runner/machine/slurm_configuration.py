@@ -35,7 +35,7 @@ class NodeConfiguration:
 
 
 def read_configuration(node: str) -> NodeConfiguration:
-    """A file that cannot be read counts as empty."""
+    """Read what Slurm's files say of a node. A file that cannot be read counts as empty."""
     if configured := os.environ.get("SLURM_CONF"):
         slurm_conf = Path(configured)
     else:
@@ -51,7 +51,7 @@ def read_configuration(node: str) -> NodeConfiguration:
 
 
 def gpu_files(gres_conf: str, node: str) -> list[str]:
-    """The device files that the text of a gres.conf names for a node's GPUs."""
+    """List the device files that the text of a gres.conf names for a node's GPUs."""
     return [file for device in _devices(gres_conf, node) for file in device.files]
 
 
@@ -68,7 +68,10 @@ def _devices(gres_conf: str, node: str) -> list[GresDevice]:
 
 
 def _autodetect(gres_conf: str, node: str) -> str:
-    """A node's own setting beats the global one, wherever it stands (Slurm's src/interfaces/gres.c)."""
+    """Find a node's AutoDetect method. Its own setting beats the global one, wherever it stands.
+
+    See `_handle_local_autodetect` in https://github.com/SchedMD/slurm/blob/284c3b95f08a/src/interfaces/gres.c
+    """
     for_all = for_node = ""
     for line in _settings(gres_conf):
         if "autodetect" not in line:
@@ -82,25 +85,36 @@ def _autodetect(gres_conf: str, node: str) -> str:
 
 
 def _gpu_counts(slurm_conf: str, node: str) -> list[tuple[str, int]] | None:
-    """`Gres=gpu:mi210:2,gpu:mi100:1` as each type with its count."""
+    """Read a node's `Gres=gpu:mi210:2,gpu:mi100:1` as each type with its count."""
     default = ""
     for line in _settings(slurm_conf):
         names = line.get("nodename", "")
         if names.upper() == "DEFAULT":
             default = line.get("gres", default)
         elif node in _expand(names):
-            counts = []
-            for resource in line.get("gres", default).lower().split(","):
-                name, *parts = [part for part in resource.split(":") if part != "no_consume"] or [""]
-                if name == "gpu":
-                    count = int(parts.pop()) if parts and re.fullmatch(r"[0-9]{1,6}", parts[-1]) else 1
-                    counts.append((parts[0] if parts else "", count))
-            return counts or None
+            return _parse_gres(line.get("gres", default)) or None
     return None
 
 
+def _parse_gres(gres: str) -> list[tuple[str, int]]:
+    counts = []
+    for resource in gres.lower().split(","):
+        parts = [part for part in resource.split(":") if part != "no_consume"]
+        if parts[:1] != ["gpu"]:
+            continue
+        count = 1
+        if re.fullmatch(r"[0-9]{1,6}", parts[-1]):
+            count = int(parts.pop())
+        gpu_type = parts[1] if len(parts) > 1 else ""
+        counts.append((gpu_type, count))
+    return counts
+
+
 def _in_order_of(counts: list[tuple[str, int]], devices: list[GresDevice]) -> list[GresDevice]:
-    """Slurm takes gres.conf's devices type by type, and no more than it counts (`_merge_gres2` in gres.c)."""
+    """Order gres.conf's devices as Slurm does: type by type, and no more than it counts.
+
+    See `_merge_gres2` in https://github.com/SchedMD/slurm/blob/284c3b95f08a/src/interfaces/gres.c
+    """
     ordered: list[GresDevice] = []
     for kind, count in counts:
         ordered += [device for device in devices if kind in ("", device.type)][:count]
@@ -122,7 +136,7 @@ def _with_includes(path: Path, depth: int = 0) -> str:
 
 
 def _settings(text: str) -> Iterator[dict[str, str]]:
-    """Each line's `Key=value` pairs, with the keys in lower case. A backslash continues a line."""
+    """Yield each line's `Key=value` pairs, with the keys in lower case. A backslash continues a line."""
     joined = re.sub(r"\\[ \t]*\n", "", re.sub(r"#.*", "", text))
     for line in joined.splitlines():
         pairs = re.findall(r'(\w+)\s*=\s*("[^"]*"|\S+)', line)
@@ -130,7 +144,7 @@ def _settings(text: str) -> Iterator[dict[str, str]]:
 
 
 def _expand(names: str) -> list[str]:
-    """`n[01-02,5],m` as n01, n02, n5 and m."""
+    """Expand `n[01-02,5],m` to n01, n02, n5 and m."""
     expanded = []
     for name in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", names):
         match = re.fullmatch(r"([^\[]*)\[([0-9,-]+)\](.*)", name)

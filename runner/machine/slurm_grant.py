@@ -1,7 +1,8 @@
 """The GPUs that Slurm granted to this process. A container is outside Slurm's control group, so dlm keeps to them.
 
 Slurm names a GPU by its position in the node's list of devices. That list is gres.conf's, or, with autodetection, is
-sorted by PCI address: `_merge_system_gres_conf` in Slurm's src/plugins/gres/gpu/gres_gpu.c, from 21.08 on.
+sorted by PCI address, from 21.08 on. See `_merge_system_gres_conf` in
+https://github.com/SchedMD/slurm/blob/284c3b95f08a/src/plugins/gres/gpu/gres_gpu.c
 """
 
 from __future__ import annotations
@@ -32,7 +33,7 @@ _DeviceFile = tuple[Vendor, int]
 class Grant:
     gpus: tuple[Gpu, ...]
     assumption: str = ""
-    """What dlm had to take on trust to arrive at them."""
+    """What dlm had to assume to arrive at them."""
 
 
 def granted_numbers() -> str:
@@ -47,7 +48,7 @@ def granted_gpus(found: Sequence[Gpu]) -> list[Gpu]:
 
 
 def read_grant(found: Sequence[Gpu]) -> Grant:
-    """Which of one vendor's GPUs are this job's. Raises `MachineError` where that cannot be told."""
+    """Work out which of one vendor's GPUs are this job's. Raises `MachineError` if that is ambiguous."""
     text = granted_numbers()
     if not text or not found:
         return Grant(tuple(found))
@@ -85,7 +86,7 @@ class _Node:
             return Grant(tuple(self._found))
         reason = "it found no gres.conf that names this node's GPUs or turns on AutoDetect"
         gpus = self._pick_by_either_order(self._found, reason)
-        return Grant(gpus, f"{self._granted}; dlm took it that Slurm counts by PCI address, since {reason}")
+        return Grant(gpus, f"{self._granted}; dlm assumed that Slurm counts by PCI address, since {reason}")
 
     def _autodetected(self, named: Sequence[Gpu | None]) -> Grant:
         method, count = self._configuration.autodetect, self._configuration.count
@@ -111,11 +112,11 @@ class _Node:
             gpus = self._pick(self._by_address(visible))
         if count is None:
             reason = "slurm.conf does not say how many it has"
-            return Grant(gpus, f"{self._granted}; dlm took it that Slurm manages all the node's GPUs, since {reason}")
+            return Grant(gpus, f"{self._granted}; dlm assumed that Slurm manages all the node's GPUs, since {reason}")
         return Grant(gpus)
 
     def _some_are_hidden(self) -> bool:
-        """A hidden GPU leaves a gap in AMD's numbers, and in NVIDIA's device files."""
+        """Look for the gap that a hidden GPU leaves in AMD's numbers and in NVIDIA's device files."""
         numbers = [gpu.index if self._vendor == "amd" else self._minors[gpu] for gpu in self._found]
         return max(numbers) >= len(numbers)
 
@@ -123,7 +124,7 @@ class _Node:
         return count is not None and max(self._numbers) >= count
 
     def _managed(self, visible: Sequence[Gpu], count: int) -> list[Gpu]:
-        """Where Slurm counts fewer GPUs than there are, it takes the first by file, if they are all of one type."""
+        """Pick the GPUs that Slurm manages when it counts fewer than there are: the first by file, if all alike."""
         is_uniform = len({(gpu.arch, gpu.name, gpu.compute_units) for gpu in visible}) == 1
         has_partitions = len({gpu.pci for gpu in visible}) < len(visible)
         if count > len(visible) or not is_uniform or has_partitions or self._configuration.devices:
@@ -150,7 +151,7 @@ class _Node:
         return sorted(gpus, key=self._minors.__getitem__)
 
     def _by_address(self, gpus: Sequence[Gpu]) -> list[Gpu]:
-        """The order of ROCm SMI and of NVML. A card's partitions share its address."""
+        """Sort as ROCm SMI and NVML do. A card's partitions share its address."""
         return sorted(self._by_file(gpus), key=lambda gpu: (len(gpu.pci), gpu.pci))
 
     def _cannot_tell(self, reason: str) -> MachineError:
@@ -158,12 +159,13 @@ class _Node:
 
 
 def _device_file(device: GresDevice) -> _DeviceFile | None:
-    """gres.conf may also name a GPU by a link in /dev/dri/by-path, or by its /dev/dri/card node."""
+    """Identify a GPU of gres.conf, which may also name it by a link in /dev/dri/by-path or by its card node."""
     for file in device.files:
         for name in (os.path.basename(file), os.path.basename(os.path.realpath(file))):
             if re.fullmatch(r"card[0-9]{1,9}", name):
                 siblings = (host_root() / "sys/class/drm" / name / "device/drm").glob("renderD*")
                 name = next((sibling.name for sibling in siblings), name)
             if match := re.fullmatch(r"(renderD|nvidia)([0-9]{1,9})", name):
-                return "amd" if match[1] == "renderD" else "nvidia", int(match[2])
+                vendor: Vendor = "amd" if match[1] == "renderD" else "nvidia"
+                return vendor, int(match[2])
     return None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runner.support.units import parse_indexes
 
-_LONGEST_FILE_BYTES = 64 * 1024
+_MAX_FILE_BYTES = 64 * 1024
 
 
 def host_root() -> Path:
@@ -22,7 +22,7 @@ def pci_folder(address: str) -> Path:
 def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            return file.read(_LONGEST_FILE_BYTES).decode(errors="replace").strip()
+            return file.read(_MAX_FILE_BYTES).decode(errors="replace").strip()
     except OSError:
         return ""
 
@@ -39,9 +39,13 @@ def read_cpus(path: Path) -> tuple[int, ...]:
 
 
 def parse_properties(text: str) -> dict[str, int]:
-    """The lines of the form `key number`."""
-    pairs = (line.split() for line in text.splitlines())
-    return {pair[0]: value for pair in pairs if len(pair) == 2 and (value := _number(pair[1])) is not None}
+    """Parse the lines of the form `key number`, and ignore the others."""
+    properties = {}
+    for line in text.splitlines():
+        words = line.split()
+        if len(words) == 2 and (value := _number(words[1])) is not None:
+            properties[words[0]] = value
+    return properties
 
 
 def _number(text: str) -> int | None:

@@ -57,7 +57,7 @@ def describe_release(release: Release, executor: ExecutorName) -> str:
 
 
 def planned_image(release: Release) -> str:
-    """The name that the release's image has, or will have once it is built. No engine is asked."""
+    """Return the name that the release's image has, or will have once it is built. No engine is asked."""
     from runner.releases.recipes import recipe_of
 
     try:

@@ -100,10 +100,7 @@ class RunFolder:
         folder = cls(path)
         with (path / _OWNER_LOCK).open("a+b") as lock:
             # A reader holds the lock for an instant when it asks whether the run is live.
-            patience_ends = time.monotonic() + 1
-            while not (is_ours := try_lock(lock.fileno())) and time.monotonic() < patience_ends:
-                time.sleep(0.02)
-            if not is_ours or _is_on_cluster(path):
+            if not _lock_within(lock.fileno(), seconds=1) or _is_on_cluster(path):
                 raise UsageError(f"run {folder.plan.run} is still going", "See how far it is with `dlm report`.")
             if cluster := submitted_to(path):
                 submission_file(path, cluster).unlink(missing_ok=True)
@@ -129,13 +126,12 @@ class RunFolder:
         return folder
 
     def next_number(self, job_id: str, round_number: int) -> int:
-        """The number of a round's next try. One that was cut off keeps its number, and its log."""
-        return 1 + max(
-            (number for found, number in _attempt_keys(self.path, job_id) if found == round_number), default=0
-        )
+        """Return the number of a round's next try. One that was cut off keeps its number, and its log."""
+        numbers = [number for found, number in _attempt_keys(self.path, job_id) if found == round_number]
+        return max(numbers, default=0) + 1
 
     def unrecorded_attempt(self, job_id: str) -> tuple[int, int] | None:
-        """The round and number of a launch that is going on, or was cut off."""
+        """Return the round and number of a launch that is running, or was cut off."""
         return _unrecorded(self.path, job_id, _attempt_keys(self.path, job_id))
 
     def attempts(self, job_id: str) -> list[Attempt]:
@@ -152,8 +148,9 @@ class RunFolder:
 
 def read_plan(folder: Path) -> Plan:
     plan = _decode(folder / PLAN, Plan)
-    if unsafe := [job.id for job in plan.jobs if "/" in job.id or job.id in ("", ".", "..")]:
-        raise UsageError(f"{folder / PLAN} is damaged: '{unsafe[0]}' is not a job's id")
+    for job in plan.jobs:
+        if "/" in job.id or job.id in ("", ".", ".."):
+            raise UsageError(f"{folder / PLAN} is damaged: '{job.id}' is not a job's id")
     return plan
 
 
@@ -198,7 +195,7 @@ def submitted_to(folder: Path) -> str | None:
 
 
 def run_stamp(folder: Path) -> str | None:
-    """A text that changes whenever the run does; None for one that is going on or has died."""
+    """Return a text that changes whenever the run does, or None for a run that is running or has died."""
     try:
         statuses = [(folder / name).stat() for name in (PLAN, _END)]
     except OSError:
@@ -207,7 +204,7 @@ def run_stamp(folder: Path) -> str | None:
 
 
 def run_folders(results: Path) -> list[Path]:
-    """The runs in a results folder, by name, which is oldest first to the second."""
+    """List the runs in a results folder, by name, which is oldest first to the second."""
     try:
         names = sorted(os.listdir(results))
     except (FileNotFoundError, NotADirectoryError):
@@ -216,12 +213,12 @@ def run_folders(results: Path) -> list[Path]:
 
 
 def abandoned_folders(results: Path) -> list[Path]:
-    """The folders of runs that died before they had a plan."""
+    """List the folders of runs that died before they had a plan."""
     return [folder for folder in results.glob(".*.partial") if (folder / _OWNER_LOCK).exists() and not is_live(folder)]
 
 
 def find_run(results: Path, name: str) -> Path:
-    """The run that an id, the start of one, a folder or `latest` names."""
+    """Find a run by its id, the start of its id, its folder or `latest`."""
     for folder in (results / name, Path(name)):
         if name and (folder / PLAN).is_file():
             return folder
@@ -230,14 +227,15 @@ def find_run(results: Path, name: str) -> Path:
         raise UsageError(f"there is no run '{name}': {results} holds none", "Start one, or give --results DIR.")
     if name == "latest":
         return _latest(folders)
-    if name and len(matching := [folder for folder in folders if folder.name.startswith(name)]) == 1:
+    matching = [folder for folder in folders if folder.name.startswith(name)]
+    if name and len(matching) == 1:
         return matching[0]
     recent = [folder.name for folder in folders[-10:]]
     raise UsageError(f"there is no run '{name}' in {results}", suggest(name, ["latest", *recent]))
 
 
 def _latest(folders: list[Path]) -> Path:
-    """An id orders runs only to the second, and a copied folder may have any name."""
+    """Find the newest run by its plan: an id orders runs only to the second, and a copy may have any name."""
 
     def started(folder: Path) -> str:
         with suppress(OSError), (folder / PLAN).open("rb") as file:
@@ -247,6 +245,15 @@ def _latest(folders: list[Path]) -> Path:
         return heading.started if heading else ""
 
     return max(reversed(folders), key=started)
+
+
+def _lock_within(descriptor: int, *, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not try_lock(descriptor):
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.02)
+    return True
 
 
 def _has_owner(folder: Path) -> bool:
@@ -264,11 +271,14 @@ def _read_row(folder: Path, plan: Plan, job: Job, cancelled: Verdict | None, pro
     unreadable: list[str] = []
     attempts = _read_attempts(folder, job.id, keys, unreadable)
     problems += unreadable
-    going = _unrecorded(folder, job.id, keys) if len(attempts) < len(keys) else None
-    unfinished = cancelled or Verdict(Status.RUNNING if going or attempts else Status.PENDING)
-    log = f"jobs/{job.id}/{going[0]}-{going[1]}/{LOG}" if going else ""
+    running = _unrecorded(folder, job.id, keys) if len(attempts) < len(keys) else None
+    log = f"jobs/{job.id}/{running[0]}-{running[1]}/{LOG}" if running else ""
     if unreadable:
         unfinished = Verdict(Status.ERROR, unreadable[0])
+    elif cancelled:
+        unfinished = cancelled
+    else:
+        unfinished = Verdict(Status.RUNNING if running or attempts else Status.PENDING)
     return row_of(job, attempts, schedule=plan.schedule, folder=folder, unfinished=unfinished, unfinished_log=log)
 
 
@@ -304,7 +314,8 @@ def _decode_if_there(path: Path, kind: type[_Stored], problems: list[str]) -> _S
 def _decode(path: Path, kind: type[_Stored]) -> _Stored:
     try:
         content = path.read_bytes()
-        if (schema := msgspec.json.decode(content, type=_Versioned).schema) > SCHEMA:
+        schema = msgspec.json.decode(content, type=_Versioned).schema
+        if schema > SCHEMA:
             raise UsageError(f"{path} has the newer format {schema}, and this dlm reads {SCHEMA}", "Upgrade dlm.")
         return msgspec.json.decode(content, type=kind)
     except OSError as error:

@@ -16,7 +16,7 @@ Batch = tuple[Job, ...]
 
 
 def batches_of(jobs: Sequence[Job], schedule: Schedule) -> list[Batch]:
-    """With several rounds, the releases of one model and variant take turns on the same GPUs."""
+    """Group the jobs. With several rounds, the releases of one model and variant take turns on the same GPUs."""
     if schedule.rounds == 1:
         return [(job,) for job in jobs]
     groups: dict[tuple[str, str], list[Job]] = {}
@@ -33,7 +33,7 @@ def batches_of(jobs: Sequence[Job], schedule: Schedule) -> list[Batch]:
 
 
 def split_by_gpus(batch: Batch, pool: GpuPool) -> list[Batch]:
-    """Releases that have too few GPUs in common cannot take turns on them, so they get batches of their own."""
+    """Split a batch whose releases have too few GPUs in common to take turns on them."""
     parts: list[Batch] = []
     for job in batch:
         for position, part in enumerate(parts):
@@ -47,6 +47,6 @@ def split_by_gpus(batch: Batch, pool: GpuPool) -> list[Batch]:
 
 
 def launch_order(members: Sequence[_T], round_number: int, seed: str) -> list[_T]:
-    """Random in odd rounds and reversed in the next, so that going second favours no release, even in few rounds."""
+    """Shuffle in odd rounds and reverse that in the next, so that no release gains by its position."""
     order = random.Random(f"{seed} {(round_number + 1) // 2}").sample(members, len(members))
     return order if round_number % 2 else order[::-1]

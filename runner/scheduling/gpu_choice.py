@@ -1,4 +1,4 @@
-"""Hold a release against the GPUs that a run may use, and say why some of them are left out."""
+"""Check a release against the GPUs that a run may use, and say why some of them are left out."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class GpuChoice:
 
 
 def choose_gpus(release: Release, env: Mapping[str, str], gpus: Sequence[Gpu], *, takes_integrated: bool) -> GpuChoice:
-    """`env` is that of the job, as `rocm_env` gives it."""
+    """Pick the GPUs that a release can use. `env` is the job's, as `rocm_env` gives it."""
     integrated = [gpu for gpu in gpus if gpu.integrated and not takes_integrated]
     candidates = [gpu for gpu in gpus if gpu not in integrated]
     try:
@@ -55,21 +55,21 @@ def choose_gpus(release: Release, env: Mapping[str, str], gpus: Sequence[Gpu], *
 
 
 def may_take_integrated(machine_gpus: Sequence[Gpu]) -> bool:
-    """Without being named: only on a machine that has nothing else."""
+    """Whether a job may use an integrated GPU that --gpus does not name: only if the machine has no other."""
     return all(gpu.integrated for gpu in machine_gpus)
 
 
 def rocm_env(release: Release, executor: ExecutorName, job_env: Mapping[str, str]) -> dict[str, str]:
-    """The variables that change a GPU's architecture in a job. A container inherits none of dlm's."""
+    """Collect the variables that change a GPU's architecture in a job. A container inherits none of dlm's."""
     inherited = {} if runs_in_container(executor) else dict(os.environ)
     env = {**inherited, **release.env, **job_env}
     return {name: value for name, value in env.items() if name.startswith(OVERRIDE)}
 
 
 def suitable_releases(archs: set[str]) -> list[str]:
-    """The built-in ROCm releases for these architectures, oldest first: one name for each series that has them.
+    """List the built-in ROCm releases for these architectures, oldest first: one name for each series that has them.
 
-    Those that the driver does not go with are named only where no other is left.
+    Those that the driver does not support are listed only if no other is left.
     """
     by_series: dict[tuple[int, ...], str] = {}
     for name, release in sorted(builtin_releases().items(), key=lambda item: (len(item[0]), item[0])):
@@ -81,7 +81,7 @@ def suitable_releases(archs: set[str]) -> list[str]:
 
 
 def gpus_text(gpus: Sequence[Gpu]) -> str:
-    """`GPU 1 (gfx1201 at 0000:03:00.0)`, or `GPU 0, 1 (gfx942)`."""
+    """Describe GPUs, as in `GPU 1 (gfx1201 at 0000:03:00.0)`, or `GPU 0, 1 (gfx942)`."""
     if len(gpus) == 1:
         return f"GPU {gpus[0].index} ({gpus[0].arch} at {gpus[0].pci})"
     archs = ", ".join(dict.fromkeys(gpu.arch for gpu in gpus))
@@ -94,5 +94,5 @@ def _remedy_for_archs(release: Release, archs: set[str]) -> str:
     if release.gpu != "amd":
         return f"{has} Choose another release, or change its `archs` in the suite."
     if names := suitable_releases(archs):
-        return f"{has} Choose from {', '.join(names)}; or to try it all the same, {otherwise}"
-    return f"{has} No built-in release has {' and '.join(sorted(archs))}. To try it all the same, {otherwise}"
+        return f"{has} Choose from {', '.join(names)}; or to try it anyway, {otherwise}"
+    return f"{has} No built-in release has {' and '.join(sorted(archs))}. To try it anyway, {otherwise}"

@@ -1,4 +1,4 @@
-"""The GPUs that a run may use, and getting them to itself."""
+"""Decide which GPUs a run may use, and lease them to its jobs."""
 
 from __future__ import annotations
 
@@ -34,34 +34,40 @@ class GpuPool:
         self._choices: dict[tuple[object, ...], GpuChoice] = {}
 
     def usable_by(self, job: Job) -> list[Gpu]:
-        """Raises `MachineError` where the job's kind of GPU is missing."""
+        """List the GPUs that the job can run on. Raises `MachineError` if its vendor's are missing."""
         return list(self.choice_for(job).usable)
 
     def choice_for(self, job: Job) -> GpuChoice:
-        """Of the GPUs that the job does not skip, those that its release can use, and those that it cannot."""
+        """Split the GPUs that the job does not skip into those that its release can use and those that it cannot."""
         if not needs_gpus(job):
             return GpuChoice()
         release, env = job.release, rocm_env(job.release, job.executor, job.env)
         key = (job.vendor, job.skip_archs, release.name, release.archs, *env.items())
         if key not in self._choices:
-            allowed = self._allowed_for(job).gpus
-            wanted = [gpu for gpu in allowed if not _skips(job, gpu.arch)]
-            takes_integrated = self._indexes is not None or (
-                any(gpu.integrated for gpu in wanted) and may_take_integrated(discover_gpus())
-            )
-            # A job that skips every GPU it could be given is skipped, whatever integrated one there is besides.
-            if not takes_integrated and all(gpu.integrated for gpu in wanted) and len(wanted) < len(allowed):
-                wanted = []
-            self._choices[key] = choose_gpus(release, env, wanted, takes_integrated=takes_integrated)
+            self._choices[key] = self._make_choice(job, env)
         return self._choices[key]
 
+    def _make_choice(self, job: Job, env: Mapping[str, str]) -> GpuChoice:
+        allowed = self._allowed_for(job).gpus
+        wanted = [gpu for gpu in allowed if not _skips(job, gpu.arch)]
+        if self._indexes is not None:
+            takes_integrated = True
+        else:
+            takes_integrated = any(gpu.integrated for gpu in wanted) and may_take_integrated(discover_gpus())
+        # A job that skips every GPU it could be given is skipped, even if there is an integrated one too.
+        if not takes_integrated and all(gpu.integrated for gpu in wanted) and len(wanted) < len(allowed):
+            wanted = []
+        return choose_gpus(job.release, env, wanted, takes_integrated=takes_integrated)
+
     def shared_by(self, jobs: Sequence[Job]) -> list[Gpu]:
-        """The GPUs that suit every one of these jobs that needs any."""
+        """List the GPUs that suit every one of these jobs that needs any."""
         usable = [self.usable_by(job) for job in jobs if needs_gpus(job)]
-        return [gpu for gpu in usable[0] if all(gpu in gpus for gpus in usable)] if usable else []
+        if not usable:
+            return []
+        return [gpu for gpu in usable[0] if all(gpu in gpus for gpus in usable)]
 
     def assumption_for(self, job: Job) -> str:
-        """What dlm could not verify about Slurm's grant; nothing where it is sure."""
+        """Say what dlm could not verify about Slurm's grant. Empty if it is sure."""
         return self._allowed_for(job).assumption
 
     def count_for(self, job: Job) -> int:
@@ -70,13 +76,17 @@ class GpuPool:
         return len(self.usable_by(job)) if job.gpus == "all" else job.gpus
 
     def reason_to_skip(self, job: Job) -> str:
-        if job.skip_reason or not needs_gpus(job) or self.usable_by(job) or self.choice_for(job).left_out:
+        """Say why the job is skipped here. Empty if it is not."""
+        if job.skip_reason or not needs_gpus(job):
             return job.skip_reason
+        choice = self.choice_for(job)
+        if choice.usable or choice.left_out:
+            return ""
         skipped = {gpu.arch for gpu in self._allowed_for(job).gpus if _skips(job, gpu.arch)}
         return f"it is not run on {', '.join(sorted(skipped))}"
 
     def misfit(self, job: Job) -> SetupError | None:
-        """The error of a job that lacks GPUs because some of them do not suit it."""
+        """Return the error of a job that lacks GPUs because some of them do not suit it."""
         choice = self.choice_for(job)
         if not choice.left_out:
             return None
@@ -87,7 +97,7 @@ class GpuPool:
         return None
 
     def shortage(self, job: Job) -> str:
-        """Why the job can never get its GPUs here; nothing if it can."""
+        """Say why the job can never get its GPUs here. Empty if it can."""
         misfit = self.misfit(job)
         return misfit.cause if misfit else self._too_few(job)
 
@@ -127,10 +137,10 @@ class GpuPool:
         if job.vendor is None or job.gpus == 0:
             return Grant(())
         if job.vendor not in self._allowed:
-            self._allowed[job.vendor] = self._choose(job, VENDOR_NAMES[job.vendor], discover_gpus(job.vendor))
+            self._allowed[job.vendor] = self._read_allowed(job, VENDOR_NAMES[job.vendor], discover_gpus(job.vendor))
         return self._allowed[job.vendor]
 
-    def _choose(self, job: Job, vendor_name: str, found: list[Gpu]) -> Grant:
+    def _read_allowed(self, job: Job, vendor_name: str, found: list[Gpu]) -> Grant:
         if not found:
             # With no GPU to go by, `--device gpu` only guessed the vendor of a release that dlm does not build.
             wanted = f"an {vendor_name} GPU" if job.release.dockerfile or discover_gpus() else "a GPU"
@@ -145,7 +155,7 @@ class GpuPool:
             return Grant(tuple(granted), grant.assumption)
         if absent := sorted(set(self._indexes) - {gpu.index for gpu in granted}):
             present = ", ".join(f"{gpu.index} ({gpu.pci})" for gpu in granted)
-            raise MachineError(f"--gpus names GPU {absent[0]}, which is not to be had here", f"Choose from {present}.")
+            raise MachineError(f"--gpus names GPU {absent[0]}, which was not found", f"Choose from {present}.")
         return Grant(tuple(gpu for gpu in granted if gpu.index in self._indexes), grant.assumption)
 
 
@@ -158,15 +168,19 @@ def _try_lease_any(
 ) -> Lease | None:
     free = []
     for gpu in candidates:
-        if trial := try_lease([gpu]):
-            trial.release()
+        if probe := try_lease([gpu]):
+            probe.release()
             free.append(gpu)
     if len(free) < count:
         return None
-    # Containers are listed only under the lease. Before it, one whose dlm has just died could yet be starting.
+    # Containers are listed only under the lease. Before it, one whose dlm has just died could still be starting.
     taken: set[str] = set()
-    while len(chosen := [gpu for gpu in free if gpu_key(gpu) not in taken][:count]) == count:
-        if not (lease := try_lease(chosen)):
+    while True:
+        chosen = [gpu for gpu in free if gpu_key(gpu) not in taken][:count]
+        if len(chosen) < count:
+            return None
+        lease = try_lease(chosen)
+        if lease is None:
             return None
         with ExitStack() as stack:
             stack.callback(lease.release)
@@ -174,11 +188,11 @@ def _try_lease_any(
             if taken.isdisjoint(map(gpu_key, chosen)):
                 stack.pop_all()
                 return lease
-    return None
 
 
 def _waiting_text(job: Job, candidates: Sequence[Gpu], holders: Mapping[str, OwnedContainer]) -> str:
-    kept = [holder.name for gpu in candidates if (holder := holders.get(gpu_key(gpu))) and holder.is_kept]
-    if kept:
-        return f"{job.title} waits for a GPU that the kept container {kept[0]} holds; `dlm clean` frees it"
+    for gpu in candidates:
+        holder = holders.get(gpu_key(gpu))
+        if holder and holder.is_kept:
+            return f"{job.title} waits for a GPU that the kept container {holder.name} holds; `dlm clean` frees it"
     return f"{job.title} waits for a GPU that another run holds"

@@ -15,7 +15,7 @@ _MAX_CONNECTIONS = 128
 
 
 def connect() -> DockerClient:
-    """A client for `DOCKER_HOST`, else `DOCKER_CONTEXT`, else the current context. The caller closes it."""
+    """Connect to `DOCKER_HOST`, else `DOCKER_CONTEXT`, else the current context. The caller closes the client."""
     import docker
     from docker.context import ContextAPI
     from docker.context.config import get_current_context_name

@@ -20,8 +20,8 @@ from runner.support.telemetry import OPT_OUT, telemetry_env
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _KEPT_OUTPUT_BYTES = 4 << 20
-# The supervisor's own deadline serves when dlm is suspended, so it comes just after dlm's.
-_WARDEN_LAG_S = 0.5
+# The supervisor's own deadline is for when dlm is suspended, so it comes just after dlm's.
+_SUPERVISOR_LAG_S = 0.5
 _UNKILLABLE_AFTER_S = 10.0
 _WATCH_INTERVAL_S = 0.1
 
@@ -38,7 +38,7 @@ class Ending:
     seconds: float = 0.0
     peak_memory_bytes: int | None = None
     output: str = ""
-    """The end of what it printed, where no listener took that."""
+    """The end of its output, unless `on_output` took that."""
 
     @property
     def died(self) -> bool:
@@ -93,7 +93,7 @@ def run_process(
         report, report_writer = _pipe(stack)
         output, output_writer = _pipe(stack)
         environment = _environment_file(stack, _without_telemetry(os.environ if env is None else env))
-        deadline_s = timeout_s + _WARDEN_LAG_S if timeout_s else 0
+        deadline_s = timeout_s + _SUPERVISOR_LAG_S if timeout_s else 0
         settings = (lease_reader.fileno(), report_writer.fileno(), deadline_s, environment.fileno())
         started, deadline = time.monotonic(), stopping.Deadline(timeout_s)
         with on_cores(cores):
@@ -106,8 +106,8 @@ def run_process(
                 pass_fds=(lease_reader.fileno(), report_writer.fileno(), environment.fileno(), *held_fds),
                 start_new_session=True,
             )
-        for childs_end in (lease_reader, report_writer, output_writer):
-            childs_end.close()
+        for child_end in (lease_reader, report_writer, output_writer):
+            child_end.close()
         try:
             ends_early = (lambda: should_end(supervisor.pid)) if should_end else None
             timed_out = follow(output.fileno(), on_output or keep, deadline, lease.close, ends_early)
@@ -117,7 +117,10 @@ def run_process(
                 supervisor.wait(_UNKILLABLE_AFTER_S)
         stopping.check()
         reported = report.read().split() if supervisor.returncode == 0 else []
-    code, peak_kib = map(int, reported) if reported else (supervisor.returncode or -signal.SIGKILL, 0)
+    if reported:
+        code, peak_kib = map(int, reported)
+    else:  # the supervisor itself died
+        code, peak_kib = supervisor.returncode or -signal.SIGKILL, 0
     return Ending(
         exit_code=code if code >= 0 else None,
         signal_number=-code if code < 0 else None,
@@ -171,7 +174,7 @@ def follow(
     poller.register(stopping.wake_fd(), select.POLLIN)
     timed_out = False
     giving_up: stopping.Deadline | None = None
-    next_question = stopping.Deadline(_WATCH_INTERVAL_S)
+    next_check = stopping.Deadline(_WATCH_INTERVAL_S)
     while giving_up is None or not giving_up.passed:
         wait_s = (giving_up or deadline).remaining_s(_WATCH_INTERVAL_S if should_end else 60)
         if descriptor in dict(poller.poll(wait_s * 1000)):
@@ -182,8 +185,9 @@ def follow(
         if giving_up is None:
             timed_out = deadline.passed
             ends = timed_out or stopping.received_signal() is not None
-            if should_end and next_question.passed:
-                ends, next_question = ends or should_end(), stopping.Deadline(_WATCH_INTERVAL_S)
+            if should_end and next_check.passed:
+                ends = ends or should_end()
+                next_check = stopping.Deadline(_WATCH_INTERVAL_S)
             if ends:
                 poller.unregister(stopping.wake_fd())
                 giving_up = stopping.Deadline(_UNKILLABLE_AFTER_S)
@@ -201,7 +205,7 @@ def _without_telemetry(env: Mapping[str, str]) -> Mapping[str, str]:
 
 
 def _environment_file(stack: ExitStack, env: Mapping[str, str]) -> BinaryIO:
-    """The child's environment bypasses the supervisor, whose own start a job's `LD_PRELOAD` could break."""
+    """Put the child's environment in a file, since a job's `LD_PRELOAD` could break the supervisor's own start."""
     file = stack.enter_context(os.fdopen(os.memfd_create("environment"), "w+b"))
     file.write(b"\0".join(os.fsencode(f"{name}={value}") for name, value in env.items()))
     file.seek(0)

@@ -26,7 +26,7 @@ def main(lease: int, report: int, deadline_s: float, environment_fd: int, comman
         environment = dict(entry.split(b"=", 1) for entry in file.read().split(b"\0") if entry)
     child = os.fork()
     if child == 0:
-        _become(command, environment)
+        _exec_command(command, environment)
 
     outcomes: dict[int, tuple[int, int]] = {}
     poller = select.poll()
@@ -43,7 +43,7 @@ def main(lease: int, report: int, deadline_s: float, environment_fd: int, comman
     os.write(report, b"%d %d" % (os.waitstatus_to_exitcode(status), peak_kib))
 
 
-def _become(command: list[str], environment: dict[bytes, bytes]) -> None:
+def _exec_command(command: list[str], environment: dict[bytes, bytes]) -> None:
     try:
         os.setpgid(0, 0)  # a script's `kill 0` must not reach the supervisor
         os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
@@ -71,9 +71,9 @@ def _reap(child: int, outcomes: dict[int, tuple[int, int]]) -> bool:
 def _end_tree(child: int, outcomes: dict[int, tuple[int, int]]) -> None:
     if _reap(child, outcomes):
         _signal_descendants(signal.SIGTERM)
-    patience_ends = time.monotonic() + _GRACE_S
+    grace_ends = time.monotonic() + _GRACE_S
     while _reap(child, outcomes):
-        if time.monotonic() >= patience_ends:
+        if time.monotonic() >= grace_ends:
             _signal_descendants(signal.SIGKILL)
         time.sleep(0.01)
 

@@ -8,5 +8,5 @@ OPT_OUT = "ORT_DISABLE_TELEMETRY"
 
 
 def telemetry_env() -> dict[str, str]:
-    """The opt-out for a process that dlm starts. A value that the user gave dlm, such as 0, is passed on instead."""
+    """Return the opt-out for a process that dlm starts. A value that the user set, such as 0, is passed on."""
     return {OPT_OUT: os.environ.get(OPT_OUT) or "1"}

@@ -66,7 +66,7 @@ def test_a_kept_container_holds_its_gpu_until_clean_which_spares_all_else(dlm, e
 
     cleaned = dlm("clean", "--all", env=engine.env)
 
-    assert "a run is going on" in cleaned.stderr
+    assert "a run is in progress" in cleaned.stderr
     assert dlm.finish(waiter).job["status"] == "pass"
     assert sorted(container["State"] for container in engine.containers()) == ["created", "running"]
     live.terminate()

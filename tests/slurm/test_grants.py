@@ -161,7 +161,7 @@ def test_a_job_runs_on_the_granted_card_and_its_row_says_what_was_assumed(dlm, m
     doctor = dlm("doctor", env={"SLURM_JOB_GPUS": 0, "DOCKER_HOST": f"unix://{dlm.folder}/none.sock"})
 
     assert ([gpu["pci"] for gpu in job["gpus"]], job["metrics"]["index"]["value"]) == (["0000:03:00.0"], 2)
-    assert "dlm took it that Slurm manages all the node's GPUs" in job["notes"][0]
+    assert "dlm assumed that Slurm manages all the node's GPUs" in job["notes"][0]
     assert "warning slurm grant this Slurm job has GPU 2 (gfx90a at 0000:03:00.0)" in " ".join(doctor.stdout.split())
 
 

@@ -24,52 +24,63 @@ _CPU_OPTION = re.compile(r"-c[0-9]*|--(cpus-per-|mincpus).*|--exclusive")
 
 
 def arrays_of(jobs: Sequence[Job], schedule: Schedule, limits: ClusterLimits) -> list[Array]:
-    """First the prepare steps and references, which need no GPU. Then one task for each batch."""
+    """Plan the arrays: first the prepare steps and references, which need no GPU, and then a task for each batch."""
+    return [*_prepare_arrays(jobs, schedule, limits), *_run_arrays(jobs, schedule, limits)]
+
+
+def _prepare_arrays(jobs: Sequence[Job], schedule: Schedule, limits: ClusterLimits) -> Iterator[Array]:
     by_model: dict[str, list[str]] = {}
     for job in jobs:
         if kind_of(job).sources(job):
             by_model.setdefault(job.model, []).append(job.id)
-    preparing = _minutes(schedule.build_timeout_s or math.inf, limits)
-    arrays = [
-        Array("prepare", tasks, 0, preparing, cpus=_cpus(0, limits))
-        for tasks in _chunks([*map(tuple, by_model.values())], limits)
-    ]
+    minutes = _minutes(schedule.build_timeout_s or math.inf, limits)
+    for tasks in _chunks([tuple(job_ids) for job_ids in by_model.values()], limits):
+        yield Array("prepare", tasks, 0, minutes, cpus=_cpus(0, limits))
 
+
+def _run_arrays(jobs: Sequence[Job], schedule: Schedule, limits: ClusterLimits) -> Iterator[Array]:
+    """An array's tasks all get the same GPUs and time, so group the batches by what they request."""
     by_request: dict[tuple[int, int | None], list[tuple[str, ...]]] = {}
     for batch in batches_of(jobs, schedule):
-        gpus = max((limits.gpus_on_a_node if j.gpus == "all" else j.gpus for j in batch if needs_gpus(j)), default=0)
-        request = (gpus, _minutes(_longest_s(batch, schedule), limits))
+        request = (max(_gpus(job, limits) for job in batch), _minutes(_longest_s(batch, schedule), limits))
         by_request.setdefault(request, []).append(tuple(job.id for job in batch))
     for (gpus, minutes), batches in by_request.items():
-        arrays += [Array("run", tasks, gpus, minutes, cpus=_cpus(gpus, limits)) for tasks in _chunks(batches, limits)]
-    return arrays
+        for tasks in _chunks(batches, limits):
+            yield Array("run", tasks, gpus, minutes, cpus=_cpus(gpus, limits))
 
 
 def sbatch_options(
     array: Array, name: str, cluster: ClusterSpec, parallel: int | None, after: Sequence[str]
 ) -> list[str]:
+    """List the options that submit an array, to start once the arrays in `after` have ended."""
+    options = ["--nodes=1", "--ntasks=1", "--export=ALL", "--chdir=/", "--output=/dev/null"]
+    options.append("--no-requeue")  # a task that is cut off becomes a row with its reason
     settings = {
-        "gres": array.gpus and f"gpu:{array.gpus}",
+        "gres": f"gpu:{array.gpus}" if array.gpus else None,
         "cpus-per-task": None if _user_chose_cpus(cluster.options) else array.cpus,
         "time": array.minutes,
         "partition": cluster.partition,
         "constraint": cluster.constraint,
         "account": cluster.account,
-        "dependency": after and f"afterany:{':'.join(after)}",
+        "dependency": f"afterany:{':'.join(after)}" if after else None,
     }
-    return [
-        *("--nodes=1", "--ntasks=1", "--export=ALL", "--chdir=/", "--output=/dev/null"),
-        "--no-requeue",  # a task that is cut off becomes a row with its reason
-        *(f"--{key}={value}" for key, value in settings.items() if value),
-        *cluster.options,
-        # dlm finds its tasks by these two, so they come after the user's.
-        f"--job-name={name}",
-        f"--array=0-{len(array.tasks) - 1}" + (f"%{parallel}" if parallel else ""),
-    ]
+    options += [f"--{key}={value}" for key, value in settings.items() if value]
+    options += cluster.options
+    indexes = f"0-{len(array.tasks) - 1}"
+    if parallel:
+        indexes += f"%{parallel}"
+    # dlm finds its tasks by these two, so they come after the user's.
+    return [*options, f"--job-name={name}", f"--array={indexes}"]
+
+
+def _gpus(job: Job, limits: ClusterLimits) -> int:
+    if not needs_gpus(job):
+        return 0
+    return limits.gpus_on_a_node if job.gpus == "all" else job.gpus
 
 
 def _cpus(gpus: int, limits: ClusterLimits) -> int | None:
-    """Never more than a node has, where the task would be refused, nor so many that other GPUs stand idle."""
+    """Choose a task's CPUs: no more than a node has, and not so many that its other GPUs stand idle."""
     if limits.cpus_on_a_node is None:
         return None
     if not gpus:
@@ -78,7 +89,10 @@ def _cpus(gpus: int, limits: ClusterLimits) -> int | None:
 
 
 def _user_chose_cpus(options: Sequence[str]) -> bool:
-    """sbatch refuses --cpus-per-task beside --cpus-per-gpu or --tres-per-task=cpu, so dlm's must then be left out."""
+    """Whether to leave out --cpus-per-task, which sbatch refuses beside --cpus-per-gpu or --tres-per-task=cpu.
+
+    See https://github.com/SchedMD/slurm/blob/284c3b95f08a/src/common/slurm_opt.c#L5727
+    """
     if os.environ.get("SBATCH_CPUS_PER_GPU") or any(map(_CPU_OPTION.fullmatch, options)):
         return True
     words = " ".join([*options, f"--tres-per-task={os.environ.get('SBATCH_TRES_PER_TASK', '')}"])
@@ -88,12 +102,14 @@ def _user_chose_cpus(options: Sequence[str]) -> bool:
 def _longest_s(batch: Batch, schedule: Schedule) -> float:
     one_round = sum(job.timeout_s or math.inf for job in batch) * (schedule.retries + 1)
     further_rounds = schedule.rounds_budget_s + one_round if schedule.rounds == "auto" else 0
-    images = (schedule.build_timeout_s or math.inf) if any(job.in_container for job in batch) else 0
-    return one_round * planned_rounds(schedule) + further_rounds + images
+    seconds = one_round * planned_rounds(schedule) + further_rounds
+    if any(job.in_container for job in batch):  # the node may have to build or pull the image
+        seconds += schedule.build_timeout_s or math.inf
+    return seconds
 
 
 def _minutes(seconds: float, limits: ClusterLimits) -> int | None:
-    """Never over the partition's limit, where the task would wait for ever."""
+    """Choose a task's time limit. Over the partition's own, the task would wait for ever."""
     if math.isinf(seconds):
         return limits.minutes
     minutes = math.ceil((seconds + _SLACK_S) / 60)

@@ -30,7 +30,7 @@ _TASK_SCRIPT = Path(__file__).with_name("task.sh")
 def run_on_slurm(
     folder: RunFolder, launcher: Launcher, cluster: ClusterSpec, limits: commands.ClusterLimits, *, detach: bool
 ) -> None:
-    """Unless it detaches, whatever ends dlm cancels the arrays too."""
+    """Submit the run's unfinished jobs. Unless it detaches, whatever ends dlm cancels the arrays too."""
     jobs = jobs_to_submit(folder, launcher)
     name = f"dlm-{folder.plan.run}-{os.urandom(2).hex()}"
     arrays = tuple(arrays_of(jobs, launcher.schedule, limits))
@@ -71,12 +71,12 @@ def _submit_array(
     folder: RunFolder, launcher: Launcher, cluster: ClusterSpec, submission: Submission, number: int
 ) -> Submission:
     array = submission.arrays[number]
-    after = [one.slurm_id for one in submission.arrays if one.slurm_id and (one.kind, array.kind) == ("prepare", "run")]
-    arguments = [
-        *sbatch_options(array, submission.name, cluster, launcher.schedule.parallel, after),
-        *(str(_TASK_SCRIPT), str(submission.folder(folder.path)), str(number), sys.executable),
-        *(shared.path for shared in submission.shared_paths),
-    ]
+    after = []
+    if array.kind == "run":
+        after = [other.slurm_id for other in submission.arrays if other.kind == "prepare" and other.slurm_id]
+    arguments = sbatch_options(array, submission.name, cluster, launcher.schedule.parallel, after)
+    arguments += [str(_TASK_SCRIPT), str(submission.folder(folder.path)), str(number), sys.executable]
+    arguments += [shared.path for shared in submission.shared_paths]
     try:
         slurm_id = commands.submit(arguments, _task_environment(folder.plan.jobs))
     except SetupError as error:

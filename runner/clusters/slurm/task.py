@@ -31,6 +31,7 @@ _NO_ENGINE_REMEDY = (
 
 
 def run_task(submission_folder: Path, number: int, index: int) -> int:
+    """Run one task and return its exit status. It takes over the signals, so it needs a process of its own."""
     files = TaskFiles(submission_folder, number, index)
     stopping.catch_signals()
     threading.Thread(target=_stop_when_revoked, args=(files,), daemon=True).start()
@@ -38,7 +39,7 @@ def run_task(submission_folder: Path, number: int, index: int) -> int:
         folder = RunFolder(submission_folder.parents[1])
         submission = Submission.from_run(folder.path)
         if submission.name == submission_folder.name and not files.revoked.exists():
-            _carry_out(folder, submission, number, index)
+            _run_jobs(folder, submission, number, index)
             files.settled.touch()
     except Interrupted:
         return 128 + (stopping.received_signal() or 0)
@@ -47,7 +48,7 @@ def run_task(submission_folder: Path, number: int, index: int) -> int:
     return 0
 
 
-def _carry_out(folder: RunFolder, submission: Submission, number: int, index: int) -> None:
+def _run_jobs(folder: RunFolder, submission: Submission, number: int, index: int) -> None:
     array = submission.arrays[number]
     jobs = [job for job in folder.plan.jobs if job.id in array.tasks[index]]
     schedule = replace(submission.schedule, parallel=None, gpu_indexes=None)
@@ -58,7 +59,7 @@ def _carry_out(folder: RunFolder, submission: Submission, number: int, index: in
             return
         try:
             if any(map(needs_gpus, jobs)) and not os.environ.get("SLURM_JOB_GPUS"):
-                raise MachineError("Slurm granted the task no GPU", "See that no sbatch option overrides --gres.")
+                raise MachineError("Slurm granted the task no GPU", "Check that no sbatch option overrides --gres.")
             launcher.check(jobs)
             Scheduler(folder, launcher, jobs).run()
         except DlmError as error:
@@ -69,7 +70,7 @@ def _carry_out(folder: RunFolder, submission: Submission, number: int, index: in
 
 
 def _stop_when_revoked(files: TaskFiles) -> None:
-    """Slurm cannot signal a task whose node it has lost, and would give that task's GPUs to another."""
+    """Stop when the submitter says so. Slurm cannot signal a task on a lost node, and would give its GPUs away."""
     with suppress(Interrupted):
         while not (files.settled.exists() or files.revoked.exists()):
             stopping.sleep(_WATCH_INTERVAL_S)
