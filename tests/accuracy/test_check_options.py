@@ -7,12 +7,12 @@ import pytest
 from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
-from runner.cli.check import jobs_of
-from runner.cli.check_options import spec_of
+from runner.cli.check import check_request
+from runner.cli.check_options import options_for_any_model
 from runner.cli.main import build_parser
 from runner.errors import UsageError
+from runner.runs.checking import check_jobs
 from runner.specs.model import InputSpec, SizeRange, Tolerance
-from runner.specs.release import Release
 from tests.rigs.gpus import GpuHost
 
 PARSER = build_parser(["check"])
@@ -25,7 +25,8 @@ def _in_a_folder_with_a_model(tmp_path, monkeypatch):
 
 
 def jobs(line):
-    return jobs_of(PARSER.parse_args(["check", *shlex.split(line)]))
+    request = check_request(PARSER.parse_args(["check", *shlex.split(line)]))
+    return check_jobs(request.check, request.releases)
 
 
 def job(line):
@@ -162,4 +163,4 @@ def test_any_value_is_read_or_refused(option, text):
         options = PARSER.parse_args(
             ["check", f"{option}={text}", "--dyn-input-dim", "x", f" {text}" if "[" in text else "1"]
         )
-        assert spec_of(options, Release("local")).inputs
+        assert options_for_any_model(options).spec.inputs

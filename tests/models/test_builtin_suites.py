@@ -3,7 +3,9 @@ import re
 
 import pytest
 
-from runner.cli.selection import add_selection_options, selected_jobs
+from runner.cli.requests import run_request
+from runner.cli.selection import add_selection_options
+from runner.runs.selection import select_jobs
 from runner.specs.model import ModelSpec
 from runner.specs.sources import HubSource, PreparedSource, UrlSource
 
@@ -13,7 +15,7 @@ DYNAMIC_INT8 = {"minilm-int8", "distilbert-squad-int8", "distilbert-sst2-int8"}
 def jobs_of(*args):
     parser = argparse.ArgumentParser()
     add_selection_options(parser)
-    return selected_jobs(parser.parse_args(args))[1]
+    return select_jobs(run_request(parser.parse_args(args))).jobs
 
 
 def origins(source):

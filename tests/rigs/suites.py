@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 
 from runner.cli import selection
+from runner.cli.requests import run_request
+from runner.runs.selection import select_jobs
 from runner.support import secrets
 
 AMD_HEADER = "# CONTEXT {'gpu_vendor': 'AMD', 'guest_os': 'UBUNTU'}\n"
@@ -28,15 +30,15 @@ def in_folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def options_of(*argv):
+def request_of(*argv):
     parser = argparse.ArgumentParser()
     selection.add_selection_options(parser)
-    return parser.parse_args(map(str, argv))
+    return run_request(parser.parse_args(map(str, argv)))
 
 
 def planned(*argv):
     """The jobs that these options select in the current folder."""
-    return selection.selected_jobs(options_of(*argv))[1]
+    return select_jobs(request_of(*argv)).jobs
 
 
 def jobs_of(text, *argv):

@@ -7,16 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.cli.selection import lone_jobs
 from runner.errors import UsageError
 from runner.releases.table import find_release
+from runner.runs.selection import jobs_without_suite
 from runner.specs.model import ModelSpec
 from runner.specs.sources import PathSource
 from runner.suite.jobs import job_id, on_release, with_setting
 from runner.suite.loading import load_suite
 from runner.support import secrets
 from tests.rigs.gpus import GpuHost
-from tests.rigs.suites import jobs_of, options_of, planned
+from tests.rigs.suites import jobs_of, planned, request_of
 
 TAGGED = """
     default_tags: [smoke]
@@ -244,9 +244,9 @@ def test_a_secret_that_a_release_holds_in_the_open_is_refused():
         jobs_of("releases: {r: {dockerfile: D, args: {K: v}}}\nmodels: [{name: m, script: s}]", "--secret", "K")
 
 
-def test_lone_jobs_take_the_release_options():
-    options = options_of("--rocm", "6.0", "--release", "local", "--timeout", "5", "--env", "A=1", "--wrap", "perf stat")
-    rocm, local = lone_jobs("m", ModelSpec(PathSource("/m")), options, fast_math=True)
+def test_jobs_without_a_suite_take_the_release_options():
+    request = request_of("--rocm", "6.0", "--release", "local", "--timeout", "5", "--env", "A=1", "--wrap", "perf stat")
+    rocm, local = jobs_without_suite("m", ModelSpec(PathSource("/m")), request.releases, fast_math=True)
     assert (rocm.vendor, rocm.gpus, local.gpus, rocm.id) == ("amd", 1, 0, job_id("m", "rocm-6.0", {}))
     assert (local.timeout_s, local.env, local.wrapper, local.fast_math) == (5, {"A": "1"}, ("perf", "stat"), True)
 

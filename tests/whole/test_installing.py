@@ -1,6 +1,7 @@
 """An installed dlm works in any folder, on the oldest and the newest Python."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,17 @@ from tests.rigs.needs import need_program, unavailable
 pytestmark = pytest.mark.slow
 
 CHECKOUT = Path(__file__).parents[2]
+EXAMPLE_SUITE = """
+releases: {rocm-6.0: {python: env/bin/python}}
+models:
+  - {name: conv, onnx: {prepare: "dlm:prepare/generate.py", output: conv.onnx}}
+  - name: conv-int8
+    tags: [int8]
+    onnx:
+      prepare: dlm:prepare/quantize.py
+      args: [$model, --calibration, $samples]
+      sources: {model: {model: conv}, samples: {model: conv, output: conv.npz}}
+"""
 
 
 def from_wheel(folder):
@@ -47,3 +59,15 @@ def test_the_smoke_set_passes_outside_the_checkout(tmp_path, empty_cache, minor,
     assert "smoke-gelu" in dlm("report", "--format", "html")
     assert "yolov4" in dlm("list", "--models", "zoo")
     assert "docker run" in dlm("run", "--rocm", "6.0", "--dry-run")
+
+    lines = run_the_python_example_twice(tmp_path)
+    assert [line.split()[:2] for line in lines] == [["conv-int8", "True"], ["0"]] * 2
+
+
+def run_the_python_example_twice(folder):
+    """The first example of docs/python.md. The suite's own rocm-6.0 is this Python, since there may be no GPU."""
+    example = re.search(r"```python\n(.*?)```", (CHECKOUT / "docs/python.md").read_text(), re.DOTALL)[1]
+    (folder / "models.yaml").write_text(EXAMPLE_SUITE)
+    done = subprocess.run([folder / "env/bin/python", "-c", example * 2], cwd=folder, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.splitlines()

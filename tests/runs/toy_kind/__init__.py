@@ -1,0 +1,1 @@
+"""A kind of job for the tests: it counts the words of a text with `wc`."""
