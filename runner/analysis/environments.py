@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import msgspec
 
 from runner.analysis.changes import Difference
-from runner.analysis.metrics import known_kind, launch_of
+from runner.analysis.metrics import launch_of
+from runner.kinds.registry import known_kind
 from runner.records import Attempt, Plan, Row
 from runner.specs.base import setting_text
 from runner.specs.job import Job

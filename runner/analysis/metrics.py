@@ -7,8 +7,7 @@ import re
 from collections.abc import Collection
 from functools import lru_cache
 
-from runner.kinds.interface import Kind
-from runner.kinds.registry import kind_name, kind_names, kind_of
+from runner.kinds.registry import known_kind
 from runner.records import Attempt, Row, Status
 from runner.specs.base import Better, Frozen
 from runner.specs.job import Job
@@ -84,11 +83,6 @@ def min_change(job: Job, name: str) -> float:
     if kind and base in kind.unsteady_metrics:
         return max(UNSTEADY_MIN_CHANGE, job.min_change or 0)
     return DEFAULT_MIN_CHANGE if job.min_change is None else job.min_change
-
-
-def known_kind(job: Job) -> Kind | None:
-    """Return the job's kind, or None where this dlm lacks it. The results of such a job can still be compared."""
-    return kind_of(job) if kind_name(job) in kind_names() else None
 
 
 def launch_of(row: Row) -> Attempt | None:

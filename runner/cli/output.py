@@ -126,11 +126,11 @@ def _is_perf_csv(path: Path) -> bool:
 
 def _is_expected_as_perf_csv(target: _Target, run: Run) -> bool:
     """Whether it is a new CSV file, and the run has jobs whose users take that for madengine's columns."""
-    from runner.kinds.registry import kind_of
+    from runner.kinds.registry import known_kind
 
     if target.format != "csv" or (target.path.exists() and target.path.stat().st_size):
         return False
-    return any(kind_of(job).csv_format == PERF_CSV for job in run.plan.jobs)
+    return any(kind and kind.csv_format == PERF_CSV for kind in map(known_kind, run.plan.jobs))
 
 
 def _check_writable(target: _Target, options: argparse.Namespace) -> None:

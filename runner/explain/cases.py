@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from runner.analysis.changes import Change
 from runner.errors import UsageError, suggest
-from runner.explain.inquiry import Case
+from runner.explain.records import Case
 from runner.explain.rules import rules_of
 from runner.records import Row, Run, Status
 from runner.reports.repeat import repeat_commands

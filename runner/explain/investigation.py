@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from runner.errors import MachineError
 from runner.explain.experiments import Experiment, ExperimentRunner, OutOfTime
-from runner.explain.inquiry import Case, ConfirmedCase, Explanation, Notes, Outcome, Search
 from runner.explain.logs import read_log
+from runner.explain.records import Case, ConfirmedCase, Explanation, Notes, Outcome, Search
 from runner.explain.releases import find_first_bad
 from runner.explain.reproducer import write_reproducer
 from runner.explain.rules import rules_of

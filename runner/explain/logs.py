@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from runner.explain.inquiry import Notes
+from runner.explain.records import Notes
 from runner.records import Status, Verdict
 from runner.results.log_causes import known_cause, telling_lines
 

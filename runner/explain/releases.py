@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from runner.analysis.environments import Environment, differences, environment_of
 from runner.explain.experiments import Experiment
-from runner.explain.inquiry import ConfirmedCase, Notes, Observation
+from runner.explain.records import ConfirmedCase, Notes, Observation
 from runner.records import Plan
 from runner.results.rows import row_of
 from runner.suite.jobs import on_release

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from runner.explain.inquiry import Explanation
+from runner.explain.records import Explanation
 from runner.records import SCHEMA, Attempt
 from runner.reports.markdown import escaped, fenced
 from runner.reports.text import one_line, path_text, plain, wrapped

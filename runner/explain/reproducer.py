@@ -11,8 +11,8 @@ import msgspec
 from msgspec.structs import replace
 
 from runner.explain.experiments import Experiment, OutOfTime
-from runner.explain.inquiry import ConfirmedCase, Explanation, Notes
 from runner.explain.logs import log_ends
+from runner.explain.records import ConfirmedCase, Explanation, Notes
 from runner.explain.rendering import bug_report
 from runner.explain.settings import with_settings
 from runner.records import SCHEMA

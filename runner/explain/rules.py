@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from runner.explain.inquiry import Case, ConfirmedCase, Search
+from runner.explain.records import Case, ConfirmedCase, Search
 from runner.kinds.registry import kind_name, module_of
 from runner.records import Verdict
 from runner.specs.base import Setting

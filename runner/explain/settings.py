@@ -9,7 +9,7 @@ from itertools import combinations, islice
 from msgspec.structs import replace
 
 from runner.errors import UsageError
-from runner.explain.inquiry import ConfirmedCase, Notes
+from runner.explain.records import ConfirmedCase, Notes
 from runner.explain.rules import SettingChange, rules_of
 from runner.specs.base import Variant, variant_text
 from runner.specs.job import Job, Toggles

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from runner.analysis.changes import Change
 from runner.analysis.comparison import compare_rows
 from runner.explain.experiments import Experiment, ExperimentRunner
-from runner.explain.inquiry import Observation
+from runner.explain.records import Observation
 from runner.explain.rules import ExplainRules, rules_of
 from runner.records import Phase, Row, Status, Verdict
 from runner.results.rows import row_of

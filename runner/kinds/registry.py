@@ -27,12 +27,16 @@ def kind_name(job: Job) -> str:
 
 
 def kind_of(job: Job) -> Kind:
-    name = kind_name(job)
-    module = module_of(name, "kind")
-    if module is None:
-        raise UsageError(f"{job.model} is a job of the kind '{name}', which this dlm lacks", "Upgrade dlm.")
-    kind: Kind = module.KIND
+    kind = known_kind(job)
+    if kind is None:
+        raise UsageError(f"{job.model} is a job of the kind '{kind_name(job)}', which this dlm lacks", "Upgrade dlm.")
     return kind
+
+
+def known_kind(job: Job) -> Kind | None:
+    """The job's kind, or None where this dlm lacks it. The stored results of such a job can still be read."""
+    module = module_of(kind_name(job), "kind")
+    return module.KIND if module else None
 
 
 @cache

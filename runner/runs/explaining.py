@@ -11,8 +11,8 @@ from pathlib import Path
 from runner.errors import UsageError
 from runner.explain.cases import cases_of
 from runner.explain.experiments import ExperimentRunner
-from runner.explain.inquiry import Case, Explanation
 from runner.explain.investigation import Investigation, carry_out
+from runner.explain.records import Case, Explanation
 from runner.records import Plan, Run, Schedule
 from runner.releases.table import find_release
 from runner.results.store import read_run, write_findings

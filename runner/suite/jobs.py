@@ -8,10 +8,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
-from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
+from runner.results.known_failures import release_matches
 from runner.specs.base import ExecutorName, Setting, setting_text
 from runner.specs.job import Job, Toggles
 from runner.specs.release import Release
@@ -79,12 +79,10 @@ def with_setting(job: Job, key: str, value: Setting, toggles: Toggles) -> Job:
 
 
 def _reason_on_release(job: Job) -> str:
-    """Why its release cannot take it."""
-    names = (job.release.name, job.release.name.removeprefix("rocm-"))
+    """Say why the job's release cannot take it. The text is empty where it can."""
     device = "gpu" if job.vendor else "cpu"
     for skip in job.skip_on:
-        is_named = any(fnmatchcase(name, pattern) for name in names for pattern in skip.releases)
-        if is_named and skip.device in (None, device):
+        if release_matches(job.release.name, skip.releases) and skip.device in (None, device):
             return skip.reason
     return _unmet_requirements(job)
 

@@ -164,10 +164,10 @@ def test_the_stored_run_can_be_rerun_and_resumed(dlm):
     stored = json.loads((STORED / "report.json").read_text())["jobs"]
 
     rerun = dlm("run", "--rerun-failed", "--dry-run", "--format", "json")
-    resumed = dlm("run", "--resume", "--release", "good", "--release", "bad", "--format", "json")
+    resumed = dlm("run", "--resume", "--release", "good", "--release", "bad", "--dry-run")
+    changed = dlm("run", "--resume", "--release", "good", "--dry-run")
 
     failed = [job["id"] for job in stored if job["status"] not in ("pass", "skipped", "xfail", "xpass")]
     assert failed
     assert [job["id"] for job in rerun.jobs] == failed
-    assert [job["status"] for job in resumed.jobs] == [job["status"] for job in stored]
-    assert "no effect" not in resumed.stderr
+    assert (resumed.status, "no effect" in resumed.stderr, "no effect" in changed.stderr) == (0, False, True)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from onnx import TensorProto, helper
 
 from runner.explain.experiments import OutOfTime
-from runner.explain.inquiry import Notes, Observation
+from runner.explain.records import Notes, Observation
 from runner.kinds.model.explain.cutting import CuttableGraph
 from runner.kinds.model.explain.nodes import Reduction
 from runner.records import OutputResult, Status, Verdict

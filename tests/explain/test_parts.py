@@ -10,7 +10,7 @@ from runner.analysis.changes import Change
 from runner.cli.check_options import fast_math_of, spec_of
 from runner.cli.main import build_parser
 from runner.explain.cases import cases_of
-from runner.explain.inquiry import ConfirmedCase, Notes, Observation
+from runner.explain.records import ConfirmedCase, Notes, Observation
 from runner.explain.settings import find_cure
 from runner.explain.symptoms import SlowdownSymptom
 from runner.kinds.model.explain.check_command import check_command, is_portable

@@ -6,7 +6,7 @@ import os
 
 from msgspec.structs import replace
 
-from runner.explain.inquiry import Case, ConfirmedCase, Search
+from runner.explain.records import Case, ConfirmedCase, Search
 from runner.explain.rules import ExplainRules, SettingChange
 from runner.explain.symptoms import has_wrong_output
 from runner.kinds.model.engine_choice import engine_name

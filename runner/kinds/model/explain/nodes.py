@@ -12,7 +12,7 @@ from pathlib import Path
 
 from runner.errors import SetupError
 from runner.explain.experiments import OutOfTime
-from runner.explain.inquiry import ConfirmedCase, Notes, Observation
+from runner.explain.records import ConfirmedCase, Notes, Observation
 from runner.explain.symptoms import FailureSymptom, has_wrong_output
 from runner.kinds.model.explain.cutting import CannotCut, Cut, CuttableGraph, node_label
 from runner.kinds.model.explain.subgraphs import FailingSubgraph, SubgraphTester

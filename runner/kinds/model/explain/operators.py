@@ -7,7 +7,7 @@ from statistics import median
 import msgspec
 from msgspec.structs import replace
 
-from runner.explain.inquiry import ConfirmedCase, Notes
+from runner.explain.records import ConfirmedCase, Notes
 from runner.explain.symptoms import SlowdownSymptom
 from runner.kinds.model.kind import model_of
 from runner.records import Verdict

@@ -18,7 +18,7 @@ from runner.accuracy.reference.cached import CachedReference
 from runner.assets.sources import obtain
 from runner.errors import SetupError
 from runner.explain.experiments import ExperimentRunner
-from runner.explain.inquiry import ExportedCase, Observation
+from runner.explain.records import ExportedCase, Observation
 from runner.explain.symptoms import FailureSymptom
 from runner.kinds.model.explain.check_command import TABLE_FILE, check_command, is_portable
 from runner.kinds.model.explain.cutting import CannotCut, Cut, CuttableGraph
