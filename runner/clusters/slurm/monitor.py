@@ -9,11 +9,9 @@ from runner.clusters.slurm import commands
 from runner.clusters.slurm.commands import TaskState
 from runner.clusters.slurm.submission import FIRST_MISSING_PATH_STATUS, Submission
 from runner.clusters.tasks import Task, TaskFiles
-from runner.errors import DlmError
 from runner.records import Status, Verdict
 from runner.results.store import RunFolder
 from runner.scheduling.launcher import Launcher
-from runner.support import progress
 from runner.support.cache import cache_root
 
 # Slurm leaves a task pending for ever for these reasons.
@@ -90,13 +88,3 @@ def _submitted_tasks(submission: Submission, run_folder: Path) -> list[Task]:
             files = TaskFiles(submission.folder(run_folder), number, index)
             tasks.append(Task(f"{array.slurm_id}_{index}", job_ids if array.kind == "run" else (), files))
     return tasks
-
-
-def catch_up(run_folder: Path) -> None:
-    """Bring a detached run up to date with what Slurm says of it."""
-    try:
-        submission = Submission.from_run(run_folder)
-        if summary := Monitor(RunFolder(run_folder), Launcher(submission.schedule), submission).settle():
-            progress.say(f"on the cluster: {summary}")
-    except (DlmError, OSError) as error:
-        progress.warn(f"the run is on a cluster, and its unfinished rows may be out of date: {error}")
