@@ -184,6 +184,8 @@ class SampleTable:
         return short > 0 or quoted == whole
 
     def _no_column(self, place: str, header: Sequence[str]) -> SetupError:
+        if header and header[0].startswith('{"'):
+            return SetupError(f"{place}: this is JSON, but the lines above it are not", "Remove those lines.")
         keys = set(map(_key, header))
         absent = (column for column in self._columns if column.required and not keys & set(map(_key, column.names)))
         column = next(absent, self._columns[0])

@@ -110,7 +110,7 @@ def test_a_results_file_that_cannot_be_believed_fails(text, said):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
 @pytest.mark.parametrize(
-    "text", ['model,performance,metric\ncafé,"1,234.5",x', "model;performance;metric\ncafé;1234,5;x"]
+    "text", ['model,performance,metric\ncafé,"1,234.5",x', "Model;PERFORMANCE;metric\ncafé;1234,5;x"]
 )
 def test_a_results_file_however_it_was_saved(text, encoding):
     evidence = Evidence()
@@ -123,6 +123,12 @@ def test_a_result_that_can_be_read_in_two_ways_fails():
     read_results(b'model,performance,metric\na,"1,234",x\n', "r.csv", evidence)
     assert not evidence.metrics
     assert evidence.tests["a: x"].message == "its performance is 1,234, which could be 1234 or 1.234"
+
+
+def test_a_point_among_decimal_commas_gives_no_metric():
+    evidence = Evidence()
+    assert read_results(b"model;performance;metric\na;0,5;x\nb;20.345;x\n", "r.csv", evidence) == []
+    assert evidence.unreadable == ["r.csv has decimal commas, so its '20.345' could be 20345 or 20.345"]
 
 
 PIECES = st.sampled_from(

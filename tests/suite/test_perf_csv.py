@@ -164,6 +164,7 @@ def test_files_as_people_save_them(content):
         ("model,performance,metric\n", "has no rows"),
         ('model,performance,metric\nm,1,x\nm,"1,234",x\n', "perf.csv:3: the performance '1,234' is not a plain number"),
         ("model,performance,metric\nm,1,234,x\n", "perf.csv:2: this row has 4 cells"),
+        ("model;performance;metric\nm;0,5;x\nm;20.345;x\n", "perf.csv:3: .* could be 20345 or 20.345"),
         ("model,performance,metric\n,1,x\n", "names no model"),
         ("model,performance,metric,status\nm,1,x,SUCCESS\nTotal,1,,\n", "perf.csv:3: the status '' is not"),
     ],

@@ -1,6 +1,6 @@
 import pytest
 
-from runner.support.numbers import AmbiguousNumber, parse_number, uses_decimal_comma
+from runner.support.numbers import AmbiguousNumber, doubtful_points, parse_number, uses_decimal_comma
 
 
 @pytest.mark.parametrize("decimal_comma", [False, True])
@@ -10,6 +10,8 @@ from runner.support.numbers import AmbiguousNumber, parse_number, uses_decimal_c
         ("1,234.5", 1234.5),
         ("1,234,567", 1234567),
         ("1.234,5", 1234.5),
+        ("1\N{NO-BREAK SPACE}234,5", 1234.5),
+        ("1'234.5", 1234.5),
         ("0,5", 0.5),
         ("0,123", 0.123),
         ("1234,567", 1234.567),
@@ -41,3 +43,9 @@ def test_a_comma_before_three_digits_needs_knowledge():
 )
 def test_a_table_shows_what_its_commas_mean(numbers, delimiter, expected):
     assert uses_decimal_comma(numbers, delimiter) is expected
+
+
+def test_a_point_is_doubtful_only_among_decimal_commas():
+    assert doubtful_points(["1.234,5", "20.345", "7"]) == {"20.345"}
+    assert doubtful_points(["20.345", "7"]) == set()
+    assert doubtful_points(["1234,5", "20.345", "0.25"]) == set()

@@ -92,6 +92,7 @@ def test_pairs_with_and_without_a_header(tmp_path):
         ('{"text": "a", "label": 1}\n{"text": "b", "label"\n', r":3: this is not JSON"),
         ('\n[{"text": "a", "label": 1},\n{"text": "b", "label": null}]', r":2, item 2: the label is null"),
         ('[{"text": "a", "label": 1},\n{"text": b}]', r":2: this is not JSON"),
+        ('// samples\n{"text": "a", "label": 1}\n', r":2: this is JSON, but the lines above it are not"),
         ("good,1\n,1\n", r":2: a text is empty"),
         ("good,postive\nbad,0\n", r"'postive' is not a label"),
         ("\n\n", "is empty"),

@@ -15,7 +15,7 @@ from runner.kinds.script.evidence.performance import NUMBER_WITH_COMMAS, read_nu
 from runner.records import Status
 from runner.specs.mad import UNNAMED_METRIC, MadSpec
 from runner.support.csv_rows import find_header, read_rows
-from runner.support.numbers import AmbiguousNumber, parse_number, plain_number, uses_decimal_comma
+from runner.support.numbers import AmbiguousNumber, doubtful_points, parse_number, plain_number, uses_decimal_comma
 from runner.support.text import NotText, decode, encoding_note
 
 LARGEST_RESULTS_BYTES = 16 << 20
@@ -145,7 +145,11 @@ def read_results(content: bytes, file_name: str, evidence: Evidence) -> list[dic
         return []
     if note := encoding_note(file_name, decoded.encoding):
         evidence.note(note)
-    decimal_comma = uses_decimal_comma((row["performance"] for row in rows), delimiter)
+    numbers = [row["performance"] for row in rows]
+    decimal_comma = uses_decimal_comma(numbers, delimiter)
+    if doubtful := min(doubtful_points(numbers), default=""):
+        evidence.cannot_read(f"{file_name} has decimal commas, so its '{doubtful}' {AmbiguousNumber(doubtful)}")
+        return []
     seen: Counter[str] = Counter()
     for row in rows:
         name = f"{row['model']}: {row['metric'] or UNNAMED_METRIC}"
@@ -186,7 +190,7 @@ def _rows(text: str) -> tuple[list[dict[str, str]], str]:
         names = re.split(r"\W+", " ".join(first.cells)) if first else []
         missing = _missing_columns(names) or _REQUIRED_COLUMNS
         raise ValueError(f"its first line names no column {' or '.join(missing)}")
-    columns = [kept_text(cell, _LONGEST_CELL) for cell in header.cells[:_MAX_COLUMNS]]
+    columns = [kept_text(name, _LONGEST_CELL) for name in _column_names(header.cells)]
     rows: list[dict[str, str]] = []
     for line, cells in read_rows(lines, header.delimiter, after_line=header.line):
         if len(rows) == MAX_RESULTS:
@@ -200,7 +204,15 @@ def _rows(text: str) -> tuple[list[dict[str, str]], str]:
 
 
 def _missing_columns(header: Sequence[str]) -> list[str]:
-    return [column for column in _REQUIRED_COLUMNS if column not in header[:_MAX_COLUMNS]]
+    names = _column_names(header)
+    return [column for column in _REQUIRED_COLUMNS if column not in names]
+
+
+def _column_names(header: Sequence[str]) -> list[str]:
+    """Accept the columns that dlm reads in any case. The script's own keep their spelling."""
+    header = header[:_MAX_COLUMNS]
+    lacking = {*_REQUIRED_COLUMNS, "status"} - set(header)
+    return [name.lower() if name.lower() in lacking else name for name in header]
 
 
 def _cell(cells: Sequence[str], position: int) -> str:

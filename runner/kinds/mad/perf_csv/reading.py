@@ -13,7 +13,7 @@ from pathlib import Path
 from runner.errors import SetupError, UsageError
 from runner.support import progress
 from runner.support.csv_rows import BadRow, Header, find_header, read_rows
-from runner.support.numbers import AmbiguousNumber, parse_number, plain_number, uses_decimal_comma
+from runner.support.numbers import AmbiguousNumber, doubtful_points, parse_number, plain_number, uses_decimal_comma
 from runner.support.text import NotText, TextFile, encoding_note, read_start
 from runner.support.units import size_text
 
@@ -87,7 +87,8 @@ def read_perf_rows(path: Path) -> list[PerfRow]:
         raise UsageError(error.cause, error.remedy) from error
     if note := encoding_note(str(path), file.encoding):
         progress.warn(note)
-    numbers = (_first_line(row.get(column, "")) for _, row in rows for column in _NUMBER_COLUMNS)
+    numbers = [_first_line(row.get(column, "")) for _, row in rows for column in _NUMBER_COLUMNS]
+    _refuse_doubtful_points(rows, doubtful_points(numbers))
     decimal_comma = uses_decimal_comma(numbers, header.delimiter)
     return [_with_numbers(row, place, decimal_comma) for place, row in rows]
 
@@ -133,6 +134,14 @@ def _status(text: str, place: str) -> str:
     if (status := _STATUSES.get(text.upper())) is None:
         raise UsageError(f"{place}: the status '{text[:40]}' is not SUCCESS, FAILURE or SKIPPED", "Fix or remove it.")
     return status
+
+
+def _refuse_doubtful_points(rows: list[tuple[str, dict[str, str]]], doubtful: set[str]) -> None:
+    for place, row in rows:
+        text = _first_line(row.get("performance", ""))
+        if text in doubtful:
+            cause = f"{place}: other rows have decimal commas, so the performance '{text}' {AmbiguousNumber(text)}"
+            raise UsageError(cause, "Save the file without thousands separators.")
 
 
 def _with_numbers(row: dict[str, str], place: str, decimal_comma: bool) -> PerfRow:
