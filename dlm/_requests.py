@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
@@ -14,9 +14,9 @@ from dlm._keywords import CheckKeywords, PathName, RunKeywords
 from dlm._results import RunResult
 from runner.clusters.registry import cluster_names
 from runner.errors import UsageError, did_you_mean
+from runner.executors.registry import executor_names
 from runner.kinds.model.entries import model_spec
 from runner.kinds.model.keys import MODEL_KEYS
-from runner.specs.base import ExecutorName
 from runner.specs.model import ModelSpec
 from runner.specs.release import Release
 from runner.specs.request import (
@@ -104,7 +104,7 @@ _VALUE_TYPES: dict[str, ValueType[Any]] = {
     "seed": whole_number(0),
     "releases": WORDS.then(_not_empty),
     "images": list_of(TEXT),
-    "executor": choice(get_args(ExecutorName)),
+    "executor": choice(executor_names()),
     "device": choice(("cpu", "gpu")),
     "env": _VARIABLES,
     "secrets": ValueType(_read_secrets, {}),

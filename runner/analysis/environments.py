@@ -22,7 +22,12 @@ _REPORTED_GROUPS = ("software", "package", "workload")
 # These are listed as differences and no more: an edited comment or a build number must not switch a script's gate off.
 _HARMLESS_WORKLOAD = ("script_sha256", "args")
 _WORKLOAD_OF_SCORES = ("task_data",)
-_WORKLOAD_WORDS = {"model_sha256": "model file", "shapes": "shape", "task_data": "data set"}
+_WORKLOAD_WORDS = {
+    "model_sha256": "model file",
+    "shapes": "shape",
+    "task_data": "data set",
+    "engine_sha256": "engine file",
+}
 
 
 def machine_of(row: Row, plan: Plan) -> str:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import argparse
-import copy
 import textwrap
 from collections.abc import Sequence
 
 import msgspec
+from msgspec.structs import replace
 
-from runner.cli.selection import add_release_options, chosen_releases
+from runner.cli.requests import options_of
+from runner.cli.selection import add_release_options
 from runner.doctor.checks import Check, check_suite, machine_checks, release_checks
 from runner.errors import ExitStatus
 from runner.machine.gpus import discover_gpus
 from runner.machine.host import describe_host
 from runner.records import SCHEMA, Gpu
+from runner.runs.release_choice import chosen_releases
+from runner.specs.request import ReleaseOptions
 from runner.suite.contents import Suite
 from runner.support import progress
 from runner.support.secrets import masked
@@ -41,7 +44,7 @@ def main(options: argparse.Namespace) -> int:
             tested = hardware_checks(options, suite)
         checks = [*machine_checks(gpus), *tested]
     else:
-        named = chosen_releases(options, suite) if options.release_choices else None
+        named = chosen_releases(options_of(ReleaseOptions, options), suite) if options.release_choices else None
         checks = [*machine_checks(gpus), suite_check]
         checks += release_checks(
             named, suite, gpus, checks, executor=options.executor, device=options.device, env=dict(options.env)
@@ -60,13 +63,12 @@ def hardware_checks(options: argparse.Namespace, suite: Suite | None) -> list[Ch
     """Run the checks of `--hardware` with the releases that the options name, or else with the host's."""
     from runner.doctor import hardware
 
-    gpus = hardware.gpus_to_test(options.device)
-    if not options.release_choices:
-        options = copy.copy(options)
-        options.release_choices = [hardware.release_of_the_host(gpus[0])]
-    releases = chosen_releases(options, suite)
+    chosen = options_of(ReleaseOptions, options)
+    gpus = hardware.gpus_to_test(chosen.device)
+    if not chosen.release_choices:
+        chosen = replace(chosen, release_choices=(hardware.release_of_the_host(gpus[0]),))
     return hardware.check_hardware(
-        gpus, releases, executor=options.executor, env=dict(options.env), timeout_s=options.timeout
+        gpus, chosen_releases(chosen, suite), executor=chosen.executor, env=dict(chosen.env), timeout_s=chosen.timeout
     )
 
 

@@ -5,15 +5,11 @@ from __future__ import annotations
 import argparse
 import os
 import shlex
-from typing import Any, get_args
+from typing import Any
 
 from runner.cli import mad_options, values
-from runner.cli.requests import options_of
-from runner.runs import release_choice
-from runner.specs.base import ExecutorName
+from runner.executors.registry import executor_names
 from runner.specs.release import Release
-from runner.specs.request import ReleaseOptions
-from runner.suite.contents import Suite
 
 
 def add_selection_options(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +41,7 @@ def add_release_options(parser: argparse.ArgumentParser) -> None:
         ("--image", "REF", _image, "an image as a release; repeatable"),
     ):
         group.add_argument(option, dest="release_choices", action="extend", type=make, metavar=metavar, help=summary)
-    group.add_argument("--executor", choices=get_args(ExecutorName), help="where jobs run (default: by release)")
+    group.add_argument("--executor", choices=executor_names(), help="where jobs run (default: by release)")
     group.add_argument(
         "--device", choices=("cpu", "gpu"), help="run a GPU release on its CPU, or give any other this machine's GPUs"
     )
@@ -58,10 +54,6 @@ def add_release_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--base-image", metavar="REF", help="build releases on this image")
     group.add_argument("--wheel-url", type=_wheel, metavar="URL", help="build releases with this onnxruntime wheel")
     group.add_argument("--build-arg", **_assignments("NAME=VALUE"), help="a build argument of the releases")
-
-
-def chosen_releases(options: argparse.Namespace, suite: Suite | None = None) -> list[Release]:
-    return release_choice.chosen_releases(options_of(ReleaseOptions, options), suite)
 
 
 def _assignments(metavar: str) -> dict[str, Any]:

@@ -62,8 +62,9 @@ def placed(job: Job, target: Target) -> Job:
 
 def on_release(job: Job, release: Release) -> Job:
     """The same job on another release. It stays on the CPU, or in a container, where it was put there on purpose."""
-    stays_in_docker = job.executor != job.release.default_executor and not release.python
-    target = Target(release, "docker" if stays_in_docker else None, on_cpu=bool(job.release.gpu and not job.vendor))
+    stays_in_container = job.executor != job.release.default_executor and not release.python
+    stays_on_cpu = bool(job.release.gpu and not job.vendor)
+    target = Target(release, job.executor if stays_in_container else None, on_cpu=stays_on_cpu)
     own_reason = "" if job.skip_reason == _reason_on_release(job) else job.skip_reason
     return placed(replace(job, gpus=job.gpus or 1, skip_reason=own_reason), target)
 

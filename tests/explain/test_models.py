@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 from tests.rigs.explain import Chain, explain
+from tests.rigs.models import QUICK, save_model
 from tests.rigs.needs import need_program
 
 FIVE = "ort-1.17.3,ort-1.18.1,ort-1.19.2,ort-1.20.1,ort-1.23.2"
@@ -104,4 +105,23 @@ def test_two_models_are_compared_part_by_part(dlm):
     assert dlm("check", "wrong.onnx", *options).status == 1
     explained = explain(dlm)
     assert "differs from the reference model at Mul 'scale'" in explained.finding("node")["summary"]
+    assert status_of_command(dlm, explained) == "fail"
+
+
+def test_the_reproducer_of_an_outside_engine_holds_the_engine(dlm):
+    save_model(dlm.folder / "m.onnx", "(float[8] x) => (float[8] y) { y = Relu(x) }")
+    engine = dlm.write(
+        "engines/wrong.py",
+        """
+        class Wrong:
+            def __init__(self, path): pass
+            def run(self, inputs): return [inputs["x"]]
+        """,
+    )
+    assert dlm("check", "m.onnx", "--engine", engine, *QUICK).status == 1
+
+    explained = explain(dlm)
+    engine.unlink()
+
+    assert "--engine ./wrong.py" in explained.job["command"]
     assert status_of_command(dlm, explained) == "fail"

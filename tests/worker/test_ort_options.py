@@ -80,11 +80,11 @@ def test_tf32_follows_fast_math():
     assert (off.environment, on.environment) == ({"NVIDIA_TF32_OVERRIDE": "0"}, {})
 
 
-def profile_of(folder, *runs, name="node"):
+def profile_of(folder, *runs, name="node", sorted_by_start=False):
     """A profile in onnxruntime's layout. A run is its kernels (None is a pause), and then its last wait."""
     lines, now = [], 0
     for *kernels, waiting in runs:
-        start = now
+        start, position = now, len(lines)
         for operator, provider, duration in kernels:
             arguments = json.dumps({"op_name": operator, "provider": provider})
             event = (
@@ -93,14 +93,18 @@ def profile_of(folder, *runs, name="node"):
             lines += [event] if operator else []
             now += duration
         now += waiting
-        lines.append(f'{{"cat" : "Session","dur" :{now - start},"ts" :{start},"name" :"model_run","args" : {{}}}}')
+        run = f'{{"cat" : "Session","dur" :{now - start},"ts" :{start},"name" :"model_run","args" : {{}}}}'
+        lines.insert(position if sorted_by_start else len(lines), run)
     (folder / "profile.json").write_text("[\n" + ",\n".join(lines) + "\n]\n")
     return take_profile(str(folder / "profile.json"))
 
 
-def test_the_cpus_share_leaves_out_the_run_that_compiles_and_counts_waiting_for_the_gpu(tmp_path):
+@pytest.mark.parametrize("sorted_by_start", [False, True])
+def test_the_cpus_share_leaves_out_the_run_that_compiles_and_counts_waiting_for_the_gpu(tmp_path, sorted_by_start):
     first = [("Shape", CPU, 10), ("MGXKernel", GPU, 9_000_000), 0]
-    profile = profile_of(tmp_path, first, [("Shape", CPU, 10), ("MGXKernel", GPU, 10), 80])
+    profile = profile_of(
+        tmp_path, first, [("Shape", CPU, 10), ("MGXKernel", GPU, 10), 80], sorted_by_start=sorted_by_start
+    )
     assert profile.cpu_share == pytest.approx(0.1)
     assert profile.operator_ms(CPU) == {"Shape": 0.01}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from runner.accuracy.model_info import batch_size_in
 from runner.kinds.model.kind import model_of
 from runner.records import CaseResult, Row
 from runner.reports.display import Display, Part, difference_text, gpu_indexes_text, metric_text
@@ -69,8 +70,8 @@ def timing_figures(row: Row) -> dict[str, str]:
 
 
 def _batch_size(row: Row, test: CaseResult) -> Part:
-    """Return the line of one size. Its test is named as in `batch=4`, and its metrics as in `latency_p50@4`."""
-    size = test.name.partition("=")[2]
+    """Return the line of one size."""
+    size = batch_size_in(test.name)
     latency = row.metrics.get(f"latency_p50@{size}")
     outputs = [output for output in verdict_of(row).outputs if output.case == test.name]
     differences = [output.max_diff for output in outputs if output.max_diff is not None]

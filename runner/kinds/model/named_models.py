@@ -55,8 +55,9 @@ def _models_in(folder: Path, levels: int) -> Iterator[NamedModel]:
         yield NamedModel(printable(folder.name), str(chosen[0]), str(folder))
         return
     yield from (NamedModel(_name_of(file), str(file)) for file in files)
-    for inner in filter(Path.is_dir, entries if levels else ()):
-        yield from _models_in(inner, levels - 1)
+    if levels > 0:
+        for inner in filter(Path.is_dir, entries):
+            yield from _models_in(inner, levels - 1)
 
 
 def _name_of(file: Path) -> str:

@@ -20,7 +20,7 @@ _MAX_VALUES_IN_FULL = 200
 
 
 def show_values(run: Run, *, everything: bool) -> None:
-    """On standard error, so that the results stay readable by a program."""
+    """Show them on standard error, so that the results stay readable by a program."""
     for row in run.rows:
         if row.shown and row.shown.verdict.outputs:
             try:
@@ -41,11 +41,13 @@ def _show_row(row: Row, everything: bool) -> None:
         results = row.shown.verdict.outputs
         wrong = [each.name for each in results if each.status is Status.FAIL and each.case == group.name]
         actual = outputs.actual(number) if wrong else []
-        for sample, expected in enumerate(
-            outputs.expected(number) if wrong or not row.shown.verdict.software.get("reference") else ()
-        ):
-            for name, value in prepared.values("inputs", number, sample).items() if everything else ():
-                _show(f"input '{name}' of sample {sample}", value)
+        # Where the reference was made inside the release, it is read only to show what is wrong.
+        if row.shown.verdict.software.get("reference") and not wrong:
+            continue
+        for sample, expected in enumerate(outputs.expected(number)):
+            if everything:
+                for name, value in prepared.values("inputs", number, sample).items():
+                    _show(f"input '{name}' of sample {sample}", value)
             for name in expected if everything else wrong:
                 _show(f"expected '{name}' of sample {sample}", expected.get(name))
                 if name in wrong:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import json
 import os
 from collections import Counter
@@ -75,14 +76,18 @@ def take_profile(path: str) -> Profile:
         events = [event for text in file.read().split(f"\n{_START}")[1:] if (event := _event(_START + text))]
     os.unlink(path)
     loading = [event["dur"] / 1e3 for event in events if event["name"].startswith("model_loading")]
-    runs, nodes = [], []
-    for event in events:  # each is written as it ends, so a run follows its kernels
+
+    # Some builds write events as they end, and others sort them by their start (the same file), so times decide.
+    runs = [event for event in events if event["cat"] == "Session" and event["name"] == "model_run"]
+    runs.sort(key=lambda run: run["ts"])
+    starts = [run["ts"] for run in runs]
+    nodes: list[list[dict[str, Any]]] = [[] for _ in runs]
+    for event in events:
         if event["cat"] == "Node" and event["name"].endswith("_kernel_time"):
-            nodes.append(event)
-        elif event["cat"] == "Session" and event["name"] == "model_run":
-            runs.append(_run(event, nodes))
-            nodes = []
-    return Profile(loading[0] if loading else None, tuple(runs))
+            runs_begun = bisect.bisect_right(starts, event["ts"])
+            if runs_begun:
+                nodes[runs_begun - 1].append(event)
+    return Profile(loading[0] if loading else None, tuple(map(_run, runs, nodes)))
 
 
 def _event(text: str) -> dict[str, Any] | None:

@@ -12,6 +12,7 @@ from msgspec.structs import asdict, replace
 
 from runner.errors import UsageError
 from runner.kinds.model.engine_choice import engine_name
+from runner.kinds.model.external_engine import find_engine_file
 from runner.kinds.model.kind import model_of
 from runner.records import Attempt, Status
 from runner.releases.table import find_release
@@ -71,7 +72,9 @@ def _release_options(job: Job, attempt: Attempt) -> Iterator[tuple[str, object]]
 
 def _engine_options(job: Job) -> Iterator[tuple[str, object]]:
     engine, usual, name = model_of(job).engine, EngineSpec(), engine_name(job)
-    if name != "ort" or job.release.engine:
+    if file := find_engine_file(name):
+        yield "--engine", f"./{file.name}"  # the reproducer holds a copy
+    elif name != "ort" or job.release.engine:
         yield "--engine", name
     if name == "migraphx":
         yield "--target", migraphx_target(job)

@@ -20,8 +20,10 @@ from runner.errors import SetupError
 from runner.explain.experiments import ExperimentRunner
 from runner.explain.records import ExportedCase, Observation
 from runner.explain.symptoms import FailureSymptom
+from runner.kinds.model.engine_choice import engine_name
 from runner.kinds.model.explain.check_command import TABLE_FILE, check_command, is_portable
 from runner.kinds.model.explain.cutting import CannotCut, Cut, CuttableGraph
+from runner.kinds.model.external_engine import find_engine_file
 from runner.kinds.model.kind import model_of
 from runner.kinds.model.work import prepared_inputs
 from runner.specs.job import Job
@@ -49,6 +51,8 @@ class FailingSubgraph:
         job = self.tester.export(self.cut, folder)
         if table := model_of(job).engine.calibration_table:
             shutil.copyfile(obtain(table), folder / TABLE_FILE)
+        if engine := find_engine_file(engine_name(job)):
+            shutil.copyfile(engine.path, folder / engine.path.name)
         experiment = self.observation.experiment
         remarks = ["Run it in this folder."]
         if not is_portable(job, experiment.attempt):
