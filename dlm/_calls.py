@@ -25,7 +25,7 @@ from runner.runs.gate import comparison_status, gate_status
 from runner.runs.history import read_history
 from runner.runs.planning import plan_run
 from runner.specs.request import DEFAULT_RESULTS, RunRequest
-from runner.support import secrets, stopping
+from runner.support import run_memory, secrets, stopping
 from runner.support.progress import Listener, listening
 
 # Secrets and signals belong to the whole process, so runs from several threads take turns.
@@ -107,6 +107,7 @@ def _carry_out(request: RunRequest, prints: bool) -> RunResult:
     with (
         _ONE_RUN_AT_A_TIME,
         secrets.scope(),
+        run_memory.scope(),
         listening(listener, to_other_threads=True),
         stopping.signals_caught_meanwhile(),
     ):

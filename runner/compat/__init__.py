@@ -17,21 +17,19 @@ if TYPE_CHECKING:
 
 
 def install() -> None:
-    sys.meta_path.insert(0, _Finder(_Table(os.path.dirname(__file__))))
+    sys.meta_path.insert(0, _Finder(_Table(os.path.join(os.path.dirname(__file__), "names.txt"))))
 
 
 class _Table:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, path: str) -> None:
         self.modules: dict[str, str] = {}
         """Each old module, and the one that has its contents now. A package that is gone has an empty text."""
         self.names: dict[str, dict[str, str]] = {}
         """By module, each old name and the `module:name` that stands for it."""
-        for file_name in sorted(os.listdir(folder)):
-            if file_name.endswith(".txt"):
-                with open(os.path.join(folder, file_name), encoding="utf-8") as file:
-                    for line in file:
-                        if line.startswith("runner"):
-                            self._add(line)
+        with open(path, encoding="utf-8") as file:
+            for line in file:
+                if line.startswith("runner"):
+                    self._add(line)
 
     def _add(self, line: str) -> None:
         old, _, new = line.strip().partition(" -> ")

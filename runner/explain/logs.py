@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runner.explain.records import Notes
 from runner.records import Status, Verdict
-from runner.results.log_causes import known_cause, telling_lines
+from runner.results.log_causes import known_cause, relevant_lines
 
 _END_BYTES = 1 << 20
 _WITHOUT_A_VERDICT = (Status.CRASH, Status.TIMEOUT, Status.OOM, Status.ERROR)
@@ -17,14 +17,14 @@ def read_log(verdict: Verdict, log: Path, notes: Notes) -> None:
     """Note what the log shows. A job that was judged has its reason already, so only a known cause counts."""
     text = log_ends(log)
     cause = known_cause(f"{text}\n{verdict.reason}")
-    lines = telling_lines(text)
+    lines = relevant_lines(text)
     if not lines and verdict.status is Status.ERROR:
         lines = [verdict.reason]
     if cause:
         summary = f'The log shows a known cause, {cause.name}: "{cause.line}". {cause.remedy}'
         notes.found("log", cause.name, summary, *(line for line in lines if line != cause.line))
     elif verdict.status in _WITHOUT_A_VERDICT and lines:
-        line = "".join(telling_lines(text, most=1)) or lines[0]
+        line = "".join(relevant_lines(text, most=1)) or lines[0]
         notes.found(
             "log",
             str(verdict.status),

@@ -75,6 +75,14 @@ class Display:
         """Return the lines that a detailed table adds for the job, by their labels. Empty ones are not shown."""
         return {}
 
+    def exported_metrics(self, row: Row) -> list[str]:
+        """Return the metrics to write in a format that has a line for each, as perf.csv has."""
+        return [name for name in row.metrics if name not in SENSOR_METRICS]
+
+    def arguments(self, job: Job) -> tuple[str, ...]:
+        """Return the arguments that its entry gives the job's program."""
+        return ()
+
     def score_name(self, row: Row) -> str | None:
         """Return the first of `score_names` that the row has."""
         return next((name for name in self.score_names(row.job) if name in row.metrics), None)

@@ -65,9 +65,9 @@ def log_excerpt(row: Row) -> str:
     text = read_tail(Path(row.log)) if row.log else ""
     if not text.strip():
         return ""
-    from runner.results.log_causes import telling_lines
+    from runner.results.log_causes import relevant_lines
 
     end = [line.rstrip() for line in text.splitlines() if line.strip()][-_EXCERPT_LINES:]
-    earlier = [line for line in telling_lines(text) if not any(line.strip() in last for last in end)]
+    earlier = [line for line in relevant_lines(text) if not any(line.strip() in last for last in end)]
     lines = [*earlier, "...", *end] if earlier else end
     return "\n".join(shortened(plain(line), 300) for line in lines)

@@ -207,7 +207,7 @@ def known_cause(log_text: str) -> KnownCause | None:
     return None
 
 
-def telling_lines(log_text: str, most: int = 5) -> list[str]:
+def relevant_lines(log_text: str, most: int = 5) -> list[str]:
     """Return the lines most worth quoting: a known cause, then errors as they came, else the last lines."""
     text = _searched_part(log_text)
     lines = [line for raw in text.splitlines() if (line := raw.strip()[:_LONGEST_LINE])]
@@ -222,11 +222,11 @@ def telling_lines(log_text: str, most: int = 5) -> list[str]:
     return list(distinct.values())[:most]
 
 
-def telling_detail(log_text: str) -> str:
+def log_detail(log_text: str) -> str:
     """Sum up a log for a row's reason: a known cause with its remedy, the first error, or how it ends."""
     if cause := known_cause(log_text):
         return f"{cause.line.rstrip('.')} ({cause.name}). {cause.remedy}"
-    lines = telling_lines(log_text, most=1)
+    lines = relevant_lines(log_text, most=1)
     if not lines:
         return ""
     return lines[0] if _error_lines(lines) else f"its last line was '{lines[0]}'"

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from runner.errors import SetupError, UsageError
 from runner.records import Status
 from runner.releases.runtime import check_executor, describe_release, prepare_release
-from runner.results.log_causes import telling_lines
+from runner.results.log_causes import relevant_lines
 from runner.runs.selection import select_jobs
 from runner.specs.base import ExecutorName, Frozen
 from runner.specs.release import Release
@@ -79,7 +79,7 @@ def _make(release: Release, executor: ExecutorName, registry: str | None, option
 
             result = replace(result, pushed=push_release(release, runtime, registry, timeout_s=options.build_timeout))
     except SetupError as error:
-        reason = "\n".join([str(error), *(f"| {line}" for line in telling_lines(error.log) if line not in str(error))])
+        reason = "\n".join([str(error), *(f"| {line}" for line in relevant_lines(error.log) if line not in str(error))])
         return replace(result, status=Status.ERROR, reason=reason, log=_keep_log(release, error.log))
     return result
 

@@ -19,8 +19,6 @@ from runner.suite.matrix_rules import variable_of
 from runner.suite.rules import all_rules, rules_of
 from runner.suite.value_types import Values
 
-__all__ = ["Surroundings"]
-
 MAX_VARIANTS = 100_000
 
 

@@ -27,8 +27,6 @@ from runner.suite.value_types import (
     shown,
 )
 
-__all__ = ["COMMON_KEYS", "ENTRY", "NAME", "SUITE", "TAGS", "json_schema"]
-
 _ENTRY_KEYS = (*COMMON_KEYS, *(key for rules in all_rules() for key in rules.keys))
 ENTRY = record(Key("name", NAME, "A name that no other entry has.", required=True), *_ENTRY_KEYS)
 _RELEASE_NAMES = list_of(ValueType(lambda node: (TEXT.read(node), node), TEXT.schema), split=True)

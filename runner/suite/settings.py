@@ -11,13 +11,10 @@ from runner.errors import suggest
 from runner.specs.base import Setting, setting_text
 from runner.specs.job import Job, Toggles
 from runner.suite.document import Node
-from runner.suite.matrix_rules import WHOLE_NUMBER
 from runner.suite.rules import all_rules, rules_of
 from runner.suite.value_types import RAW_TEXT, SWITCH, SWITCH_WORDS, shown
 
 FAST_MATH = "fast_math"
-DOCKERFILE = "dockerfile"
-"""The key that keeps apart the jobs of a MAD model with several Dockerfiles."""
 
 
 @cache
@@ -63,11 +60,6 @@ def read_values(
             raise node.error(f"{shown(node)} is given twice", "Remove one; --rounds repeats a job.")
         seen.add(setting_text(value))
     return tuple(values)
-
-
-def option_value(text: str) -> Setting:
-    """A MAD script gets its options as they were typed."""
-    return int(text) if WHOLE_NUMBER.fullmatch(text) else text
 
 
 def applied(job: Job, key: str, value: Setting, toggles: Toggles) -> Job:

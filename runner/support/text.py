@@ -1,4 +1,7 @@
-"""Turn the bytes of a file that someone wrote or saved into text. No other module chooses an encoding for one."""
+"""Turn the bytes of a file that someone wrote or saved into text. No other module chooses an encoding for one.
+
+JUnit XML, result.json and a task's JSON settings do not come here: their parsers take bytes, by their formats' rules.
+"""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ from runner.support.cache import cached_folder, content_key, file_sha256
 from runner.support.cached_child import run_child
 from runner.support.units import duration_text
 from runner.tasks import messages
-from runner.tasks.datasets import picture_files
+from runner.tasks.datasets import image_files
 from runner.tasks.messages import Batches, BatchRequest, ChildRequest, Outline, RowTarget, Scores
 
 STALLED_AFTER_S = 1800.0
@@ -87,7 +87,7 @@ def _stamp_of_data(request: BatchRequest) -> str:
     content = file_sha256(data) if data.is_file() else repr(sorted(os.listdir(data)))
     digest = hashlib.sha256(content.encode())
     if request.task.kind == "image-classification":
-        for image in picture_files(request.task, data):
+        for image in image_files(request.task, data):
             stopping.check()
             status = image.stat()
             digest.update(os.fsencode(f"{image}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\0"))

@@ -92,7 +92,7 @@ def samples_of(task: TaskSpec, data: Path, labels: Labels) -> Samples:
     return _Records(task, data, labels)
 
 
-def picture_files(task: TaskSpec, data: Path) -> Iterator[Path]:
+def image_files(task: TaskSpec, data: Path) -> Iterator[Path]:
     """Yield every image that may be a sample's. Without the model's labels, a header may be taken for a row."""
     if data.is_dir():
         return (image for folder in _class_folders(data) for image in _images_in(folder))

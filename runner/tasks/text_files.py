@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import SetupError
-from runner.support.text import TextFile, decode
+from runner.support.text import TextFile
 
 _START_CHARS = 1 << 16
 _NOT_SPACE = re.compile(r"\S")
@@ -28,7 +28,9 @@ class JsonRecord:
 def read_json(path: Path) -> Any:
     """Read a small file of settings."""
     try:
-        return json.loads(decode(path.read_bytes(), str(path)).text)
+        return json.loads(path.read_bytes())
+    except UnicodeDecodeError as error:
+        raise SetupError(f"{path} is not UTF-8, as JSON must be", "Save it as UTF-8.") from error
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{path} is not JSON: {error}") from error
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.records import CaseResult, Status
-from runner.results.log_causes import group_failures, known_cause, telling_detail, telling_lines
+from runner.results.log_causes import group_failures, known_cause, log_detail, relevant_lines
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_a_cause_is_quoted_from_the_middle_of_an_endless_line():
 
 def test_telling_lines_of_a_traceback():
     log = 'loading\nTraceback (most recent call last):\n  File "a.py", line 1\n    raise ValueError(x)\nValueError: 3\n'
-    assert telling_lines(log) == ["ValueError: 3"]
+    assert relevant_lines(log) == ["ValueError: 3"]
 
 
 def test_telling_lines_of_a_build_put_the_first_error_first():
@@ -58,11 +58,11 @@ def test_telling_lines_of_a_build_put_the_first_error_first():
     10 PASSED, 0 FAILED
     E: Sub-process failed
     """
-    assert telling_lines(log, most=2) == ["a.c:3:4: error: 'x' undeclared", "E: Sub-process failed"]
+    assert relevant_lines(log, most=2) == ["a.c:3:4: error: 'x' undeclared", "E: Sub-process failed"]
 
 
 def test_without_an_error_the_last_lines_tell_most():
-    assert telling_lines("one\ntwo\n\nthree\n-----\n", most=2) == ["two", "three"]
+    assert relevant_lines("one\ntwo\n\nthree\n-----\n", most=2) == ["two", "three"]
 
 
 def failed(name, message=""):
@@ -111,7 +111,7 @@ TEXT = st.lists(
 def test_every_failure_is_in_exactly_one_group(tests, log):
     grouped = [test for group in group_failures(tests, log) for test in group.tests]
     assert sorted(map(id, grouped)) == sorted(id(test) for test in tests if test.status.is_red)
-    assert len(telling_lines(log, most=2)) <= 2
+    assert len(relevant_lines(log, most=2)) <= 2
 
 
 @pytest.mark.parametrize(
@@ -123,4 +123,4 @@ def test_every_failure_is_in_exactly_one_group(tests, log):
     ],
 )
 def test_a_last_line_is_not_passed_off_as_the_cause(log, detail):
-    assert telling_detail(log) == detail
+    assert log_detail(log) == detail

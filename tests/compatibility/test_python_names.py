@@ -1,12 +1,14 @@
 """Every public Python name of dlm 1.0 still imports from its old module, and takes its old arguments."""
 
 import ast
+import importlib
 import inspect
 from collections import defaultdict
 from pathlib import Path
 
 import pytest
 
+from runner import compat
 from tests.compatibility.python_names import imported, members_of, parameters_of
 
 
@@ -89,3 +91,22 @@ def test_released_names_keep_their_arguments(module_name):
 )
 def test_the_guard_sees_a_broken_call(now, faults):
     assert list(broken_calls("(a, b=1, *, c=2)", now)) == faults
+
+
+def test_the_table_has_one_line_for_a_name_and_no_stale_line():
+    lines = Path(compat.__file__).with_name("names.txt").read_text().splitlines()
+    keys = [line.partition(" -> ")[0] for line in lines if line.startswith("runner")]
+    released = {f"{module}:{line.partition('(')[0]}" for module, names in RELEASED.items() for line in names}
+
+    stale = []
+    for key in keys:
+        module, _, name = key.partition(":")
+        if "." in name or "(" in name:  # these stand under today's names, and take effect only there
+            is_current = importlib.import_module(module).__spec__.origin is not None
+        else:
+            is_current = key in released or key in RELEASED
+        if not is_current:
+            stale.append(key)
+
+    assert len(keys) == len(set(keys))
+    assert stale == []

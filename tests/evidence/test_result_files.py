@@ -87,7 +87,7 @@ def test_a_linked_folder_is_not_searched(tmp_path):
     assert judged(folder=tmp_path / "out").status == "inconclusive"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
 def test_junit_outcomes(tmp_path, encoding):
     report = """<?xml version="1.0"?><testsuites><testsuite name="outer"><testsuite name="inner" failures="1">
         <testcase classname="m" name="passes[a-1]" time="0.5"><system-out>failure</system-out></testcase>

@@ -101,15 +101,16 @@ def test_no_two_kinds_share_a_key():
 
 
 def test_nothing_outside_a_kinds_folder_asks_which_kind_a_job_is():
-    own_folders = [PACKAGE / "kinds" / name for name in kind_names()]
+    spec_of_kind = {"model": "ModelSpec", "script": "ScriptSpec", "mad": "MadSpec"}
     asking = []
     for file in PACKAGE.rglob("*.py"):
-        if not any(file.is_relative_to(folder) for folder in own_folders):
-            for node in ast.walk(ast.parse(file.read_text())):
-                is_test = isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance"
-                if is_test or isinstance(node, ast.Compare | ast.MatchClass):
-                    names = {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
-                    if names & {"ModelSpec", "ScriptSpec", "MadSpec", "kind_name"}:
-                        asking.append(f"{file.relative_to(PACKAGE)}:{node.lineno}")
+        foreign = {spec for kind, spec in spec_of_kind.items() if not file.is_relative_to(PACKAGE / "kinds" / kind)}
+        for node in ast.walk(ast.parse(file.read_text())):
+            is_isinstance = isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance"
+            if is_isinstance or isinstance(node, ast.Compare | ast.MatchClass):
+                names = {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
+                if names & {*foreign, "kind_name"}:
+                    asking.append(f"{file.relative_to(PACKAGE)}:{node.lineno}")
 
+    assert set(spec_of_kind) <= set(kind_names())
     assert asking == []

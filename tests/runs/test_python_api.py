@@ -81,8 +81,11 @@ def test_progress_is_printed_on_request_and_only_for_that_call(capfd):
 def test_a_warning_is_returned_by_every_call_that_earns_it(dlm):
     dlm.write("mad/models.json", '[{"name": "m", "dockerfile": "none", "scripts": "run.sh", "tgas": []}]')
 
+    Path("old.yaml").write_bytes("models: [{name: café, script: good.sh}]".encode("cp1252"))
+
     for _ in range(2):
         assert "Did you mean 'tags'?" in " ".join(api.run("mad/models.json").warnings)
+        assert api.run("old.yaml").warnings == ("old.yaml is not UTF-8, and is read as Windows-1252",)
     assert api.run(tags="quick").warnings == ()
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import posixpath
 
+from runner.specs.base import Setting
 from runner.specs.mad import WORKSPACE, MadSpec
 from runner.suite.document import Node
+from runner.suite.matrix_rules import WHOLE_NUMBER
 from runner.suite.value_types import (
     PATH,
     RAW_TEXT,
@@ -22,6 +24,8 @@ from runner.suite.value_types import (
 )
 
 MODEL_FIELDS = "mad"
+DOCKERFILE = "dockerfile"
+"""The matrix key that keeps apart the jobs of a model with several Dockerfiles."""
 _ANYTHING: ValueType[Node] = ValueType(lambda node: node, {})
 _SINGLE_NODE = {"launcher": "torchrun", "nnodes": "1"}
 
@@ -84,3 +88,8 @@ def _refusal(values: Values) -> str:
             setting = f"{key} {node.text}" if node.text else key
             return str(node.error(f"dlm does not carry out {setting}; it runs torchrun on one node", several_nodes))
     return ""
+
+
+def option_value(text: str) -> Setting:
+    """The value of a matrix key. A MAD script gets its options as they were typed, so only a plain number is one."""
+    return int(text) if WHOLE_NUMBER.fullmatch(text) else text

@@ -17,13 +17,12 @@ from runner.kinds.mad import data, dockerfiles
 from runner.kinds.mad.context import Context
 from runner.kinds.mad.hooks import hooks_of
 from runner.kinds.mad.json_files import read_json
-from runner.kinds.mad.keys import LOG_SCAN_KEYS
+from runner.kinds.mad.keys import DOCKERFILE, LOG_SCAN_KEYS
 from runner.kinds.mad.run_options import host_mount, with_run_options
 from runner.specs.job import ContainerSpec, Job
 from runner.specs.mad import SECRET_MARK, MadBuild, MadSpec
 from runner.suite.contents import Entry
 from runner.suite.document import Node, Origin
-from runner.suite.settings import DOCKERFILE
 from runner.suite.value_types import RAW_TEXT, items_of, mapping_of
 from runner.support import secrets
 from runner.support.cache import content_key

@@ -13,9 +13,10 @@ from runner.errors import SuiteError, did_you_mean
 from runner.kinds.mad.project import KNOWN_FIELDS, MadModel, find_models, generated_models
 from runner.specs.job import Job
 from runner.specs.mad import MadSpec
-from runner.suite.contents import UNPLACED, Entry, Suite
-from runner.suite.entries import Surroundings, make_entry
-from runner.suite.keys import ENTRY, NAME, TAGS
+from runner.suite.common_keys import NAME, TAGS
+from runner.suite.contents import UNPLACED, Entry, Suite, Surroundings
+from runner.suite.entries import make_entry
+from runner.suite.keys import ENTRY
 from runner.suite.source_keys import SourceResolver
 
 _NO_SURROUNDINGS = Surroundings(SourceResolver({}), toggles={}, data_names=(), default_matrix={})

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from runner.errors import UsageError
 from runner.specs.job import Job, Mount
+from runner.suite.common_keys import COMMON_KEYS
 from runner.suite.document import Node
-from runner.suite.keys import COMMON_KEYS
 
 _FIELD = "additional_docker_run_options"
 _SHAPES = {key.name: key for key in COMMON_KEYS}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from runner.kinds.mad.keys import MAD_MODEL, MODEL_FIELDS, mad_spec
+from runner.kinds.mad.keys import DOCKERFILE, MAD_MODEL, MODEL_FIELDS, mad_spec, option_value
 from runner.kinds.mad.kind import mad_model_of
 from runner.specs.base import Setting, setting_text
 from runner.specs.job import Job, Toggles
@@ -20,7 +20,6 @@ from runner.suite.contents import Entry, Suite, Surroundings
 from runner.suite.document import Node
 from runner.suite.matrix_rules import MatrixRules
 from runner.suite.rules import ProjectRules
-from runner.suite.settings import DOCKERFILE, option_value
 from runner.suite.value_types import RAW_TEXT, Key, Values
 
 MAD_KEY = Key(MODEL_FIELDS, MAD_MODEL, "A model in madengine's form, with the fields of models.json.")

@@ -17,7 +17,7 @@ from runner.kinds.script.evidence.verdict import judge_script
 from runner.kinds.work import Command, LaunchContext
 from runner.machine.gpus import discover_gpus
 from runner.records import Status, Verdict
-from runner.results.log_causes import telling_detail
+from runner.results.log_causes import log_detail
 from runner.specs.job import Job
 from runner.specs.mad import WORKSPACE, MadSpec
 from runner.specs.release import Runtime
@@ -108,7 +108,7 @@ class MadLaunch:
 
     def _verdict(self, ending: Ending) -> Verdict:
         evidence, step = self._evidence, self._output.step
-        detail = "" if ending.succeeded else telling_detail(self._output.tail)
+        detail = "" if ending.succeeded else log_detail(self._output.tail)
         if step in _SETTING_UP and not ending.succeeded:
             reason = detail
             if not ending.died:

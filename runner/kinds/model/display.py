@@ -28,6 +28,9 @@ class ModelDisplay(Display):
         names, task = super().score_names(job), model_of(job).task
         return (task.metric, *names) if task and task.metric else names
 
+    def exported_metrics(self, row: Row) -> list[str]:
+        return ["throughput"] if "throughput" in row.metrics else []
+
     def main_metric(self, row: Row) -> str | None:
         return "latency_p50" if "latency_p50" in row.metrics else None
 

@@ -25,7 +25,7 @@ from runner.kinds.model.precision import describe_precision
 from runner.kinds.model.values import ValueJudge, ValueVerdict
 from runner.kinds.work import LaunchContext
 from runner.records import CaseResult, OutputResult, Phase, Status, Verdict
-from runner.results.log_causes import known_cause, telling_lines
+from runner.results.log_causes import known_cause, relevant_lines
 from runner.results.store import LOG
 from runner.specs.job import Job
 from runner.support.files import UnsafeFile, read_tail, read_untrusted
@@ -189,7 +189,7 @@ class _Judge:
         if ending.timed_out or ending.out_of_memory:
             return ValueVerdict(Status.OOM if ending.out_of_memory else Status.TIMEOUT, "", phase)
         log = read_tail(self._evidence.context.folder / LOG)
-        detail = "".join(telling_lines(log, 1)).rstrip(".")
+        detail = "".join(relevant_lines(log, 1)).rstrip(".")
         if ending.died:
             return ValueVerdict(Status.CRASH, detail, phase)
         where = phase if progress.group else f"the {phase} phase"

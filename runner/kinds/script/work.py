@@ -18,7 +18,7 @@ from runner.kinds.script.evidence.verdict import as_its_program_ended, judge_scr
 from runner.kinds.script.kind import script_of
 from runner.kinds.work import Command, LaunchContext
 from runner.records import Verdict
-from runner.results.log_causes import telling_detail
+from runner.results.log_causes import log_detail
 from runner.specs.job import Job
 from runner.specs.release import Runtime
 from runner.specs.script import ScriptSpec
@@ -184,4 +184,4 @@ def _failure_detail(tail: str, phase: str) -> str:
     """Find the line that says most about the failure. In a test, only what that test printed counts."""
     if phase.startswith("test "):
         tail = tail.rpartition("[ RUN      ]")[2].partition("\n")[2]
-    return telling_detail(tail)
+    return log_detail(tail)

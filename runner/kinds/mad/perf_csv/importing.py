@@ -17,6 +17,7 @@ from pathlib import Path
 
 from runner import __version__
 from runner.errors import UsageError
+from runner.kinds.mad.keys import DOCKERFILE, option_value
 from runner.kinds.mad.perf_csv.reading import PerfRow, read_perf_rows
 from runner.kinds.script.evidence.collected import Evidence
 from runner.machine.gpus import discover_gpus
@@ -27,7 +28,6 @@ from runner.specs.job import Job
 from runner.specs.mad import OWN_RELEASE, UNNAMED_METRIC, MadSpec
 from runner.specs.release import Release
 from runner.suite.jobs import job_id
-from runner.suite.settings import DOCKERFILE, option_value
 from runner.support import stopping
 from runner.support.cache import content_key
 from runner.support.files import locked, remove_tree

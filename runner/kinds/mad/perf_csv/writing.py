@@ -13,11 +13,10 @@ from pathlib import Path
 from runner.errors import DlmError
 from runner.kinds.mad.perf_csv.reading import column_names
 from runner.records import Attempt, Plan, Row, Run, Status, Verdict
+from runner.reports.display import display_of
 from runner.reports.text import one_line
 from runner.specs.base import variant_text
 from runner.specs.mad import UNNAMED_METRIC, MadSpec
-from runner.specs.model import ModelSpec
-from runner.specs.script import ScriptSpec
 from runner.support import stopping
 from runner.support.csv_rows import BadRow, Header, find_header, read_rows
 from runner.support.files import try_lock, write_atomically
@@ -56,7 +55,7 @@ COLUMNS = (
 )
 # Dashboards match on `args`, so an option or a signed number keeps its first character. Neither can call anything.
 _FORMULA = re.compile(r"[=@]|[+-](?!-?[\w.][^(|!]*$)")
-_SENSORS = ("gpu_use", "gpu_memory", "gpu_power", "gpu_temperature")
+
 _STATUS_WORDS = {Status.PASS: "SUCCESS", Status.XPASS: "SUCCESS", Status.SKIPPED: "SKIPPED"}
 
 _Line = dict[str, str]
@@ -174,11 +173,9 @@ def _only_rows_failed(row: Row) -> bool:
 
 
 def _measurements(row: Row) -> list[_Line]:
-    """Choose what is written: a MAD model's first metric, a model's throughput, and each metric of a script."""
-    names = [name for name in row.metrics if name not in _SENSORS]
-    if isinstance(row.job.work, ModelSpec):
-        names = [name for name in names if name == "throughput"]
-    elif isinstance(row.job.work, MadSpec):
+    """Choose what is written: a MAD model's first metric, and of any other job what its kind exports."""
+    names = display_of(row.job).exported_metrics(row)
+    if isinstance(row.job.work, MadSpec):
         names = names[:1]
     return [
         {"performance": f"{row.metrics[name].value:.15g}", "metric": "" if name == UNNAMED_METRIC else name}
@@ -196,9 +193,7 @@ def _common_cells(row: Row, attempt: Attempt, plan: Plan) -> _Line:
         "nnodes": "1",
         "gpus_per_node": gpus,
         "pipeline": plan.labels.get("pipeline", ""),
-        "args": " ".join(
-            filter(None, (*(work.args if isinstance(work, ScriptSpec) else ()), variant_text(job.variant)))
-        ),
+        "args": " ".join(filter(None, (*display_of(job).arguments(job), variant_text(job.variant)))),
         "tags": ",".join(job.tags),
         "docker_file": (job.release.dockerfile or "").removeprefix(f"{project}/"),
         "base_docker": job.release.image or job.release.args.get("BASE_IMAGE") or job.release.name,
@@ -206,8 +201,8 @@ def _common_cells(row: Row, attempt: Attempt, plan: Plan) -> _Line:
         "docker_image": attempt.image or "",
         "git_commit": attempt.verdict.software.get("git_commit", ""),
         "machine_name": attempt.host.name or plan.host.name,
-        "deployment_type": "slurm" if plan.cluster else "local",
-        "launcher": "docker" if job.executor == "docker" else "native",
+        "deployment_type": plan.cluster.name if plan.cluster else "local",
+        "launcher": "docker" if job.in_container else "native",
         "gpu_architecture": attempt.gpus[0].arch if attempt.gpus else "",
         "status": _STATUS_WORDS.get(row.status, "FAILURE"),
         "build_duration": f"{attempt.build_seconds:.3f}" if attempt.image else "",

@@ -10,7 +10,6 @@ from runner.errors import suggest
 from runner.kinds.script.evidence.collected import LONGEST_MESSAGE, Evidence
 from runner.kinds.script.evidence.lines import NUMBER, kept_text
 from runner.records import Status
-from runner.support.text import NotText, decode, encoding_note
 
 _STATUSES = {
     **{status.value: status for status in Status if not status.is_unfinished},
@@ -24,16 +23,13 @@ _FINISHED = ("done", "complete", "completed", "finished", "succeeded", "0")
 def read_result_json(content: bytes, evidence: Evidence) -> None:
     """Add the file's tests and metrics. Raises `ValueError`, naming the place; what came before the fault is kept."""
     try:
-        decoded = decode(content, "it")
-        document = json.loads(decoded.text, object_pairs_hook=_without_repeats)
+        document = json.loads(content, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         raise ValueError(f"it is not JSON (line {error.lineno}: {error.msg})") from error
-    except NotText as error:
-        raise ValueError(error.cause) from error
+    except UnicodeDecodeError as error:
+        raise ValueError("it is not UTF-8, as JSON must be") from error
     except RecursionError as error:
         raise ValueError("it is not JSON text of a sensible depth") from error
-    if note := encoding_note("result.json", decoded.encoding):
-        evidence.note(note)
     if not isinstance(document, dict):
         raise ValueError('it must hold an object such as {"metrics": {...}, "tests": [...]}')
     if document.get("status") is not None:
