@@ -10,7 +10,9 @@ from pathlib import Path
 
 from runner.cli.main import COMMANDS, build_parser
 from runner.kinds.model.keys import MODEL_KEYS
-from runner.suite.keys import COMMON_KEYS, SCRIPT_KEYS, json_schema
+from runner.kinds.script.keys import SCRIPT_KEYS
+from runner.suite.common_keys import COMMON_KEYS
+from runner.suite.keys import json_schema
 from runner.suite.value_types import SWITCH_WORDS, Key, Schema
 
 DOCS = Path(__file__).parents[1] / "docs"
