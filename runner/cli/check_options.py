@@ -82,7 +82,7 @@ def _add_engine_options(add: _Add) -> None:
     add(
         "--engine",
         **_like("engine", "NAME"),
-        help="ort, migraphx, onnx-mlir, MODULE:CLASS or FILE.py (default: the release's, else ort)",
+        help="ort, migraphx, onnx-mlir, MODULE:CLASS or FILE.py (default: by --target or release, else ort)",
     )
     add("--provider", **_like("provider", "NAME"), help="on ort, the one under test; on MIGraphX, the reference's")
     add("--provider-option", **_many("K=V", values.assignment), help="an option of that provider")
@@ -95,7 +95,11 @@ def _add_engine_options(add: _Add) -> None:
     )
     add("--int8", dest="precision", action="store_const", const="int8", help="short for --precision int8")
     add("--calibration-table", type=_existing, metavar="FILE", help="for int8 on the MIGraphX provider")
-    add("--fast-math", action=argparse.BooleanOptionalAction, help="default: off, but on with --onnx or --tf")
+    add(
+        "--fast-math",
+        action=argparse.BooleanOptionalAction,
+        help="trade accuracy for speed (default: off, but on with --onnx or --tf)",
+    )
     add("--threads", **_like("threads", "N"), help="threads within an operator, on the CPU")
     add("--max-cpu-share", **_like("max_cpu_share", "SHARE"), help="the time that may fall to the CPU (default: 0.5)")
     add("--compile-arg", **_many("ARG", str), help="a further argument of onnx-mlir; write --compile-arg=-O2")

@@ -8,7 +8,7 @@ from runner.cli.main import COMMANDS, build_parser
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("shell", choices=["bash", "zsh", "tcsh"])
+    parser.add_argument("shell", choices=["bash", "zsh", "tcsh"], help="the shell to complete for")
     parser.epilog = 'For bash, put this in ~/.bashrc: eval "$(dlm completion bash)"'
 
 

@@ -26,7 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="A,B,C",
         help="releases to bisect, oldest first (default: those of the run)",
     )
-    add("--budget", type=values.duration, default=DEFAULT_BUDGET_S, metavar="TIME", help="default: 30m; 0 is no limit")
+    add(
+        "--budget",
+        type=values.duration,
+        default=DEFAULT_BUDGET_S,
+        metavar="TIME",
+        help="the time for the whole command, builds included (default: 30m; 0 is no limit)",
+    )
     add("--gpus", type=values.indexes, metavar="0,2-3", help="which GPUs may be used (default: as in the run)")
     add("--secret", action="append", default=[], metavar="NAME[=VALUE]", help="a secret that the jobs need again")
     add("--reproducers", type=Path, metavar="DIR", help="where each job's folder goes (default: RUN/explain)")

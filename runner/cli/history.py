@@ -31,12 +31,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     actions = parser.add_subparsers(dest="action", metavar="[ACTION]", title="actions")
     pruning = _add_action(actions.add_parser("prune", help="remove old runs' logs and tensors, and keep their records"))
-    pruning.add_argument("--older-than", type=_age, metavar="AGE", help="such as 30d or 8w")
+    pruning.add_argument("--older-than", type=_age, metavar="AGE", help="only runs that are older, such as 30d or 8w")
     pruning.add_argument("--keep", type=values.at_least(0), metavar="N", help="leave the newest N runs whole")
     pruning.add_argument("--keep-failed", action="store_true", help="leave the files of failed and flaky jobs")
     pruning.add_argument("--dry-run", action="store_true", help="say what would go, and remove nothing")
     importing = _add_action(actions.add_parser("import", help="bring in the results of madengine's perf.csv"))
-    importing.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    importing.add_argument("files", nargs="+", type=Path, metavar="FILE", help="a perf.csv of madengine")
 
 
 def _add_action(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:

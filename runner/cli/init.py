@@ -16,7 +16,13 @@ from runner.support.files import write_atomically
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--from", dest="project", metavar="models.json", help="write the same suite as this project")
-    parser.add_argument("-o", "--output", default="models.yaml", metavar="FILE", help="default: models.yaml; - prints")
+    parser.add_argument(
+        "-o",
+        "--output",
+        default="models.yaml",
+        metavar="FILE",
+        help="the file to write (default: models.yaml; - prints)",
+    )
     parser.add_argument("--force", action="store_true", help="replace the file where it exists")
 
 

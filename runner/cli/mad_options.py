@@ -17,8 +17,8 @@ _SWITCHES = {
 _WITH_VALUE = {
     "--additional-context": ("JSON", "madengine's context, as JSON or a Python literal"),
     "--additional-context-file": ("FILE", "the same from a file; --additional-context is laid over it"),
-    "--data-config": ("FILE", "default: data.json"),
-    "--tools-config": ("FILE", "default: scripts/common/tools.json"),
+    "--data-config": ("FILE", "madengine's data providers (default: data.json)"),
+    "--tools-config": ("FILE", "madengine's tools (default: scripts/common/tools.json)"),
     "--force-mirror-local": ("DIR", "keep what custom data providers fetch in this folder"),
 }
 _OTHER_SPELLINGS = {
@@ -60,4 +60,4 @@ def add_mad_options(parser: argparse.ArgumentParser) -> None:
 def refuse_unsupported_flags(options: argparse.Namespace) -> None:
     for option, remedy in _REFUSED.items():
         if getattr(options, option.removeprefix("--").replace("-", "_"), None):
-            raise UsageError(f"dlm does not carry out {option}", remedy)
+            raise UsageError(f"dlm does not support {option}", remedy)

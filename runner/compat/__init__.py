@@ -39,18 +39,22 @@ class _Table:
         else:
             self.modules[module] = new
 
-    def look_up(self, module: str, name: str) -> object:
-        """What a name of an old module stands for now."""
+    def target(self, module: str, name: str) -> str | None:
+        """The `module:name` that stands for a name of an old module, if any does."""
         if name in self.names.get(module, {}):
-            return _resolve(self.names[module][name])
+            return self.names[module][name]
         if self.modules.get(module) and not name.startswith("__"):
-            return getattr(importlib.import_module(self.modules[module]), name)
-        raise AttributeError(f"module '{module}' has no attribute '{name}'")
+            return f"{self.modules[module]}:{name}"
+        return None
 
 
 def _resolve(target: str) -> object:
+    return getattr(*_home(target))
+
+
+def _home(target: str) -> tuple[ModuleType, str]:
     module, _, name = target.partition(":")
-    return getattr(importlib.import_module(module), name)
+    return importlib.import_module(module), name
 
 
 class _Finder:
@@ -79,7 +83,7 @@ class _ExistingModuleLoader(SourceFileLoader):
 
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        vars(module)["__getattr__"] = lambda name: self._table.look_up(module.__name__, name)
+        module.__class__ = _module_with_old_names(self._table)
         for old, new in self._table.names.get(module.__name__, {}).items():
             path, _, keyword = old.removesuffix(")").partition("(")
             class_name, _, name = path.rpartition(".")
@@ -117,7 +121,7 @@ class _OldModuleLoader:
         self._table = table
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
-        return _old_module(spec.name, self._table)
+        return _module_with_old_names(self._table)(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
         if new_name := self._table.modules.get(module.__name__):
@@ -129,31 +133,41 @@ class _OldModuleLoader:
         return compile(source, name, "exec")
 
 
-def _old_module(name: str, table: _Table) -> ModuleType:
-    """A view of the new module, so that patching a name through the old path still takes effect."""
-    new_name = table.modules.get(name)
+def _module_with_old_names(table: _Table) -> type[ModuleType]:
+    """A class for one module. Its old names are read from their new homes, and patching one takes effect there."""
+    replaced: dict[str, list[object]] = {}
 
-    class OldModule(ModuleType):
-        def __getattr__(self, attribute: str) -> object:
-            if attribute == "__all__":
-                return dir(self)
-            return table.look_up(name, attribute)
+    class ModuleWithOldNames(ModuleType):
+        def __getattr__(self, name: str) -> object:
+            if name == "__all__":
+                return [one for one in dir(self) if not one.startswith("_")]
+            target = table.target(self.__name__, name)
+            if target is None:
+                raise AttributeError(f"module '{self.__name__}' has no attribute '{name}'")
+            return _resolve(target)
 
         def __dir__(self) -> list[str]:
-            moved = dir(importlib.import_module(new_name)) if new_name else []
-            return sorted({one for one in (*moved, *table.names.get(name, ())) if one.isidentifier() and one[0] != "_"})
+            names = {*vars(self), *filter(str.isidentifier, table.names.get(self.__name__, ()))}
+            if new_module := table.modules.get(self.__name__):
+                names.update(dir(importlib.import_module(new_module)))
+            return sorted(names)
 
-        def __setattr__(self, attribute: str, value: object) -> None:
-            if new_name and not attribute.startswith("__"):
-                setattr(*_home_of(attribute), value)
+        def __setattr__(self, name: str, value: object) -> None:
+            target = table.target(self.__name__, name)
+            # Importing a submodule sets it on its package.
+            is_submodule = getattr(value, "__name__", None) == f"{self.__name__}.{name}"
+            if target is None or is_submodule or name in vars(self) or not hasattr(*_home(target)):
+                super().__setattr__(name, value)
             else:
-                super().__setattr__(attribute, value)
+                replaced.setdefault(name, []).append(_resolve(target))
+                setattr(*_home(target), value)
 
-        def __delattr__(self, attribute: str) -> None:
-            delattr(*_home_of(attribute))
+        def __delattr__(self, name: str) -> None:
+            # mock and pytest undo a patch by deleting it, since they did not find the name in this module itself.
+            target = table.target(self.__name__, name)
+            if target and replaced.get(name):
+                setattr(*_home(target), replaced[name].pop())
+            else:
+                super().__delattr__(name)
 
-    def _home_of(attribute: str) -> tuple[ModuleType, str]:
-        module, _, new_attribute = table.names.get(name, {}).get(attribute, f"{new_name}:{attribute}").partition(":")
-        return importlib.import_module(module), new_attribute
-
-    return OldModule(name)
+    return ModuleWithOldNames

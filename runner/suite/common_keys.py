@@ -83,7 +83,7 @@ _MOUNT = either(
     mapping=record(
         Key("source", PATH, "The path on the host.", also=("src", "host"), required=True),
         Key("target", _INSIDE, "The path in the container. Default: the same.", also=("dst", "destination")),
-        Key("writable", SWITCH, "Default: off.", also=("rw",)),
+        Key("writable", SWITCH, "Whether the job may write to it. Default: off.", also=("rw",)),
     ).then(lambda values: Mount(**{"target": values["source"], **values})),
 )
 
@@ -187,7 +187,7 @@ COMMON_KEYS = (
     Key("skip_on", list_of(_RELEASE_SKIP), "Skip the job on these releases, with a reason."),
     Key("xfail", list_of(_KNOWN_FAILURE), "Known failures: a reason, conditions, or a list of those."),
     Key("metrics", mapping_of(_METRIC), "The unit and direction of a script's metrics."),
-    Key("limits", mapping_of(_METRIC), "Absolute limits by metric, such as {latency_p50: {max: 5}}."),
+    Key("limits", mapping_of(_METRIC), "Thresholds by metric, such as {latency_p50: {max: 5}}."),
     Key("min_change", _CHANGE, "The smallest relative change that matters in a comparison."),
     Key("wrap", ARGUMENTS, "A command, such as a profiler, to run the job under.", ("wrapper",), "wrapper"),
     Key("network", TEXT, "The container's network, such as host or none."),

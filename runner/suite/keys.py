@@ -61,7 +61,7 @@ _RELEASE = record(
     Key("args", ENV, "Build arguments.", also=("build_args",)),
     Key("secret_args", VARIABLE_NAMES, "Build arguments whose values are secrets.", also=("secrets",)),
     Key("gpu", choice(("amd", "nvidia", "none"), {"rocm": "amd", "cuda": "nvidia"}), "Whose GPUs it needs."),
-    Key("rocm", TEXT.then(_rocm_version), "The version of ROCm in it, which is held against the driver."),
+    Key("rocm", TEXT.then(_rocm_version), "The version of ROCm in it, which is checked against the driver."),
     Key(
         "archs",
         list_of(TEXT.then(_architecture), split=True),
@@ -101,7 +101,7 @@ SUITE = record(
     Key("defaults", _DEFAULTS, "Keys that every entry gets, where they fit its kind.", also=("default",)),
     Key("releases", mapping_of(_RELEASE), "Releases of your own, by name."),
     Key("toggles", mapping_of(mapping_of(_POSITION)), "Switches for a matrix: the variables of each position."),
-    Key("data", mapping_of(PATH), "Where named data sets lie, as `--data NAME=PATH` would say.", also=("datasets",)),
+    Key("data", mapping_of(PATH), "The paths of named data sets, as `--data NAME=PATH` would say.", also=("datasets",)),
     Key("cluster", ValueType(_read_cluster, _CLUSTER.schema), "Settings for `--cluster slurm`.", also=("slurm",)),
     free_prefixes=("x-", "."),
 )

@@ -99,7 +99,7 @@ SOURCE = ValueType(_read_source, {"$ref": "#/$defs/source"})
 
 _KEYS = (
     Key("path", PATH, "A file or folder on this machine."),
-    Key("url", TEXT.then(_address), "An address to download."),
+    Key("url", TEXT.then(_address), "A URL to download."),
     Key("hub", TEXT, "A repository on the Hugging Face hub.", also=("repo", "huggingface"), field="repository"),
     Key("prepare", PATH, "A script that writes the file, once.", field="script"),
     Key("model", TEXT, "The name of another entry, whose model this is.", also=("entry",)),

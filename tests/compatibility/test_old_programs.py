@@ -56,11 +56,28 @@ def test_patching_through_an_old_path_takes_effect():
     assert value_types.RAW_TEXT != 1
 
 
+def test_patching_an_old_name_is_undone_by_pytest_too(monkeypatch):
+    from runner.evidence import collected as old
+
+    from runner.kinds.script.evidence import collected as new
+    from runner.reports import csv
+
+    before = (new.MAX_TESTS, csv.MAX_METRIC_COLUMNS)
+    with monkeypatch.context() as patch:
+        patch.setattr(old, "MOST_TESTS", 1)
+        patch.setattr(csv, "MOST_METRIC_COLUMNS", 2)
+        assert (new.MAX_TESTS, csv.MAX_METRIC_COLUMNS) == (1, 2)
+    assert before == (new.MAX_TESTS, csv.MAX_METRIC_COLUMNS)
+
+
 def test_a_star_import_of_an_old_module():
     names = {}
     exec("from runner.pipeline.work import *", names)
 
-    assert {"Place", "Trial", "Command"} <= set(names)
+    exec("from runner.cli.selection import *", names)
+    exec("from runner.accuracy.graph import *", names)
+
+    assert {"Place", "Trial", "Command", "selected_jobs", "add_release_options", "Graph"} <= set(names)
 
 
 @pytest.mark.usefixtures("suite")

@@ -92,7 +92,7 @@ class Context:
         for key, node in self.other.items():
             if key not in header_keys:
                 remedy = _ELSEWHERE.get(key) or suggest(key, (known.name for known in _KEYS), most_listed=len(_KEYS))
-                raise node.error("dlm does not carry out this key", remedy)
+                raise node.error("dlm does not support this key", remedy)
 
 
 def read_context(*texts: tuple[str, str]) -> tuple[Values, dict[str, Node]]:

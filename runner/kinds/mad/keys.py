@@ -47,8 +47,8 @@ MAD_KEYS = (
     Key("additional_docker_run_options", RAW_TEXT, "Options of `docker run`.", field="docker_run_options"),
     Key("is_deprecated", SWITCH, "Skip the model, unless --ignore-deprecated is given."),
     *LOG_SCAN_KEYS,
-    Key("distributed", _ANYTHING, "Only torchrun on one node is carried out."),
-    Key("nnodes", RAW_TEXT, "Only 1 is carried out."),
+    Key("distributed", _ANYTHING, "Only torchrun on one node is supported."),
+    Key("nnodes", RAW_TEXT, "Only 1 is supported."),
     Key("slurm", _ANYTHING, "Refused: see the suite's `cluster`."),
     Key("k8s", _ANYTHING, "Refused.", also=("kubernetes",)),
     Key("folder", PATH, "The project's folder. Default: the suite's.", field="project_folder"),
@@ -80,13 +80,13 @@ def _refusal(values: Values) -> str:
     for key in ("slurm", "k8s"):
         if key in values and (not values[key].is_mapping or any(values[key].items())):
             remedy = "Drop the key; `dlm run --cluster slurm` spreads jobs over a Slurm cluster."
-            return str(values[key].error(f"dlm does not carry out madengine's {key} settings", remedy))
+            return str(values[key].error(f"dlm does not support madengine's {key} settings", remedy))
     if "distributed" not in values:
         return ""
     for key, node in items_of(values["distributed"]):
         if key != "enabled" and node.text != _SINGLE_NODE.get(key, ""):
             setting = f"{key} {node.text}" if node.text else key
-            return str(node.error(f"dlm does not carry out {setting}; it runs torchrun on one node", several_nodes))
+            return str(node.error(f"dlm does not support {setting}; it runs torchrun on one node", several_nodes))
     return ""
 
 

@@ -107,4 +107,4 @@ def host_mount(source: str, target: str, project_folder: str, *, writable: bool)
 
 
 def _refused(what: str, remedy: str) -> UsageError:
-    return UsageError(f"dlm does not carry out {what} in {_FIELD}", remedy)
+    return UsageError(f"dlm does not support {what} in {_FIELD}", remedy)

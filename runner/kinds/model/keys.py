@@ -268,7 +268,9 @@ MODEL_KEYS = (
     Key("seed", whole_number(0), "The seed of the inputs and of a task's subset. Default: 0."),
     Key("outputs", WORDS, "The outputs to run and compare. Default: all."),
     Key("nhwc", SWITCH, "Whether a TensorFlow graph's images are NHWC. Default: on."),
-    Key("tolerance", _TOLERANCES, "One number for atol and rtol, or limits. Default: by precision.", ("tolerances",)),
+    Key(
+        "tolerance", _TOLERANCES, "One number for atol and rtol, or a mapping. Default: by precision.", ("tolerances",)
+    ),
     Key("argmax", SWITCH, "Compare the position of each row's largest value."),
     Key("reference_model", SOURCE, "Another model, whose outputs are the reference."),
     Key("reference_provider", ValueType(_read_provider, {"type": "string"}), "Make the reference on this provider."),
