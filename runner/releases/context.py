@@ -13,6 +13,7 @@ from pathlib import Path
 
 from docker.utils.build import PatternMatcher
 
+from runner.specs.request import DEFAULT_RESULTS
 from runner.support import stopping
 from runner.support.cache import content_key, file_sha256
 from runner.support.text import read_leniently
@@ -92,7 +93,7 @@ def _walk(folder: Path, top: str, ignored: PatternMatcher) -> Iterator[str]:
 
 def _holds_results(path: Path) -> bool:
     runs = path.glob("20[0-9][0-9][0-9][0-9][0-9][0-9]-*-*/plan.json")
-    return path.name == "dlm-results" or (os.access(path, os.R_OK) and any(runs))
+    return path.name == DEFAULT_RESULTS or (os.access(path, os.R_OK) and any(runs))
 
 
 def _identity(path: Path) -> tuple[int, bytes]:

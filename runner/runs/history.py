@@ -134,7 +134,9 @@ def _check_filters(summaries: Sequence[RunSummary], request: HistoryRequest) -> 
     facts = {fact for layout in layouts for metric in layout.metrics for fact in _facts(layout.key, metric.name)}
     for kind, pattern in given:
         known = [name for other, name in facts if other == kind]
-        for part in [pattern] if pattern in known else pattern.split(","):
+        if pattern in known:
+            continue
+        for part in pattern.split(","):
             if not any(_matches(kind, name, part) for name in known):
                 raise UsageError(f"the history has no {kind} '{part}'", suggest(part, known))
 

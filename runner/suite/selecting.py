@@ -28,11 +28,22 @@ class Catalogue:
         """Each term, and the options after its colon. `a,b` and `a b` are two terms, unless they spell a name."""
         terms = []
         for text in map(_composed, typed):
-            for piece in [text] if text in self._positions else map(str.strip, text.split(",")):
-                term, _, options = (piece, "", "") if piece in self._positions else piece.partition(":")
-                words = [term] if term in self._positions else term.replace(" + ", "+").split()
-                terms += [(word, "") for word in words[:-1]] + [(word, options) for word in words[-1:]]
+            if text in self._positions:
+                terms.append((text, ""))
+            else:
+                for piece in text.split(","):
+                    terms += self._terms_of_piece(piece.strip())
         return terms
+
+    def _terms_of_piece(self, piece: str) -> list[tuple[str, str]]:
+        if piece in self._positions:
+            return [(piece, "")]
+        term, _, options = piece.partition(":")
+        if term in self._positions:
+            return [(term, options)]
+        words = term.replace(" + ", "+").split()
+        # The options belong to the last word.
+        return [(word, "") for word in words[:-1]] + [(word, options) for word in words[-1:]]
 
     def matching(self, term: str) -> set[int]:
         """A word that selects nothing is an error."""

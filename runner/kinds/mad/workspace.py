@@ -12,6 +12,7 @@ from pathlib import Path
 
 from runner.errors import SetupError
 from runner.results.store import PLAN
+from runner.specs.request import DEFAULT_RESULTS
 from runner.support import stopping
 from runner.support.cache import cache_root
 from runner.support.files import remove_tree
@@ -105,7 +106,7 @@ def _contents(
 
 def _is_dlms_own(folder: Path) -> bool:
     is_run = os.path.exists(folder / PLAN) and os.path.exists(folder / "owner.lock")
-    return is_run or folder.name in ("dlm-results", ".index") or folder.name.endswith(".partial")
+    return is_run or folder.name in (DEFAULT_RESULTS, ".index") or folder.name.endswith(".partial")
 
 
 def _stamp(path: Path) -> _Stamp:

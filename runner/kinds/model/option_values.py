@@ -48,7 +48,8 @@ def _show_row(row: Row, everything: bool) -> None:
             if everything:
                 for name, value in prepared.values("inputs", number, sample).items():
                     _show(f"input '{name}' of sample {sample}", value)
-            for name in expected if everything else wrong:
+            shown = list(expected) if everything else wrong
+            for name in shown:
                 _show(f"expected '{name}' of sample {sample}", expected.get(name))
                 if name in wrong:
                     _show(f"actual '{name}' of sample {sample}", actual[sample].get(name))
