@@ -13,7 +13,7 @@ from typing_extensions import Unpack
 from dlm._keywords import CheckKeywords, PathName, RunKeywords, RunName, Words
 from dlm._requests import check_request, history_request, run_name, run_request
 from dlm._results import ComparisonResult, HistoryResult, RunResult
-from runner.errors import ExitStatus
+from runner.errors import ExitStatus, UsageError
 from runner.records import Run
 from runner.reports.commands import command_of
 from runner.reports.json import comparisons_document, history_document, run_document
@@ -48,11 +48,11 @@ def check(
     return _carry_out(check_request(paths, keywords), progress)
 
 
-def read_run(run: RunName = "latest", *, results: PathName = DEFAULT_RESULTS) -> RunResult:
+def read_run(run: RunName | None = "latest", *, results: PathName | None = DEFAULT_RESULTS) -> RunResult:
     """Read a stored run, as `dlm report` does."""
     listener = Listener(prints=False)
     with listening(listener):
-        return _result(_stored(results, run_name(run)), listener)
+        return _result(_stored(results or DEFAULT_RESULTS, "latest" if run is None else run_name(run)), listener)
 
 
 def compare(
@@ -60,13 +60,13 @@ def compare(
     candidate: RunName | None = None,
     *,
     run: RunName | None = None,
-    results: PathName = DEFAULT_RESULTS,
+    results: PathName | None = DEFAULT_RESULTS,
 ) -> ComparisonResult:
     """Compare two runs, as `dlm compare` does. With `run`, the two are releases of that run, and may be left out."""
     names = [run_name(side) for side in (baseline, candidate) if side is not None]
     listener = Listener(prints=False)
     with listening(listener):
-        comparisons = compare_named(Path(results), names, None if run is None else run_name(run))
+        comparisons = compare_named(Path(results or DEFAULT_RESULTS), names, None if run is None else run_name(run))
     return ComparisonResult(
         **asdict(comparisons_document(comparisons)),
         exit_status=comparison_status(comparisons),
@@ -75,7 +75,7 @@ def compare(
 
 
 def history(
-    results: PathName = DEFAULT_RESULTS,
+    results: PathName | None = DEFAULT_RESULTS,
     *,
     models: Words | None = None,
     releases: Words | None = None,
@@ -103,7 +103,7 @@ def history(
 
 
 def _carry_out(request: RunRequest, prints: bool) -> RunResult:
-    listener = Listener(prints)
+    listener, folder = Listener(prints), os.getcwd()
     with (
         _ONE_RUN_AT_A_TIME,
         secrets.scope(),
@@ -111,7 +111,10 @@ def _carry_out(request: RunRequest, prints: bool) -> RunResult:
         listening(listener, to_other_threads=True),
         stopping.signals_caught_meanwhile(),
     ):
-        planned = plan_run(request, command_of(request, os.getcwd()))
+        if os.getcwd() != folder:
+            cause = f"the working folder changed from {folder} while this call waited for another thread's run"
+            raise UsageError(cause, "Keep one working folder, and give absolute paths.")
+        planned = plan_run(request, command_of(request, folder))
         if planned is None:
             earlier = _stored(request.running.results, request.running.rerun_failed or "")
             return replace(_result(earlier, listener), exit_status=ExitStatus.OK)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
 from typing import Literal, TypedDict
 
 from dlm._results import RunResult
@@ -12,7 +13,7 @@ PathName = str | os.PathLike[str]
 RunName = PathName | RunResult
 """A run's id, its folder, `latest`, or what an earlier call returned."""
 Words = str | Iterable[str]
-Duration = float | str
+Duration = float | timedelta | str
 """Seconds, or a text such as `10m`."""
 Value = bool | int | float | str
 Limits = float | Mapping[str, float | Mapping[str, object]]
@@ -22,6 +23,7 @@ class SharedKeywords(TypedDict, total=False):
     """What `run` and `check` both take. A keyword whose value is None counts as not given."""
 
     releases: Words | None
+    rocm: Words | None
     images: Words | None
     executor: str | None
     device: Literal["cpu", "gpu"] | None

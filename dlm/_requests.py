@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal
 
@@ -103,6 +104,7 @@ _VALUE_TYPES: dict[str, ValueType[Any]] = {
     "data": _TEXTS_BY_NAME,
     "seed": whole_number(0),
     "releases": WORDS.then(_not_empty),
+    "rocm": WORDS.then(_not_empty),
     "images": list_of(TEXT),
     "executor": choice(executor_names()),
     "device": choice(("cpu", "gpu")),
@@ -188,6 +190,11 @@ def _option_key(name: str) -> Key:
 def _read(call: str, arguments: Mapping[str, object], keys: Iterable[Key]) -> Values:
     """Raises `UsageError`, with the call and the argument, for a value that does not fit."""
     given = {name: _plain(value) for name, value in arguments.items() if value is not None}
+    for name, value in given.items():
+        # Such as os.environ.get() of a variable that is not set, which would become an empty text.
+        if isinstance(value, dict) and None in value.values():
+            key = next(key for key, item in value.items() if item is None)
+            raise UsageError(f"{call}: {name}: '{key}' is None", "Give it a value, or leave it out.")
     node = Node.from_data(given, Origin(call, Path.cwd()))
     return record(*keys).read(node) if given else Values(node)
 
@@ -198,6 +205,8 @@ def _plain(value: object) -> object:
         return value.folder
     if isinstance(value, os.PathLike | bytes):
         return os.fsdecode(value)
+    if isinstance(value, timedelta):
+        return value.total_seconds()
     if isinstance(value, Mapping):
         return {str(name): _plain(item) for name, item in value.items()}
     if isinstance(value, Iterable) and not isinstance(value, str):
@@ -207,7 +216,8 @@ def _plain(value: object) -> object:
 
 def _release_options(values: Values) -> ReleaseOptions:
     images = (Release(image, image=image) for image in values.get("images", ()))
-    return values.make(ReleaseOptions, release_choices=(*values.get("releases", ()), *images))
+    rocm = (f"rocm-{version.removeprefix('rocm-')}" for version in values.get("rocm", ()))
+    return values.make(ReleaseOptions, release_choices=(*values.get("releases", ()), *rocm, *images))
 
 
 def _model_spec(keywords: Mapping[str, object]) -> ModelSpec:

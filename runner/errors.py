@@ -27,6 +27,14 @@ class DlmError(Exception):
     def __str__(self) -> str:
         return f"{self.cause.rstrip('.')}. {self.remedy}" if self.remedy else self.cause
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickle it without its constructor, whose arguments differ by class, so that it can leave a process pool."""
+        return _unpickled, (type(self), self.args), vars(self)
+
+
+def _unpickled(error_class: type[DlmError], args: tuple[object, ...]) -> DlmError:
+    return error_class.__new__(error_class, *args)
+
 
 class UsageError(DlmError):
     """A bad option, file or selection. Nothing ran."""

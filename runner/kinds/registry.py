@@ -29,7 +29,10 @@ def kind_name(job: Job) -> str:
 def kind_of(job: Job) -> Kind:
     kind = known_kind(job)
     if kind is None:
-        raise UsageError(f"{job.model} is a job of the kind '{kind_name(job)}', which this dlm lacks", "Upgrade dlm.")
+        raise UsageError(
+            f"{job.model} is a job of the kind '{kind_name(job)}', which this dlm lacks",
+            f"Its kinds are {', '.join(kind_names())}.",
+        )
     return kind
 
 

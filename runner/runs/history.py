@@ -138,7 +138,8 @@ def _check_filters(summaries: Sequence[RunSummary], request: HistoryRequest) -> 
             continue
         for part in pattern.split(","):
             if not any(_matches(kind, name, part) for name in known):
-                raise UsageError(f"the history has no {kind} '{part}'", suggest(part, known))
+                within = f" in its last {count_text(request.last, 'run')}" if request.last else ""
+                raise UsageError(f"the history has no {kind} '{part}'{within}", suggest(part, known))
 
 
 def _facts(job: JobKey, metric: str) -> Iterable[tuple[str, str]]:

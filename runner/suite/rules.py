@@ -104,6 +104,6 @@ def rules_of(job: Job) -> SuiteRules:
 def _rules_named(kind: str) -> SuiteRules:
     module = module_of(kind, "suite_rules")
     if module is None:
-        raise UsageError(f"this dlm cannot plan jobs of the kind '{kind}'", "Upgrade dlm.")
+        raise UsageError(f"this dlm cannot plan jobs of the kind '{kind}'", f"Its kinds are {', '.join(kind_names())}.")
     rules: SuiteRules = module.RULES
     return rules

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import Any
 
 from runner.errors import Interrupted
 
@@ -32,27 +33,42 @@ def catch_signals() -> None:
 
 @contextmanager
 def signals_caught_meanwhile() -> Iterator[None]:
-    """Catch signals within this only, for a call from another program.
+    """Catch signals within this only, for a call from another program. Python lets only the main thread do so.
 
-    A signal stops the work as it stops the command. Once that has cleaned up, the program's own handler gets the
-    signal, so Ctrl-C still ends in `KeyboardInterrupt`. Python lets only the main thread catch signals.
+    A signal that stops the command stops the work here too. Once that has cleaned up, the program's own handler gets
+    the signal, so Ctrl-C still ends in `KeyboardInterrupt`. The program's handlers of other signals run at once. If
+    one raises, as a test's timeout does, the work is stopped in the same way before the exception goes on.
     """
-    handlers = {}
+    handlers: dict[int, Any] = {}
+    raised: list[BaseException] = []
+
+    def on_other_signal(number: int, frame: FrameType | None) -> None:
+        try:
+            handlers[number](number, frame)
+        except BaseException as error:
+            raised.append(error)
+            _on_signal(number, frame)
+
     try:
         if threading.current_thread() is threading.main_thread():
-            for number in _SIGNALS:
-                # None is a handler from outside Python, which could not be put back.
-                if (handler := signal.getsignal(number)) not in (None, signal.SIG_IGN):
+            for number in signal.valid_signals():
+                handler = signal.getsignal(number)
+                # An ignored signal stays so. None is a handler from outside Python, which could not be put back.
+                if callable(handler) or (number in _SIGNALS and handler == signal.SIG_DFL):
                     handlers[number] = handler
-                    signal.signal(number, _on_signal)
+                    signal.signal(number, _on_signal if number in _SIGNALS else on_other_signal)
         yield
     finally:
         with deferred():
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
+            for caught, own_handler in handlers.items():
+                if signal.getsignal(caught) in (_on_signal, on_other_signal):
+                    signal.signal(caught, own_handler)
         received, _State.received = _State.received, None
         if received is not None:
             os.read(_State.wake_reader, 1)
+        if raised:
+            raise raised[0]
+        if received is not None:
             signal.raise_signal(received)
 
 

@@ -20,7 +20,7 @@ PACKAGE = Path(runner.__file__).parent
 def with_toy_kind(tmp_path_factory):
     root = tmp_path_factory.mktemp("package")
     shutil.copytree(PACKAGE, root / "runner")
-    shutil.copytree(Path(__file__).with_name("toy_kind"), root / "runner/kinds/words")
+    shutil.copytree(Path(__file__).with_name("words"), root / "runner/kinds/words")
     return {"PYTHONPATH": root}
 
 

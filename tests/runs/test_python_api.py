@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import pickle
 import re
 import shlex
 import signal
@@ -10,9 +11,11 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from pathlib import Path
 
 import msgspec
+import psutil
 import pytest
 
 import dlm as api
@@ -140,6 +143,46 @@ def test_a_signal_stops_the_run_then_reaches_the_program_and_the_next_call_works
     assert output == start + "{'cancelled': 1, 'pass': 2}\n{'pass': 3}\n"
 
 
+@pytest.mark.parametrize("error", [RuntimeError, TimeoutError])
+def test_an_exception_from_the_programs_own_handler_stops_the_job_first(dlm, error):
+    dlm.write("bad.sh", 'echo "token $TOKEN"; echo $$ >"$DLM_SUITE/pid"; exec sleep 600')
+    pid_file = dlm.folder / "pid"
+
+    def give_up(*_):
+        raise error("took too long")
+
+    def signal_once_started():
+        wait_until(lambda: pid_file.exists() and pid_file.read_text())
+        os.kill(os.getpid(), signal.SIGUSR1)
+
+    before = signal.signal(signal.SIGUSR1, give_up)
+    try:
+        with ThreadPoolExecutor() as pool:
+            pool.submit(signal_once_started)
+            with pytest.raises(error, match="took too long"):
+                api.run(tags="bad", secrets={"TOKEN": "hunter2"})
+        assert signal.getsignal(signal.SIGUSR1) is give_up
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+
+    (job,) = api.read_run().jobs
+    assert not psutil.pid_exists(int(pid_file.read_text()))
+    assert (job.status, Path(job.log).read_text()) == ("cancelled", "token ***\n")
+    assert api.run(tags="quick").exit_status == 0
+
+
+def test_results_and_errors_can_leave_a_process_pool():
+    run = api.run(tags="quick", timeout=timedelta(minutes=1))
+    with pytest.raises(api.SuiteError) as caught:
+        api.run(jobs=0)
+
+    error = pickle.loads(pickle.dumps(caught.value))
+
+    assert (type(error), str(error), error.key) == (api.SuiteError, str(caught.value), "jobs")
+    assert pickle.loads(pickle.dumps(run)) == api.read_run(None, results=None)
+    assert run.jobs[0].spec.timeout_s == 60
+
+
 def test_rerun_failed(dlm):
     first = api.run()
     dlm.write("fixed", "")
@@ -193,11 +236,12 @@ def test_check(dlm, capfd):
         (lambda: api.run(tags=[]), api.UsageError, "dlm.run: tags: the list is empty"),
         (lambda: api.run(tags="quikc"), api.UsageError, "Did you mean 'quick'?"),
         (lambda: api.run(timeout="soon"), api.UsageError, "dlm.run: timeout: 'soon' is not a duration"),
+        (lambda: api.run(secrets={"TOKEN": None}), api.UsageError, "dlm.run: secrets: 'TOKEN' is None"),
         (lambda: api.run(rounds=0), api.UsageError, "dlm.run: rounds: '0' does not fit"),
         (lambda: api.run(device="tpu"), api.UsageError, "not one of cpu, gpu"),
         (lambda: api.run(resume="a", rerun_failed="b"), api.UsageError, "contradicts"),
         (lambda: api.run("good.sh"), api.SuiteError, "good.sh"),
-        (lambda: api.run(releases="rocm-6.0"), api.MachineError, ""),
+        (lambda: api.run(rocm="6.0"), api.MachineError, "rocm-6.0"),
         (lambda: api.check("missing.onnx"), api.UsageError, "does not exist"),
         (lambda: api.check("good.sh", precision="fp17"), api.UsageError, "dlm.check: precision"),
         (lambda: api.read_run(), api.UsageError, "dlm-results"),
@@ -206,7 +250,7 @@ def test_check(dlm, capfd):
     ],
 )
 def test_bad_arguments_raise_and_store_nothing(call, error, words, capfd):
-    with pytest.raises(error, match=re.escape(words) or None):
+    with pytest.raises(error, match=re.escape(words)):
         call()
 
     assert not Path("dlm-results").exists()
