@@ -48,6 +48,8 @@ class SuiteError(UsageError):
     def __init__(self, cause: str, remedy: str = "", *, file: str, line: int | None = None, key: str = "") -> None:
         place = file if line is None else f"{file}:{line}"
         super().__init__(": ".join(part for part in (place, key, cause) if part), remedy)
+        self.fault = cause
+        """The cause without its place."""
         self.file = file
         self.line = line
         self.key = key

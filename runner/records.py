@@ -167,6 +167,8 @@ class Verdict(Frozen, frozen=True):
     """Where `reason` joins failures that have nothing to do with each other, each of them."""
     doubts: tuple[str, ...] = ()
     """Those of the `notes` that a reader must not miss, such as that the task was not scored."""
+    bare_reason: str = ""
+    """Where `reason` also names the part of the job that failed, such as a batch size, the reason without that."""
 
 
 class Attempt(Frozen, frozen=True):

@@ -244,8 +244,7 @@ def _read(key: str, node: Callable[[], Node]) -> Any:
     try:
         return _KEYS[key].shape.read(node())
     except SuiteError as error:  # its place is one in a document that the user never saw
-        cause = re.sub(r"^(:\d+: )?", "", error.cause).removeprefix(f"{error.key}: ")
-        raise argparse.ArgumentTypeError(str(UsageError(cause, error.remedy))) from error
+        raise argparse.ArgumentTypeError(str(UsageError(error.fault, error.remedy))) from error
 
 
 def _read_yaml(key: str, text: str) -> Any:

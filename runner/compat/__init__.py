@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 
 def install() -> None:
-    sys.meta_path.insert(0, _Finder(_Table(os.path.join(os.path.dirname(__file__), "names.txt"))))
+    table = _Table(os.path.join(os.path.dirname(__file__), "names.txt"))
+    sys.meta_path.insert(0, _Finder(table))
+    sys.modules["runner"].__class__ = _module_with_old_names(table)
 
 
 class _Table:
@@ -38,12 +40,13 @@ class _Table:
             self.names.setdefault(module, {})[name] = new
         else:
             self.modules[module] = new
+            self.names.setdefault(module.rpartition(".")[0], {})
 
     def target(self, module: str, name: str) -> str | None:
         """The `module:name` that stands for a name of an old module, if any does."""
         if name in self.names.get(module, {}):
             return self.names[module][name]
-        if self.modules.get(module) and not name.startswith("__"):
+        if self.modules.get(module) and (name == "__file__" or not name.startswith("__")):
             return f"{self.modules[module]}:{name}"
         return None
 
@@ -141,6 +144,8 @@ def _module_with_old_names(table: _Table) -> type[ModuleType]:
         def __getattr__(self, name: str) -> object:
             if name == "__all__":
                 return [one for one in dir(self) if not one.startswith("_")]
+            if f"{self.__name__}.{name}" in table.modules:  # importing one module used to load many others
+                return importlib.import_module(f"{self.__name__}.{name}")
             target = table.target(self.__name__, name)
             if target is None:
                 raise AttributeError(f"module '{self.__name__}' has no attribute '{name}'")
@@ -156,7 +161,8 @@ def _module_with_old_names(table: _Table) -> type[ModuleType]:
             target = table.target(self.__name__, name)
             # Importing a submodule sets it on its package.
             is_submodule = getattr(value, "__name__", None) == f"{self.__name__}.{name}"
-            if target is None or is_submodule or name in vars(self) or not hasattr(*_home(target)):
+            is_own = is_submodule or name in vars(self) or name.startswith("__")
+            if target is None or is_own or not hasattr(*_home(target)):
                 super().__setattr__(name, value)
             else:
                 replaced.setdefault(name, []).append(_resolve(target))

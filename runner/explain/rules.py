@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from runner.explain.records import Case, ConfirmedCase, Search
 from runner.kinds.registry import kind_name, module_of
-from runner.records import Verdict
 from runner.specs.base import Setting
 from runner.specs.job import Job, Toggles
 
@@ -25,10 +24,6 @@ class ExplainRules:
     def lightened(self, job: Job, case: Case) -> Job:
         """Return the job without the work that costs time and has no bearing on the case."""
         return job
-
-    def bare_reason(self, verdict: Verdict) -> str:
-        """Return a failure's reason without the part of the job that it names, so that two can be compared."""
-        return verdict.reason
 
     def switches(self, job: Job, toggles: Toggles) -> list[SettingChange]:
         """Return the narrow changes to try, beside fast math and the suite's toggles."""

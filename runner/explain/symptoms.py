@@ -13,7 +13,7 @@ from runner.analysis.changes import Change
 from runner.analysis.comparison import compare_rows
 from runner.explain.experiments import Experiment, ExperimentRunner
 from runner.explain.records import Observation
-from runner.explain.rules import ExplainRules, rules_of
+from runner.explain.rules import rules_of
 from runner.records import Phase, Row, Status, Verdict
 from runner.results.rows import row_of
 from runner.specs.job import Job
@@ -40,10 +40,9 @@ class FailureSymptom:
         if verdict.status.is_green and verdict.status is not Status.SKIPPED:
             return Observation("absent", experiment.outcome, experiment, "Passes")
         # A test program may have other failures on every release.
-        rules = rules_of(job)
-        if rules.has_independent_tests and self._failed_tests_pass(verdict):
+        if rules_of(job).has_independent_tests and self._failed_tests_pass(verdict):
             return Observation("absent", experiment.outcome, experiment, "Though others fail, the failed tests pass")
-        if self._is_alike(verdict, rules):
+        if self._is_alike(verdict):
             return Observation("present", experiment.outcome, experiment)
         return Observation("unclear", experiment.outcome, experiment)
 
@@ -59,12 +58,14 @@ class FailureSymptom:
         statuses = {test.name: test.status for test in verdict.tests}
         return bool(self._failed_tests) and all(statuses.get(name) is Status.PASS for name in self._failed_tests)
 
-    def _is_alike(self, verdict: Verdict, rules: ExplainRules) -> bool:
+    def _is_alike(self, verdict: Verdict) -> bool:
         original = self.verdict
         if verdict.status is not original.status or is_set_up_error(verdict) != is_set_up_error(original):
             return False
         if original.status in (Status.UNSUPPORTED, Status.ERROR):
-            return _first_words(rules.bare_reason(verdict)) == _first_words(rules.bare_reason(original))
+            return _first_words(verdict.bare_reason or verdict.reason) == _first_words(
+                original.bare_reason or original.reason
+            )
         return has_wrong_output(verdict) == has_wrong_output(original)
 
 

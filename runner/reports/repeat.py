@@ -80,7 +80,10 @@ def _release_words(job: Job, has_choice: bool) -> tuple[str, ...]:
 
 def _variant_words(job: Job) -> Iterator[str]:
     for key, value in job.variant.items():
-        yield from option_words("--set", f"{key}={setting_text(value)}")
+        text = setting_text(value)
+        # --set cannot spell an empty value, or one with a comma. The job then runs with the key's other values.
+        if text and "," not in text:
+            yield from option_words("--set", f"{key}={text}")
 
 
 def _shared_words(request: RunRequest, *, is_built: bool) -> list[str]:

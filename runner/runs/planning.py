@@ -55,12 +55,12 @@ def plan_new_run(request: RunRequest, command: Sequence[str]) -> PlannedRun:
     if request.check:
         from runner.runs.checking import check_jobs
 
-        selected = SelectedJobs(check_jobs(request.check, request.releases), request)
+        selected = SelectedJobs(check_jobs(request.check, request.releases), request, request)
     else:
         selected = select_jobs(request)
-    plan = new_plan(selected.jobs, selected.request, command, selected.suite)
-    cluster = chosen_cluster(selected.request, selected.suite.cluster if selected.suite else None)
-    return PlannedRun(replace(plan, cluster=cluster), selected.request)
+    plan = _plan_of(selected, command)
+    cluster = chosen_cluster(selected.adjusted, selected.suite.cluster if selected.suite else None)
+    return PlannedRun(replace(plan, cluster=cluster), selected.adjusted)
 
 
 def jobs_to_launch(planned: PlannedRun) -> tuple[Job, ...]:
@@ -81,11 +81,11 @@ def _plan_rerun(request: RunRequest, name: str, command: Sequence[str]) -> Plann
     selected = reselection.select_failed(earlier.plan, failed, request)
     configured = earlier.plan.cluster or (selected.suite.cluster if selected.suite else None)
     plan = replace(
-        new_plan(selected.jobs, selected.request, command, selected.suite),
+        _plan_of(selected, command),
         earlier_commands=(*earlier.plan.earlier_commands, earlier.plan.command),
-        cluster=chosen_cluster(selected.request, configured),
+        cluster=chosen_cluster(selected.adjusted, configured),
     )
-    return PlannedRun(plan, selected.request)
+    return PlannedRun(plan, selected.adjusted)
 
 
 def _plan_resume(request: RunRequest, name: str) -> PlannedRun:
@@ -105,6 +105,12 @@ def _plan_resume(request: RunRequest, name: str) -> PlannedRun:
         baseline=_baseline_folder(request.running) or stored.baseline,
     )
     return PlannedRun(plan, request, resumed=folder)
+
+
+def _plan_of(selected: SelectedJobs, command: Sequence[str]) -> Plan:
+    plan = new_plan(selected.jobs, selected.adjusted, command, selected.suite)
+    # A rerun reads the project's files again, so what they added must not count as asked for.
+    return replace(plan, request=without_secrets(selected.request))
 
 
 def new_plan(jobs: Sequence[Job], request: RunRequest, command: Sequence[str], suite: Suite | None = None) -> Plan:

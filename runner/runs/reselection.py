@@ -15,16 +15,17 @@ from runner.errors import DlmError, UsageError
 from runner.records import Plan
 from runner.runs.given_secrets import provide_secrets, without_secrets
 from runner.runs.selection import SelectedJobs, select_jobs
-from runner.specs.base import Frozen
+from runner.specs.base import Frozen, setting_text
 from runner.specs.job import Job
 from runner.specs.request import Assignments, RunRequest, given_fields
+from runner.suite.settings import canonical_key
 from runner.support import progress, secrets
 from runner.support.units import count_text
 
 _Options = TypeVar("_Options", bound=Frozen)
 
 _ADDED_UP_OPTIONS = ("env", "secret", "data", "build_arg")
-_MAD_PATHS = ("additional_context_file", "data_config", "tools_config", "force_mirror_local")
+_MAD_FILES = ("additional_context_file", "data_config", "tools_config")
 
 
 def select_failed(plan: Plan, failed: Sequence[Job], request: RunRequest) -> SelectedJobs:
@@ -32,7 +33,8 @@ def select_failed(plan: Plan, failed: Sequence[Job], request: RunRequest) -> Sel
     if not _came_from_suite(plan):
         recover_secrets(plan, request)
         earlier = stored_request(plan)
-        return SelectedJobs(list(failed), replace(request, releases=earlier.releases, check=earlier.check))
+        request = replace(request, releases=earlier.releases, check=earlier.check)
+        return SelectedJobs(list(failed), request, request)
 
     selected = select_jobs(_over_earlier_request(plan, request))
     earlier_releases = {job.release.name for job in plan.jobs}
@@ -109,23 +111,39 @@ def _laid_over(earlier: _Options, now: _Options) -> _Options:
 
 
 def _usable_here(earlier: RunRequest, plan: Plan) -> RunRequest:
-    """The earlier request without its masks, and with paths that hold in any folder."""
+    """The earlier request without its masks, and with paths that hold in this folder."""
+    selection = replace(earlier.selection, models=plan.suite)
+    releases = replace(
+        earlier.releases, env=_unmasked(earlier.releases.env), build_arg=_unmasked(earlier.releases.build_arg)
+    )
+    if plan.folder == os.getcwd():
+        return replace(earlier, selection=selection, releases=releases)
 
     def from_its_folder(path: str) -> str:
         whole = os.path.join(plan.folder, os.path.expanduser(path))
         # The results may have been moved together with these files. madengine's defaults need not exist.
-        return whole if plan.folder != os.getcwd() and os.path.exists(whole) else path
+        return whole if os.path.exists(whole) else path
 
-    selection = replace(
-        earlier.selection,
-        models=plan.suite,
-        data=tuple((name, from_its_folder(path)) for name, path in earlier.selection.data),
-    )
-    releases = replace(
-        earlier.releases, env=_unmasked(earlier.releases.env), build_arg=_unmasked(earlier.releases.build_arg)
-    )
-    paths = {name: from_its_folder(path) for name, path in asdict(earlier.mad).items() if name in _MAD_PATHS and path}
-    return replace(earlier, selection=selection, releases=releases, mad=replace(earlier.mad, **paths))
+    data = tuple((name, from_its_folder(path)) for name, path in selection.data)
+    selection = replace(selection, data=data, settings=_with_whole_paths(selection.settings, plan))
+    files = {name: from_its_folder(path) for name, path in asdict(earlier.mad).items() if name in _MAD_FILES and path}
+    mad = replace(earlier.mad, **files)
+    if mad.force_mirror_local and os.path.isdir(plan.folder):  # it is made on first use
+        mad = replace(mad, force_mirror_local=os.path.join(plan.folder, os.path.expanduser(mad.force_mirror_local)))
+    return replace(earlier, selection=selection, releases=releases, mad=mad)
+
+
+def _with_whole_paths(typed: Assignments, plan: Plan) -> Assignments:
+    """Give a key of `--set` whose values name files, as an engine's may, the values that the earlier jobs got."""
+    settings: list[tuple[str, str]] = []
+    for spelling, text in typed:
+        key = canonical_key(spelling)
+        resolved = [setting_text(job.variant[key]) for job in plan.jobs if key in job.variant]
+        if any(map(os.path.isabs, resolved)):
+            settings += [(key, value) for value in resolved]
+        else:
+            settings.append((spelling, text))
+    return tuple(dict.fromkeys(settings))
 
 
 def _unmasked(assignments: Assignments) -> Assignments:

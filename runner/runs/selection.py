@@ -28,7 +28,9 @@ from runner.support import progress
 class SelectedJobs:
     jobs: list[Job]
     request: RunRequest
-    """The request with what selecting added to it, such as the GPUs that a MAD context names."""
+    """What was asked for, which the plan stores."""
+    adjusted: RunRequest
+    """The request with what the project's files add to it, such as the GPUs that a MAD context names."""
     suite: Suite | None = None
 
 
@@ -45,7 +47,8 @@ def select_jobs(request: RunRequest) -> SelectedJobs:
     return jobs_of_entries(suite, entries, request)
 
 
-def jobs_of_entries(suite: Suite, entries: Sequence[Entry], request: RunRequest) -> SelectedJobs:
+def jobs_of_entries(suite: Suite, entries: Sequence[Entry], asked: RunRequest) -> SelectedJobs:
+    request = asked
     for rules in project_rules():
         request = rules.adjusted_request(request, entries)
         if any(rules_of(entry.job) is rules for entry in entries):
@@ -61,7 +64,7 @@ def jobs_of_entries(suite: Suite, entries: Sequence[Entry], request: RunRequest)
     )
     jobs = plan_jobs(suite, entries, chosen_targets(request.releases, suite), overrides)
     _warn(entries, jobs)
-    return SelectedJobs(jobs, request, suite)
+    return SelectedJobs(jobs, asked, request, suite)
 
 
 def jobs_without_suite(name: str, work: WorkSpec, options: ReleaseOptions, *, fast_math: bool) -> list[Job]:

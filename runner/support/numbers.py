@@ -62,8 +62,10 @@ def uses_decimal_comma(numbers: Iterable[str], delimiter: str) -> bool:
     return found
 
 
-def doubtful_points(numbers: Sequence[str]) -> set[str]:
+def doubtful_points(numbers: Sequence[str], delimiter: str) -> set[str]:
     """Find the numbers such as `20.345` in a table that writes decimals with a comma and never plainly with a point."""
+    if delimiter == ",":  # a program wrote it, or a spreadsheet whose decimals have a point
+        return set()
     doubtful = {text for text in numbers if _AMBIGUOUS_POINT.fullmatch(text)}
     has_decimal_points = any("." in text and "," not in text for text in numbers if text not in doubtful)
     if has_decimal_points or not uses_decimal_comma(numbers, delimiter=""):

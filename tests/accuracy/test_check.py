@@ -249,11 +249,13 @@ def test_each_size_of_a_dynamic_batch_has_its_own_result(model, tmp_path):
     verdict = launch.judge(launch.ran(0), launch.ran(1, lambda value: value[::-1]), broken)
     assert [test.status for test in verdict.tests] == [Status.PASS, Status.FAIL, Status.FAIL]
     assert verdict.reason.startswith("at batch=2 (and at batch=3): output 'y'")
+    assert verdict.bare_reason == verdict.tests[1].message
     assert verdict.tests[2].message == "running failed: bad launch"
 
     refused = Failure("unsupported", "compile", "no kernel")
     verdict = launch.judge(GroupResult("batch=1"), failure=refused, progress=Progress("compile", "batch=1"))
     assert (verdict.status, verdict.reason) == (Status.UNSUPPORTED, "for batch=1 to 3: compiling failed: no kernel")
+    assert verdict.bare_reason == "compiling failed: no kernel"
 
     died = {"ending": Ending(signal_number=11), "progress": Progress("run", "batch=2"), "finished": False}
     verdict = launch.judge(launch.ran(0), GroupResult("batch=2"), **died)

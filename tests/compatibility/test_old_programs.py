@@ -70,6 +70,14 @@ def test_patching_an_old_name_is_undone_by_pytest_too(monkeypatch):
     assert before == (new.MAX_TESTS, csv.MAX_METRIC_COLUMNS)
 
 
+def test_an_old_module_is_an_attribute_of_its_package():
+    code = "import runner.cli.run; print(runner.pipeline.bench.__file__, runner.suite.shapes.TYPED is not None)"
+
+    output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+
+    assert output.endswith("scheduling/launcher.py True\n")
+
+
 def test_a_star_import_of_an_old_module():
     names = {}
     exec("from runner.pipeline.work import *", names)

@@ -51,10 +51,9 @@ def test_a_failure_that_moves_to_another_test_is_gone_except_in_a_model(job, sta
     assert state_of(job, failing("a"), failing("b")) == state
 
 
-@pytest.mark.parametrize("place", ["at batch=4 (and at batch=8)", "for batch=4 to 8", "with batch=8 alone"])
-def test_a_cut_is_refused_like_its_model_however_the_reason_names_the_sizes(place):
-    sizes = (CaseResult("batch=4", Status.UNSUPPORTED), CaseResult("batch=8", Status.UNSUPPORTED))
-    whole = Verdict(Status.UNSUPPORTED, f"{place}: parsing failed: unknown operator 'A'", tests=sizes)
+def test_a_cut_is_refused_like_its_model_though_it_names_no_sizes():
+    cause = "parsing failed: unknown operator 'A'"
+    whole = Verdict(Status.UNSUPPORTED, f"for batch=4 to 8: {cause}", bare_reason=cause)
 
     assert state_of(MODEL, whole, Verdict(Status.UNSUPPORTED, "parsing failed: unknown operator 'B'")) == "present"
     assert state_of(MODEL, whole, Verdict(Status.UNSUPPORTED, "parsing failed: the opset is too new")) == "unclear"

@@ -10,8 +10,11 @@ from runner.cli.check import check_request
 from runner.cli.main import build_parser
 from runner.cli.requests import run_request
 from runner.reports.commands import command_of
+from runner.runs.planning import plan_new_run
+from runner.runs.reselection import select_failed
 from runner.specs.request import RunRequest, given_fields
 from tests.rigs.models import QUICK, save_model
+from tests.rigs.suites import MadProject
 
 EVERY_RUN_OPTION = """
     --models s.yaml --tags a b+c --exclude=-d --set batch=1,4 --no-fast-math --data imagenet=~/x --seed 0
@@ -177,3 +180,41 @@ def test_nothing_reads_the_stored_words_of_a_new_plan(dlm):
 
     assert dlm("report", "--format", "json").job["repeat"] == "dlm run --tags m --models s.yaml --env A=1"
     assert dlm("run", "--rerun-failed", "--format", "json").job["status"] == "pass"
+
+
+def test_a_rerun_from_another_folder_finds_the_engine_of_set(dlm):
+    save_model(dlm.folder / "suite/m.onnx", "(float[2] x) => (float[2] y) { y = Relu(x) }")
+    dlm.write("suite/models.yaml", "models: [{name: m, onnx: m.onnx, warmup: 0, iterations: 1}]")
+    engine = "class E:\n    def __init__(self, path): pass\n    def run(self, inputs): return [inputs['x']{}]"
+    dlm.write("suite/mine.py", engine.format(""))
+    dlm("run", "--set", "engine=mine.py,ort", cwd=dlm.folder / "suite")
+    dlm.write("suite/mine.py", engine.format(".clip(0)"))
+
+    job = dlm("run", "--rerun-failed", "--results", "suite/dlm-results", "--format", "json").job
+
+    assert (job["status"], job["software"]["engine"]) == ("pass", "mine.py:E")
+
+
+def test_a_rerun_reads_a_mad_context_again_and_keeps_its_mirror(tmp_path, monkeypatch):
+    project = MadProject(tmp_path)
+    project.add("m")
+    project.write("context.json", {"MAD_CONTAINER_IMAGE": "lab/typo", "docker_gpus": "1"})
+    request = parsed("run", "-f", "context.json", "--force-mirror-local", "mirror")
+    plan = plan_new_run(request, ()).plan
+    project.write("context.json", {"MAD_CONTAINER_IMAGE": "lab/right"})
+    monkeypatch.chdir(tmp_path / "docker")
+
+    again = select_failed(plan, plan.jobs, RunRequest())
+
+    assert (plan.request, plan.schedule.gpu_indexes) == (request, (1,))
+    assert [job.release.image for job in again.jobs] == ["lab/right"]
+    assert again.request.mad.force_mirror_local == str(tmp_path / "mirror")
+
+
+def test_the_repeat_command_of_a_value_that_set_cannot_spell_still_runs_the_job(dlm):
+    dlm.write("models.yaml", """models: [{name: m, script: s.sh, matrix: {list: ["a,b", ""]}}]""")
+    dlm.write("s.sh", "echo performance: 1 fps")
+
+    for job in dlm("run", "--format", "json").jobs:
+        again = dlm(*shlex.split(job["repeat"])[1:], "--dry-run", "--format", "json")
+        assert job["id"] in [one["id"] for one in again.jobs]

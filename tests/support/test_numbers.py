@@ -46,6 +46,7 @@ def test_a_table_shows_what_its_commas_mean(numbers, delimiter, expected):
 
 
 def test_a_point_is_doubtful_only_among_decimal_commas():
-    assert doubtful_points(["1.234,5", "20.345", "7"]) == {"20.345"}
-    assert doubtful_points(["20.345", "7"]) == set()
-    assert doubtful_points(["1234,5", "20.345", "0.25"]) == set()
+    assert doubtful_points(["1.234,5", "20.345", "7"], ";") == {"20.345"}
+    assert doubtful_points(["20.345", "7"], ";") == set()
+    assert doubtful_points(["1234,5", "20.345", "0.25"], ";") == set()
+    assert doubtful_points(["1,5", "12.345"], ",") == set()

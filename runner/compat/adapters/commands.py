@@ -36,13 +36,13 @@ def chosen_releases(options: argparse.Namespace, suite: Suite | None = None) -> 
 
 def selected_jobs(options: argparse.Namespace) -> tuple[Suite | None, list[Job]]:
     selected = selection.select_jobs(run_request(options))
-    _write_back(selected.request, options)
+    _write_back(selected.adjusted, options)
     return selected.suite, selected.jobs
 
 
 def jobs_of(suite: Suite, entries: list[Entry], options: argparse.Namespace) -> list[Job]:
     selected = selection.jobs_of_entries(suite, entries, run_request(options))
-    _write_back(selected.request, options)
+    _write_back(selected.adjusted, options)
     return selected.jobs
 
 

@@ -147,7 +147,7 @@ def read_results(content: bytes, file_name: str, evidence: Evidence) -> list[dic
         evidence.note(note)
     numbers = [row["performance"] for row in rows]
     decimal_comma = uses_decimal_comma(numbers, delimiter)
-    if doubtful := min(doubtful_points(numbers), default=""):
+    if doubtful := min(doubtful_points(numbers, delimiter), default=""):
         evidence.cannot_read(f"{file_name} has decimal commas, so its '{doubtful}' {AmbiguousNumber(doubtful)}")
         return []
     seen: Counter[str] = Counter()

@@ -43,13 +43,6 @@ class ModelRules(ExplainRules):
             work = replace(work, task=None)
         return replace(job, work=work)
 
-    def bare_reason(self, verdict: Verdict) -> str:
-        """The reason of a dynamic batch starts with the sizes that failed. A cut has one size, and names none."""
-        place, colon, rest = verdict.reason.partition(": ")
-        if colon and any(test.name in place for test in verdict.tests):
-            return rest
-        return verdict.reason
-
     def switches(self, job: Job, toggles: Toggles) -> list[SettingChange]:
         engine = model_of(job).engine
         changes: list[SettingChange] = []

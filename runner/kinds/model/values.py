@@ -37,6 +37,8 @@ class ValueVerdict:
     """The engine's habit, where the outputs passed against the reference that has it."""
     conversion: Conversion | None = None
     """What outputs that passed show of a conversion by the engine."""
+    bare_reason: str = ""
+    """Where `reason` names the batch sizes that failed, the reason without them."""
 
 
 class ValueJudge:

@@ -116,6 +116,7 @@ class _Judge:
             software=response.software,
             workload=self._workload(),
             details=self._details(design) | precision.details,
+            bare_reason=overall.bare_reason,
         )
         if is_whole and (task := self._evidence.task):
             names = [protocol.batch_file(batch) for batch in range(min(response.batches_written, len(task.batches)))]
@@ -146,10 +147,8 @@ class _Judge:
         if status is Status.FAIL and group and group.rejected:
             remedy = "Give valid inputs with --inputs, --input-dim or --range; in a suite, with `inputs`"
             return ValueVerdict(Status.ERROR, f"the reference refuses these inputs too: {message}. {remedy}", "inputs")
-        if status is Status.UNSUPPORTED and failure.phase in (
-            Phase.START,
-            "profile",
-        ):  # a setting, or the provider's rule
+        # In these phases the cause is a setting or the provider's rule, and no node is to blame.
+        if status is Status.UNSUPPORTED and failure.phase in (Phase.START, "profile"):
             return ValueVerdict(status, message, failure.phase)
         if status is Status.UNSUPPORTED:
             message = with_culprit(message, self._info)
@@ -169,7 +168,9 @@ class _Judge:
         if worst.status is Status.PASS or not names:
             return worst
         others = f" (and at {', '.join(names[1:])})" if names[1:] else ""
-        return ValueVerdict(worst.status, f"at {names[0]}{others}: {worst.reason}", worst.phase)
+        return ValueVerdict(
+            worst.status, f"at {names[0]}{others}: {worst.reason}", worst.phase, bare_reason=worst.reason
+        )
 
     def _given_up(self, failure: Failure, outcomes: dict[str, ValueVerdict], progress: Progress) -> ValueVerdict:
         """Return the outcome of a worker that reported a failure and stopped."""
@@ -178,7 +179,9 @@ class _Judge:
         if progress.group and failure.phase != Phase.START:
             is_for_all = failure.phase in ("parse", "compile") and not outcomes
             where = f"for {groups[0].name} to {groups[-1].size}" if is_for_all else f"at {progress.group}"
-            outcome = ValueVerdict(outcome.status, f"{where}: {outcome.reason}", outcome.phase)
+            outcome = ValueVerdict(
+                outcome.status, f"{where}: {outcome.reason}", outcome.phase, bare_reason=outcome.reason
+            )
         if wrong := [each for each in outcomes.values() if each.status is Status.FAIL]:
             return ValueVerdict(Status.FAIL, f"{wrong[0].reason}. Then {outcome.reason}", outcome.phase)
         return outcome

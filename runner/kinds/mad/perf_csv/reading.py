@@ -88,7 +88,7 @@ def read_perf_rows(path: Path) -> list[PerfRow]:
     if note := encoding_note(str(path), file.encoding):
         progress.warn(note)
     numbers = [_first_line(row.get(column, "")) for _, row in rows for column in _NUMBER_COLUMNS]
-    _refuse_doubtful_points(rows, doubtful_points(numbers))
+    _refuse_doubtful_points(rows, doubtful_points(numbers, header.delimiter))
     decimal_comma = uses_decimal_comma(numbers, header.delimiter)
     return [_with_numbers(row, place, decimal_comma) for place, row in rows]
 
