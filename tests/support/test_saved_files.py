@@ -25,11 +25,21 @@ def test_a_dockerfile_that_is_no_text_says_so(tmp_path):
         Dockerfile.from_file(tmp_path / "Dockerfile")
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
-def test_an_exclusion_list_and_a_result_file(dlm, encoding):
+def test_a_result_file_in_windows_1252_is_an_error_that_says_so(dlm):
+    (dlm.folder / "saved.json").write_text('{"metrics": {"café": 1}}', encoding="cp1252")
+    dlm.write("models.yaml", "models: [{name: m, script: s.sh}]")
+    dlm.write("s.sh", 'cp "$DLM_SUITE/saved.json" result.json')
+
+    job = dlm("run", "--format", "json").job
+
+    assert (job["status"], "it is not UTF-8" in job["reason"]) == ("error", True)
+
+
+@pytest.mark.parametrize(("encoding", "json_encoding"), [("utf-16", "utf-16"), ("cp1252", "utf-8")])
+def test_an_exclusion_list_and_a_result_file(dlm, encoding, json_encoding):
     results = '{"tests": [{"name": "café", "status": "fail"}, {"name": "b", "status": "pass"}]}'
     (dlm.folder / "list.txt").write_text("café\r\n", encoding=encoding)
-    (dlm.folder / "saved.json").write_text(results, encoding=encoding)
+    (dlm.folder / "saved.json").write_text(results, encoding=json_encoding)
     dlm.write("models.yaml", 'models: [{name: m, script: s.sh, exclude_tests: ["@list.txt"]}]')
     dlm.write("s.sh", 'cp "$DLM_SUITE/saved.json" result.json')
 
