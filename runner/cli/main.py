@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -51,6 +52,7 @@ def build_parser(loaded: list[str]) -> argparse.ArgumentParser:
 
 
 def main(argv: list[str] | None = None) -> int:
+    owns_process = argv is None
     argv = sys.argv[1:] if argv is None else argv
     if argv[:1] in ([], ["-h"], ["--help"], ["--version"]):
         build_parser([]).parse_args(argv[:1] or ["--help"])
@@ -63,7 +65,7 @@ def main(argv: list[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     status: int = ExitStatus.FAILED
     try:
-        options = _parse(argv)
+        options = _parse_without_collecting(argv) if owns_process else _parse(argv)
         status = options.main(options)
         sys.stdout.flush()
     except Interrupted:
@@ -78,6 +80,16 @@ def main(argv: list[str] | None = None) -> int:
         status = error.exit_status if isinstance(error, DlmError) else ExitStatus.FAILED
     received = stopping.received_signal()
     return int(status) if received is None else 128 + received
+
+
+def _parse_without_collecting(argv: list[str]) -> argparse.Namespace:
+    """Parsing imports the command. Modules live to the end, so Python's collector need never search them."""
+    gc.disable()
+    try:
+        return _parse(argv)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from runner.errors import SetupError, suggest
 from runner.records import CaseResult, Metric, Phase, Status, Verdict
-from runner.results.log_causes import known_cause, relevant_lines
 from runner.specs.job import Job
 from runner.specs.script import MetricSpec
 from runner.support import secrets
@@ -106,6 +105,8 @@ def _breaches(limits: Mapping[str, MetricSpec], metrics: Mapping[str, Metric]) -
 
 def setup_verdict(error: SetupError, phase: str) -> Verdict:
     """Describe a failed setup, with the relevant lines of its log and the remedy for any known cause."""
+    from runner.results.log_causes import known_cause, relevant_lines
+
     found = relevant_lines(error.log, _QUOTED_LOG_LINES)
     lines = [line for line in found if line.removeprefix("ERROR: ") not in error.cause]
     cause = error.cause

@@ -18,10 +18,10 @@ from runner.kinds.script.evidence.verdict import as_its_program_ended, judge_scr
 from runner.kinds.script.kind import script_of
 from runner.kinds.work import Command, LaunchContext
 from runner.records import Verdict
-from runner.results.log_causes import log_detail
 from runner.specs.job import Job
 from runner.specs.release import Runtime
 from runner.specs.script import ScriptSpec
+from runner.support import run_memory
 from runner.support.cache import cached_folder, content_key, file_sha256
 from runner.support.processes import Ending
 from runner.support.text import read_leniently, refuse_binary
@@ -111,8 +111,16 @@ def _interpreter(script: Path, runtime: Runtime) -> tuple[str, ...]:
     if script.suffix == ".py":
         return runtime.python
     if script.suffix == ".sh":
-        return _BASH_ELSE_SH if runtime.in_container else (shutil.which("bash") or "/bin/sh",)
+        return _BASH_ELSE_SH if runtime.in_container else (_shell_of_host(),)
     return ()
+
+
+def _shell_of_host() -> str:
+    """Find bash once for all the jobs of a run."""
+    found = run_memory.remembered("programs")
+    if "bash" not in found:
+        found["bash"] = shutil.which("bash") or "/bin/sh"
+    return str(found["bash"])
 
 
 def _mount_with_neighbours(path: Path, context: LaunchContext, at: str) -> str:
@@ -182,6 +190,8 @@ def _gtest_filter(chosen: str, excluded: tuple[str, ...]) -> str:
 
 def _failure_detail(tail: str, phase: str) -> str:
     """Find the line that says most about the failure. In a test, only what that test printed counts."""
+    from runner.results.log_causes import log_detail  # a run with no failure need not compile its patterns
+
     if phase.startswith("test "):
         tail = tail.rpartition("[ RUN      ]")[2].partition("\n")[2]
     return log_detail(tail)
