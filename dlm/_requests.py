@@ -174,7 +174,7 @@ def history_request(**arguments: object) -> HistoryRequest:
 
 
 def run_name(run: PathName | RunResult) -> str:
-    return run.folder if isinstance(run, RunResult) else str(_plain(run))
+    return str(_plain(run))
 
 
 def _check_names(call: str, keywords: Iterable[str], known: Iterable[str]) -> None:

@@ -111,9 +111,7 @@ def _with_old_keyword(function: Callable[..., object], old: str, new: str) -> Ca
 
 
 def _old_member(owner: object, target: str) -> object:
-    """A member under its old name. The target is its new name, or a function that takes the object."""
-    if ":" in target:
-        return property(lambda self: _resolve(target)(self))  # type: ignore[operator]
+    """What gives a member its old name too. The target is its new name."""
     if callable(getattr(owner, target, None)):
         return getattr(owner, target)
     return property(lambda self: getattr(self, target), lambda self, value: setattr(self, target, value))

@@ -27,6 +27,7 @@ from runner.reports.repeat import repeat_commands
 from runner.reports.rows import device_text, verdict_of
 from runner.reports.summary import status_counts
 from runner.reports.trends import distinct_runs
+from runner.support.text import encodable
 
 # No string holds a raw line break, so this finds only lists of numbers.
 _LIST_OF_NUMBERS = re.compile(r"\[\n[-+.,\deE\s]+\]")
@@ -56,7 +57,7 @@ def run_document(run: Run, comparisons: Sequence[Comparison]) -> RunDocument:
         run=plan.run,
         started=plan.started,
         live=run.live,
-        folder=_valid_text(run.folder),
+        folder=encodable(run.folder),
         command=plan.command,
         suite=plan.suite,
         labels=plan.labels,
@@ -67,7 +68,7 @@ def run_document(run: Run, comparisons: Sequence[Comparison]) -> RunDocument:
         changes=compared.changes,
         comparisons=compared.comparisons,
         findings=run.findings,
-        problems=tuple(_valid_text(problem) for problem in run.problems),
+        problems=tuple(encodable(problem) for problem in run.problems),
     )
 
 
@@ -127,7 +128,7 @@ def _job_document(row: Row, run: Run, repeat: str) -> JobDocument:
         reason=row.reason,
         seconds=row.seconds,
         gpus=shown.gpus,
-        log=_valid_text(row.log),
+        log=encodable(row.log),
         metrics=row.metrics,
         tests=row.tests,
         outputs=verdict.outputs,
@@ -177,13 +178,8 @@ def _attempt_document(attempt: Attempt, run: Run) -> AttemptDocument:
         gpus=tuple(gpu.index for gpu in attempt.gpus),
         cores=attempt.cores,
         command=attempt.command,
-        log=_valid_text(os.path.join(run.folder, attempt.log)) if attempt.log else "",
+        log=encodable(os.path.join(run.folder, attempt.log)) if attempt.log else "",
     )
-
-
-def _valid_text(path: str) -> str:
-    """Replace the bytes of a file's name that are not UTF-8, which JSON cannot hold."""
-    return path.encode(errors="replace").decode()
 
 
 def _encoded(document: RunDocument | ComparisonsDocument) -> str:

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import PurePath
 
 from runner.kinds.registry import kind_of
 from runner.records import Plan, Run
+from runner.reports.words import option_words, release_words, selecting_words
 from runner.specs.base import setting_text
 from runner.specs.job import Job
 from runner.specs.sources import PathSource
@@ -54,26 +55,18 @@ def repeat_typed_commands(run: Run) -> dict[str, str]:
         options.append(("--release",))  # as if typed, where the suite's defaults name several
     if commands[0][1:2] == ("check",):
         return _check_commands(run.plan, options)
-    tagged: dict[str, dict[str, None]] = {}
-    for job in run.plan.jobs:
-        for tag in job.tags:
-            tagged.setdefault(tag, {})[job.model] = None
-    return {job.id: _command(_run_words(job, options, tagged)) for job in run.plan.jobs}
+    starts = selecting_words(run.plan.jobs)
+    return {job.id: _command((*starts[job.model], *_run_words(job, options))) for job in run.plan.jobs}
 
 
 def _command(words: Iterable[str]) -> str:
     return masked(shlex.join(words))
 
 
-def _run_words(job: Job, options: Sequence[_Option], tagged: Mapping[str, Mapping[str, None]]) -> Iterator[str]:
-    yield from ("dlm", "run", *_option_words("--tags", job.model))
-    # A name also selects the entries that have it as a tag.
-    for other in tagged.get(job.model, ()):
-        if other != job.model and other not in job.tags:
-            yield from _option_words("--exclude", other)
+def _run_words(job: Job, options: Sequence[_Option]) -> Iterator[str]:
     yield from _release_words(job, options)
     for key, value in job.variant.items():
-        yield from _option_words("--set", f"{key}={setting_text(value)}")
+        yield from option_words("--set", f"{key}={setting_text(value)}")
     for option in options:
         if option[0] not in _SELECTING:
             yield from _kept_words(option, job)
@@ -158,13 +151,4 @@ def _kept_words(option: _Option, job: Job) -> _Option:
 
 
 def _release_words(job: Job, options: Sequence[_Option]) -> _Option:
-    release = job.release
-    if release.name == release.image:
-        return _option_words("--image", release.name)
-    was_typed = any(option[0] in _RELEASE_OPTIONS for option in options)
-    is_implied = not was_typed and release.name in ("local", "mad")
-    return () if is_implied else _option_words("--release", release.name)
-
-
-def _option_words(name: str, value: str) -> _Option:
-    return (f"{name}={value}",) if value.startswith("-") else (name, value)
+    return release_words(job, has_choice=any(option[0] in _RELEASE_OPTIONS for option in options))

@@ -6,19 +6,17 @@ It is the run's request, narrowed to the job. Options that only say how a run is
 from __future__ import annotations
 
 import shlex
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
 from runner.records import Plan, Run
 from runner.reports.commands import command_of, words_of
-from runner.reports.words import option_words
+from runner.reports.words import option_words, release_words, selecting_words
 from runner.specs.base import setting_text
 from runner.specs.job import Job
-from runner.specs.mad import OWN_RELEASE
 from runner.specs.request import CheckOptions, ReleaseOptions, RunOptions, RunRequest
-from runner.support.secrets import MASK, masked
+from runner.support.secrets import MASK, masked, without_masked
 
 
 def repeat_commands(run: Run) -> dict[str, str]:
@@ -32,33 +30,15 @@ def repeat_commands(run: Run) -> dict[str, str]:
 
     has_choice = bool(request.releases.release_choices) or len({job.release.name for job in plan.jobs}) > 1
     request = replace(request, running=RunOptions(), cluster=replace(request.cluster, detach=False))
-    starts = _check_starts(plan, request.check) if request.check else _run_starts(plan)
+    starts = _check_starts(plan, request.check) if request.check else selecting_words(plan.jobs)
     endings = {is_built: shlex.join(_shared_words(request, is_built=is_built)) for is_built in (True, False)}
 
     commands = {}
     for job in plan.jobs:
-        own = shlex.join((*starts[job.model], *_release_words(job, has_choice), *_variant_words(job)))
+        own = shlex.join((*starts[job.model], *release_words(job, has_choice=has_choice), *_variant_words(job)))
         shared = endings[job.release.is_built(in_container=job.in_container)]
         commands[job.id] = masked(f"{own} {shared}" if shared else own)
     return commands
-
-
-def _run_starts(plan: Plan) -> Mapping[str, list[str]]:
-    """For each model, the words that select it and no other."""
-    tags = {job.model: job.tags for job in plan.jobs}
-    tagged = defaultdict(list)
-    for model, its_tags in tags.items():
-        for tag in its_tags:
-            tagged[tag].append(model)
-
-    starts = {}
-    for model, its_tags in tags.items():
-        starts[model] = ["dlm", "run", *option_words("--tags", model)]
-        # A name also selects the entries that have it as a tag.
-        for other in tagged[model]:
-            if other != model and other not in its_tags:
-                starts[model] += option_words("--exclude", other)
-    return starts
 
 
 def _check_starts(plan: Plan, check: CheckOptions) -> Mapping[str, list[str]]:
@@ -67,15 +47,6 @@ def _check_starts(plan: Plan, check: CheckOptions) -> Mapping[str, list[str]]:
     return {
         model.name: command_of(RunRequest(check=replace(check, models=(model,))), plan.folder) for model in check.models
     }
-
-
-def _release_words(job: Job, has_choice: bool) -> tuple[str, ...]:
-    release = job.release
-    if release.name == release.image:
-        return option_words("--image", release.name)
-    if not has_choice and release.name in ("local", OWN_RELEASE):
-        return ()
-    return option_words("--release", release.name)
 
 
 def _variant_words(job: Job) -> Iterator[str]:
@@ -100,6 +71,6 @@ def _with_secrets_by_name(options: ReleaseOptions) -> ReleaseOptions:
     return replace(
         options,
         secret=tuple(dict.fromkeys((*options.secret, *hidden))),
-        env=tuple(pair for pair in options.env if pair[1] != MASK),
-        build_arg=tuple(pair for pair in options.build_arg if pair[1] != MASK),
+        env=without_masked(options.env),
+        build_arg=without_masked(options.build_arg),
     )

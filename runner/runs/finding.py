@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from runner.clusters.registry import catch_up
 from runner.records import Run
-from runner.results.store import find_run, is_detached, read_run
+from runner.results.store import find_run, read_run
 from runner.support import progress
 
 
 def find_current_run(results: Path, name: str) -> Path:
     """The folder of the run that an id, a folder or `latest` names. A detached run is brought up to date first."""
     folder = find_run(results, name)
-    if is_detached(folder):
-        from runner.clusters.registry import catch_up
-
-        catch_up(folder)
+    catch_up(folder)
     return folder
 
 

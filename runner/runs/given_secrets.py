@@ -14,7 +14,8 @@ from runner.specs.request import ReleaseOptions, RunRequest
 from runner.suite.contents import Suite
 from runner.suite.document import Node
 from runner.suite.value_types import variable_name
-from runner.support import progress, secrets
+from runner.support import secrets
+from runner.support.text import encodable
 
 _Value = TypeVar("_Value")
 
@@ -69,7 +70,7 @@ def _masked(value: _Value) -> _Value:
     """Every text in it is masked, so that a new option cannot be forgotten."""
     changed: object = value
     if isinstance(value, str):
-        changed = progress.encodable(secrets.masked(value))
+        changed = encodable(secrets.masked(value))
     elif isinstance(value, tuple):
         changed = tuple(_masked(item) for item in value)
     elif isinstance(value, Struct):

@@ -20,7 +20,6 @@ from runner.runs.given_secrets import without_secrets
 from runner.runs.selection import SelectedJobs, select_jobs
 from runner.specs.job import ClusterSpec, Job
 from runner.specs.request import RunOptions, RunRequest
-from runner.suite.contents import Suite
 from runner.support import progress, secrets
 
 _NOT_ON_A_CLUSTER = {
@@ -58,7 +57,7 @@ def plan_new_run(request: RunRequest, command: Sequence[str]) -> PlannedRun:
         selected = SelectedJobs(check_jobs(request.check, request.releases), request, request)
     else:
         selected = select_jobs(request)
-    plan = _plan_of(selected, command)
+    plan = new_plan(selected, command)
     cluster = chosen_cluster(selected.adjusted, selected.suite.cluster if selected.suite else None)
     return PlannedRun(replace(plan, cluster=cluster), selected.adjusted)
 
@@ -81,7 +80,7 @@ def _plan_rerun(request: RunRequest, name: str, command: Sequence[str]) -> Plann
     selected = reselection.select_failed(earlier.plan, failed, request)
     configured = earlier.plan.cluster or (selected.suite.cluster if selected.suite else None)
     plan = replace(
-        _plan_of(selected, command),
+        new_plan(selected, command),
         earlier_commands=(*earlier.plan.earlier_commands, earlier.plan.command),
         cluster=chosen_cluster(selected.adjusted, configured),
     )
@@ -107,13 +106,8 @@ def _plan_resume(request: RunRequest, name: str) -> PlannedRun:
     return PlannedRun(plan, request, resumed=folder)
 
 
-def _plan_of(selected: SelectedJobs, command: Sequence[str]) -> Plan:
-    plan = new_plan(selected.jobs, selected.adjusted, command, selected.suite)
-    # A rerun reads the project's files again, so what they added must not count as asked for.
-    return replace(plan, request=without_secrets(selected.request))
-
-
-def new_plan(jobs: Sequence[Job], request: RunRequest, command: Sequence[str], suite: Suite | None = None) -> Plan:
+def new_plan(selected: SelectedJobs, command: Sequence[str]) -> Plan:
+    jobs, request, suite = selected.jobs, selected.adjusted, selected.suite
     schedule = schedule_with(request.running, Schedule(seed=int.from_bytes(os.urandom(4), "big")))
     if schedule.rounds == "auto" and len({job.release.name for job in jobs}) < 2:
         raise UsageError("--rounds auto decides between releases, and this run has one", "Add one, or give a number.")
@@ -137,7 +131,8 @@ def new_plan(jobs: Sequence[Job], request: RunRequest, command: Sequence[str], s
         baseline=baseline,
         host=describe_host(),
         dlm_version=__version__,
-        request=without_secrets(request),
+        # A rerun reads the project's files again, so what they added must not count as asked for.
+        request=without_secrets(selected.request),
     )
 
 

@@ -114,7 +114,9 @@ def _usable_here(earlier: RunRequest, plan: Plan) -> RunRequest:
     """The earlier request without its masks, and with paths that hold in this folder."""
     selection = replace(earlier.selection, models=plan.suite)
     releases = replace(
-        earlier.releases, env=_unmasked(earlier.releases.env), build_arg=_unmasked(earlier.releases.build_arg)
+        earlier.releases,
+        env=secrets.without_masked(earlier.releases.env),
+        build_arg=secrets.without_masked(earlier.releases.build_arg),
     )
     if plan.folder == os.getcwd():
         return replace(earlier, selection=selection, releases=releases)
@@ -144,8 +146,3 @@ def _with_whole_paths(typed: Assignments, plan: Plan) -> Assignments:
         else:
             settings.append((spelling, text))
     return tuple(dict.fromkeys(settings))
-
-
-def _unmasked(assignments: Assignments) -> Assignments:
-    """Leave out those whose value is a secret's mask. It must now come from elsewhere."""
-    return tuple((name, value) for name, value in assignments if value != secrets.MASK)

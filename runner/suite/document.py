@@ -11,7 +11,7 @@ import yaml
 
 from runner.errors import SuiteError
 from runner.support import run_memory
-from runner.support.text import NotText, decode, encoding_note
+from runner.support.text import NotText, decode, encodable, encoding_note
 from runner.support.units import size_text
 
 LARGEST_SUITE_BYTES = 16 << 20
@@ -69,11 +69,11 @@ class Node:
                 )
             if isinstance(data, dict):
                 return _Value(
-                    {_encodable(name): (line, converted(item, depth + 1)) for name, item in data.items()}, line
+                    {encodable(str(name)): (line, converted(item, depth + 1)) for name, item in data.items()}, line
                 )
             if isinstance(data, (list, tuple)):
                 return _Value([converted(item, depth + 1) for item in data], line)
-            return _Value("" if data is None else _encodable(data), line, plain=not isinstance(data, str))
+            return _Value("" if data is None else encodable(str(data)), line, plain=not isinstance(data, str))
 
         return cls(converted(data, 0), origin, key, line)
 
@@ -123,11 +123,6 @@ def _name_of(value: _Value) -> str:
         return ""
     name = value.content["name"][1].content
     return name if isinstance(name, str) else ""
-
-
-def _encodable(data: object) -> str:
-    """Replace half of a surrogate pair, which JSON can spell and no file can hold."""
-    return str(data).encode(errors="replace").decode()
 
 
 def read_text(path: Path, name: str, *, errors: str = "strict") -> str:

@@ -20,6 +20,7 @@ from runner.support import progress, stopping
 from runner.support.cache import cache_root
 from runner.support.processes import Ending, run_process
 from runner.support.secrets import masked
+from runner.support.text import encodable
 
 REQUEST_FILE = "request.json"
 REFUSAL_FILE = "refusal.json"
@@ -91,8 +92,8 @@ def serve(request_type: type[_Request], fill: Callable[[_Request, Path], None]) 
 
 def write_refusal(error: SetupError, folder: Path) -> None:
     """Leave an error for the parent. A path in it may hold bytes that are not UTF-8, which JSON cannot."""
-    cause, remedy = (text.encode(errors="replace").decode() for text in (error.cause, error.remedy))
-    (folder / REFUSAL_FILE).write_bytes(msgspec.json.encode(Refusal(cause, remedy)))
+    refusal = Refusal(encodable(error.cause), encodable(error.remedy))
+    (folder / REFUSAL_FILE).write_bytes(msgspec.json.encode(refusal))
 
 
 def report_progress(text: str) -> None:

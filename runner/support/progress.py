@@ -90,11 +90,6 @@ def printable(text: str) -> str:
     return _CONTROLS.sub("?", _ESCAPES.sub("", text).replace("\r\n", "\n"))
 
 
-def encodable(text: str) -> str:
-    """Text that can be stored as UTF-8, also where it came from a file name that is not."""
-    return text.encode(errors="replace").decode()
-
-
 def say(text: str, *, style: str = "") -> None:
     if _is_quiet():
         return

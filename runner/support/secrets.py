@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from runner.errors import SetupError
@@ -96,6 +96,11 @@ def masked(text: str) -> str:
 
 def _with_masked_passwords(text: str) -> str:
     return LOGIN_IN_ADDRESS.sub(rf"\g<user>:{MASK}@", text) if "://" in text else text
+
+
+def without_masked(assignments: Iterable[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
+    """Leave out the stored names and values whose value is only a mask. It must now come from elsewhere."""
+    return tuple((name, value) for name, value in assignments if value != MASK)
 
 
 def masked_bytes(content: bytes, lengths: range) -> bytes:

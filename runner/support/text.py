@@ -79,6 +79,11 @@ def read_start(path: Path) -> str:
         return decode(_read_piece(file), str(path), lenient=True).text
 
 
+def encodable(text: str) -> str:
+    """Replace what UTF-8 cannot hold: the odd bytes of a file's name, or half of a surrogate pair from JSON."""
+    return text.encode(errors="replace").decode()
+
+
 def encoding_note(subject: str, encoding: str) -> str:
     """Say that an encoding was a guess. The result is empty for Unicode, which cannot be mistaken."""
     if encoding not in _SINGLE_BYTE_NAMES:

@@ -16,7 +16,7 @@ from runner.errors import SetupError
 from runner.specs.task import TaskSpec
 from runner.support.csv_rows import MAX_TITLE_ROWS
 from runner.support.numbers import AmbiguousNumber, uses_decimal_comma
-from runner.support.text import TextFile, encoding_note
+from runner.support.text import TextFile, encodable, encoding_note
 from runner.tasks.labels import Labels
 from runner.tasks.tables import DataColumn, Record, SampleTable, number_in
 from runner.tasks.text_files import JsonRecords
@@ -267,9 +267,7 @@ def _question(record: Any, passage: str, place: str) -> LabelledSample:
         answers = _member(listed, "text", list, place)
     else:
         answers = [answer if isinstance(answer, str) else _member(answer, "text", str, place) for answer in listed]
-    question, passage, *answers = (
-        str(text).encode(errors="replace").decode() for text in (question, passage, *answers)
-    )
+    question, passage, *answers = (encodable(str(text)) for text in (question, passage, *answers))
     return LabelledSample(
         place, (question.strip(), passage), answers=() if record.get("is_impossible") else tuple(answers)
     )

@@ -11,7 +11,7 @@ from typing import Any
 from runner.errors import SetupError, did_you_mean
 from runner.support.csv_rows import DELIMITERS, MAX_TITLE_ROWS, BadRow, CsvRow, read_rows
 from runner.support.numbers import plain_number
-from runner.support.text import TextFile
+from runner.support.text import TextFile, encodable
 from runner.tasks.text_files import JsonRecords, holds_json
 
 _ROWS_SURVEYED = 200
@@ -222,4 +222,4 @@ def _evenness(rows: list[CsvRow]) -> int:
 def _json_cell(value: Any, place: str, role: str) -> str:
     if value is None or isinstance(value, list | dict):
         raise SetupError(f"{place}: the {role} is null, a list or an object", "Fix or remove this sample.")
-    return str(value).strip().encode(errors="replace").decode()
+    return encodable(str(value).strip())

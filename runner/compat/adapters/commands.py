@@ -84,7 +84,8 @@ def schedule_of(options: argparse.Namespace, defaults: Schedule) -> Schedule:
 
 def plan_of(jobs: Sequence[Job], options: argparse.Namespace, suite: Suite | None = None) -> Plan:
     check_output(options)
-    return planning.new_plan(jobs, run_request(options), options.argv, suite)
+    request = run_request(options)
+    return planning.new_plan(selection.SelectedJobs(list(jobs), request, request, suite), options.argv)
 
 
 def see_through(plan: Plan, options: argparse.Namespace, own: Callable[[], AbstractContextManager[RunFolder]]) -> Run:

@@ -18,6 +18,7 @@ from runner.kinds.mad.context import Context
 from runner.kinds.mad.hooks import hooks_of
 from runner.kinds.mad.json_files import read_json
 from runner.kinds.mad.keys import DOCKERFILE, LOG_SCAN_KEYS
+from runner.kinds.mad.kind import mad_model_of
 from runner.kinds.mad.run_options import host_mount, with_run_options
 from runner.specs.job import ContainerSpec, Job
 from runner.specs.mad import SECRET_MARK, MadBuild, MadSpec
@@ -88,7 +89,7 @@ class _Project:
                 entry = self._with_builds(dataclasses.replace(entry, job=job))
                 job = entry.job
         except UsageError as error:
-            job = replace(job, work=replace(_spec(job), refusal=secrets.masked(str(error))))
+            job = replace(job, work=replace(mad_model_of(job), refusal=secrets.masked(str(error))))
         return dataclasses.replace(entry, job=_without_written_secrets(job))
 
     @cached_property
@@ -156,13 +157,13 @@ class _Project:
         )
 
     def _with_run_options(self, job: Job) -> Job:
-        changed = with_run_options(job, _spec(job).docker_run_options, self._folder)
+        changed = with_run_options(job, mad_model_of(job).docker_run_options, self._folder)
         # `-e HF_TOKEN` takes a value from the host, which must not end up in the run's plan.
         tokens = [name for name, value in changed.env.items() if name not in job.env and _looks_secret(name, value)]
         return _with_secrets(changed, tokens)
 
     def _with_data(self, job: Job) -> Job:
-        spec = _spec(job)
+        spec = mad_model_of(job)
         found = []
         for position, name in enumerate(spec.data):
             if provision := data.provision(name, position, self._data_entries, self._folder, self._context.mirror):
@@ -172,13 +173,13 @@ class _Project:
         return replace(job, work=work, container=replace(job.container, mounts=mounts))
 
     def _with_credentials(self, job: Job) -> Job:
-        if not (name := _spec(job).cred):
+        if not (name := mad_model_of(job).cred):
             return job
         public, hidden = credentials_of(name, self._folder)
         return _with_secrets(replace(job, env=job.env | public | hidden), hidden)
 
     def _with_builds(self, entry: Entry) -> Entry:
-        job, spec, context = entry.job, _spec(entry.job), self._context
+        job, spec, context = entry.job, mad_model_of(entry.job), self._context
         if context.uses_images:
             return entry
         found = self._candidates_of(spec)
@@ -212,18 +213,13 @@ class _Project:
         return usual if usual.is_dir() else dockerfile.parent
 
 
-def _spec(job: Job) -> MadSpec:
-    assert isinstance(job.work, MadSpec)
-    return job.work
-
-
 def _looks_secret(name: str, value: str) -> bool:
     return SECRET_MARK in name or (bool(_SECRET_BY_NAME.search(name)) and len(value) >= _SHORTEST_TOKEN)
 
 
 def _without_written_secrets(job: Job) -> Job:
     """Take secrets out of the run options and the address, which the plan and perf.csv hold as text."""
-    spec = _spec(job)
+    spec = mad_model_of(job)
     options = _WRITTEN_VARIABLE.sub(
         lambda found: f"{found[1]}={secrets.MASK}" if _looks_secret(*found.groups()) else found[0],
         spec.docker_run_options,

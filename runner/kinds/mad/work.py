@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runner.errors import SetupError
+from runner.kinds.mad.kind import mad_model_of
 from runner.kinds.mad.output import LARGEST_RESULTS_BYTES, MadOutput, read_results
 from runner.kinds.mad.workspace import PROJECT_MOUNT, Workspace
 from runner.kinds.script.evidence.collected import Evidence
@@ -38,7 +39,7 @@ _SETTING_UP = {
 
 
 def prepare(job: Job, runtime: Runtime) -> MadWork:
-    spec = _spec_of(job)
+    spec = mad_model_of(job)
     if spec.refusal:
         raise SetupError(spec.refusal)
     script = Path(spec.project_folder, _script_of(spec))
@@ -54,7 +55,7 @@ def prepare(job: Job, runtime: Runtime) -> MadWork:
 
 
 def preview(job: Job, context: LaunchContext) -> Command:
-    if refusal := _spec_of(job).refusal:
+    if refusal := mad_model_of(job).refusal:
         raise SetupError(refusal)
     return _command(job, context)
 
@@ -65,7 +66,7 @@ class MadWork:
     checksum: str
 
     def begin(self, context: LaunchContext) -> MadLaunch:
-        spec = _spec_of(self.job)
+        spec = mad_model_of(self.job)
         private = ("credential.json", posixpath.normpath(self.job.env.get(f"{spec.cred}_SSH_KEY_FILE", "")))
         workspace = Workspace.copy_of(
             Path(spec.project_folder), context.out, work_folder=spec.work_folder, private=private
@@ -82,7 +83,7 @@ class MadLaunch:
     def __init__(self, work: MadWork, workspace: Workspace, command: Command) -> None:
         self.command = command
         self._work = work
-        self._spec = _spec_of(work.job)
+        self._spec = mad_model_of(work.job)
         self._workspace = workspace
         self._evidence = Evidence(work.job.metrics)
         self._output = MadOutput(self._spec, self._evidence)
@@ -141,11 +142,6 @@ class MadLaunch:
         return []
 
 
-def _spec_of(job: Job) -> MadSpec:
-    assert isinstance(job.work, MadSpec)
-    return job.work
-
-
 def _script_of(spec: MadSpec) -> str:
     is_script = posixpath.splitext(spec.scripts)[1] in _INTERPRETERS
     return spec.scripts if is_script else posixpath.normpath(f"{spec.scripts}/run.sh")
@@ -161,7 +157,7 @@ def _results_paths(spec: MadSpec) -> list[str]:
 
 
 def _command(job: Job, context: LaunchContext) -> Command:
-    spec = _spec_of(job)
+    spec = mad_model_of(job)
     workspace = context.mount(context.out, at=WORKSPACE, writable=True)
     project = context.mount(Path(spec.project_folder), at=PROJECT_MOUNT)
     words = (word for step in _steps(job) for word in step)
@@ -171,7 +167,7 @@ def _command(job: Job, context: LaunchContext) -> Command:
 
 
 def _steps(job: Job) -> Iterator[tuple[str, ...]]:
-    spec = _spec_of(job)
+    spec = mad_model_of(job)
     folder, name = posixpath.split(_script_of(spec))
     if spec.url:
         yield "clone", spec.url, spec.cred
@@ -186,7 +182,7 @@ def _steps(job: Job) -> Iterator[tuple[str, ...]]:
 
 
 def _variables(job: Job, context: LaunchContext) -> dict[str, str]:
-    spec, gpus = _spec_of(job), context.gpus
+    spec, gpus = mad_model_of(job), context.gpus
     always = {
         "MAD_MODEL_NAME": job.model,
         "JENKINS_BUILD_NUMBER": spec.build_number,

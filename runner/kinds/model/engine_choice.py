@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from runner.kinds.model.kind import model_of
 from runner.specs.job import Job
-from runner.specs.model import EngineSpec, ModelSpec
+from runner.specs.model import EngineSpec
 from runner.specs.release import Release
 
 
@@ -20,5 +21,5 @@ def chosen_engine(engine: EngineSpec, model_format: str, release: Release | None
 
 def engine_name(job: Job) -> str:
     """Return the engine that runs a model's job."""
-    assert isinstance(job.work, ModelSpec)
-    return chosen_engine(job.work.engine, job.work.format, job.release)
+    spec = model_of(job)
+    return chosen_engine(spec.engine, spec.format, job.release)

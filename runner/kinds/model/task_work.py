@@ -15,6 +15,7 @@ from runner.assets.external_weights import weight_files
 from runner.assets.sources import download_only, obtain
 from runner.errors import SetupError
 from runner.kinds.model.engine_choice import engine_name
+from runner.kinds.model.kind import model_of
 from runner.kinds.model.request import conversion_of
 from runner.kinds.model.task_files import files_of
 from runner.records import Metric, Phase, Status, Verdict
@@ -178,9 +179,9 @@ class Task:
 
 
 def _specs_of(job: Job) -> tuple[ModelSpec, TaskSpec]:
-    assert isinstance(job.work, ModelSpec)
-    assert job.work.task is not None
-    return job.work, job.work.task
+    spec = model_of(job)
+    assert spec.task is not None
+    return spec, spec.task
 
 
 def _batch_request(job: Job, model: Path, data: str, files: dict[str, str]) -> BatchRequest:

@@ -16,6 +16,7 @@ from runner.kinds.model.external_engine import find_engine_file
 from runner.kinds.model.kind import model_of
 from runner.records import Attempt, Status
 from runner.releases.table import find_release
+from runner.reports.words import option_words
 from runner.specs.job import Job
 from runner.specs.model import EngineSpec
 from runner.support.secrets import masked
@@ -43,7 +44,7 @@ def migraphx_target(job: Job) -> str:
 def _option_words(name: str, value: object) -> tuple[str, ...]:
     if value is True:
         return (name,)
-    return (f"{name}={value}",) if str(value).startswith("-") else (name, str(value))
+    return option_words(name, str(value))
 
 
 def _builtin_name(job: Job) -> str | None:
