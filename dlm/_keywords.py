@@ -91,6 +91,7 @@ class CheckKeywords(SharedKeywords, total=False):
     exhaustive_tune: bool | None
     calibration_table: PathName | None
     compile_args: str | Sequence[str] | None
+    custom_ops: PathName | Sequence[PathName] | None
     max_cpu_share: float | None
 
     warmup: int | None
@@ -105,10 +106,12 @@ class CheckKeywords(SharedKeywords, total=False):
     inputs_file: PathName | None
     test_data: PathName | None
     samples: int | None
+    edge_cases: bool | None
 
     outputs: Words | None
     tolerance: Limits | None
     argmax: bool | None
+    layers: bool | None
     reference_model: PathName | None
     reference_timeout: Duration | None
     golden: PathName | None

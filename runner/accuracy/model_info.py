@@ -21,7 +21,7 @@ model under test, where another model is the reference."""
 class Habit(Frozen, frozen=True):
     """A way in which an engine is known to depart from ONNX, and which a second reference reproduces."""
 
-    name: Literal["dropped-clamps", "lost-relus", "fp16-sums"]
+    name: Literal["dropped-clamps", "lost-relus", "fp16-sums", "even-weights", "int8-activations"]
     takes: tuple[str, ...] = ()
     reuses_quantized: bool = False
     """For the first two, as in `worker.capabilities.QdqRules`."""
@@ -42,6 +42,8 @@ class ReferenceRequest(Frozen, frozen=True):
     habit: Habit | None = None
     first_entry: str = ""
     """With a habit, the folder whose inputs the second reference is for."""
+    custom_ops: tuple[str, ...] = ()
+    """The paths of operator libraries."""
 
 
 class Port(Frozen, frozen=True):
@@ -101,6 +103,8 @@ class InputGroup(Frozen, frozen=True):
     """Why it has no reference."""
     rejected: bool = False
     """Whether the reference loaded the model, and then refused these inputs."""
+    purpose: str = ""
+    """For an edge case, what is special about its inputs: "a batch of 3"."""
 
     @property
     def size(self) -> str:
@@ -139,6 +143,18 @@ class ModelInfo(Frozen, frozen=True):
     """How many QuantizeLinear nodes a DequantizeLinear undoes."""
     relu_quantizers: tuple[str, ...] = ()
     """The quantizers whose clamp stands for a ReLU or a Clip."""
+    declared_outputs: tuple[Port, ...] = ()
+    """The outputs as the reference's model declares them."""
+    is_quantized: bool = False
+    """Whether the model quantizes activations, or has weights of fewer than 8 bits."""
+    edge_groups: tuple[InputGroup, ...] = ()
+    """Untimed samples of other shapes and values. Their files are numbered on from those of `groups`."""
+    edge_notes: tuple[str, ...] = ()
+    """What those samples did not reach."""
+
+    @property
+    def all_groups(self) -> tuple[InputGroup, ...]:
+        return (*self.groups, *self.edge_groups)
 
 
 def batch_case_name(size: int) -> str:

@@ -44,6 +44,7 @@ def _add_input_options(add: _Add) -> None:
     add("--fill", **_many("[NAME=]V", _fill), help="one value for all of an input, or of every input")
     add("--inputs", dest="inputs_file", type=_existing, metavar="FILE.npz", help="inputs by name; the rest are drawn")
     add("--samples", **_like("samples", "N"), help="how many sets of inputs to draw (default: 3)")
+    add("--edge-cases", **_like("edge_cases", "on|off"), help="untimed odd shapes and values (default: on if drawn)")
     add("--seed", **_like("seed", "N"), default=0, help="the seed of the inputs (default: 0)")
     add(
         "--dynamic-batch",
@@ -70,6 +71,7 @@ def _add_verdict_options(add: _Add) -> None:
     add("--atol", type=_limit("atol"), metavar="X", help="the absolute difference allowed")
     add("--rtol", type=_limit("rtol"), metavar="X", help="the difference allowed relative to the reference")
     add("--argmax", action="store_true", help="compare only the position of each row's largest value")
+    add("--layers", **_like("layers", "on|off"), help="check layer by layer too (default: on if the model quantizes)")
     add("--output-name", **_many("NAME", str), help="run and compare only this output; for TensorFlow, any node")
     add("--reference-model", type=_existing, metavar="FILE", help="compare with this model's outputs")
     add("--reference-timeout", **_like("reference_timeout", "TIME"), help="the reference's limit (default: --timeout)")
@@ -87,6 +89,7 @@ def _add_engine_options(add: _Add) -> None:
     add("--provider", **_like("provider", "NAME"), help="on ort, the one under test; on MIGraphX, the reference's")
     add("--provider-option", **_many("K=V", values.assignment), help="an option of that provider")
     add("--session-option", **_many("K=V", values.assignment), help="an option of onnxruntime's session")
+    add("--custom-ops", **_many("LIBRARY", _existing), help="a library of operators, for the engine and the reference")
     add("--optimization", **_like("optimization", "LEVEL"), default="all", help="off, basic, extended or all (default)")
     add(
         "--precision",
@@ -171,6 +174,9 @@ def _spec(options: argparse.Namespace) -> ModelSpec:
         reference_timeout_s=options.reference_timeout,
         golden=options.golden,
         save_golden=options.save_golden,
+        layers=options.layers,
+        edge_cases=options.edge_cases,
+        custom_ops=tuple(map(PathSource, options.custom_ops)),
     )
 
 

@@ -9,6 +9,7 @@ from pathlib import PurePath
 import msgspec
 
 from runner.reports.words import number_word, option_words
+from runner.specs.base import setting_text
 from runner.specs.model import EngineSpec, InputSpec, ModelSpec, SizeRange, Tolerance
 from runner.specs.request import CheckOptions, given_fields
 from runner.specs.sources import PathSource, Source
@@ -78,6 +79,7 @@ def _input_options(spec: ModelSpec) -> Iterator[_Option]:
     yield "--dynamic-batch", spec.dynamic_batch and _nested(spec.dynamic_batch)
     yield "--fill", spec.fill
     yield "--samples", spec.samples
+    yield "--edge-cases", _switch_word(spec.edge_cases)
     yield "--seed", spec.seed or None
     yield "--nchw", not spec.nhwc
 
@@ -88,6 +90,7 @@ def _verdict_options(spec: ModelSpec) -> Iterator[_Option]:
     for name, tolerance in spec.output_tolerances.items():
         yield "--tolerance", f"{name}={_nested(given_fields(tolerance))}"
     yield "--argmax", spec.argmax
+    yield "--layers", _switch_word(spec.layers)
     for name in spec.outputs:
         yield "--output-name", name
     yield "--reference-timeout", spec.reference_timeout_s
@@ -106,6 +109,12 @@ def _path_options(spec: ModelSpec) -> Iterator[tuple[str, str | None]]:
     yield "--save-golden", spec.save_golden
     yield "--reference-model", _path_of(spec.reference_model)
     yield "--calibration-table", _path_of(spec.engine.calibration_table)
+    for library in spec.custom_ops:
+        yield "--custom-ops", _path_of(library)
+
+
+def _switch_word(value: bool | None) -> str | None:
+    return None if value is None else setting_text(value)
 
 
 def _path_of(source: Source | None) -> str | None:

@@ -103,3 +103,9 @@ class ModelSpec(Frozen, frozen=True, tag="model"):
     task: TaskSpec | None = None
     profile_operators: bool = False
     """Whether to record each operator type's time, as `operator_ms` in the verdict's details."""
+    layers: bool | None = None
+    """Whether to check the model layer by layer too. Default: where it quantizes."""
+    edge_cases: bool | None = None
+    """Whether to add untimed samples of other shapes and values. Default: where the inputs are drawn."""
+    custom_ops: tuple[Source, ...] = ()
+    """onnxruntime operator libraries, for the engine and the reference."""

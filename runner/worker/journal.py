@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
+import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,7 @@ class Journal:
     def __init__(self, out: Path) -> None:
         self.out = out
         self.scratch = out / "scratch"
+        self.started = time.monotonic()
         self.progress = Progress()
         self.response = Response(software={"python": platform.python_version()})
 

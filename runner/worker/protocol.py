@@ -15,9 +15,10 @@ CPU_PROVIDER = "CPUExecutionProvider"
 
 PROGRESS_FILE = "progress.json"
 RESPONSE_FILE = "response.json"
+PROBE_FOLDER = "layers"
 MAX_RESPONSE_BYTES = 256 << 20
 
-Phase = Literal["start", "parse", "compile", "run", "profile", "timing", "task", "reference", "done"]
+Phase = Literal["start", "parse", "compile", "run", "profile", "timing", "task", "reference", "layers", "done"]
 FailureKind = Literal["error", "unsupported", "fail", "oom"]
 """The job's status: set-up is at fault; the model cannot load; it loads and cannot run; memory ran out."""
 
@@ -46,6 +47,8 @@ class EngineSettings:
     """On onnxruntime's CPU provider, set `software["u8s8"]` to `saturates` or `exact`."""
     file: str | None = None
     """The Python file of an external engine."""
+    custom_ops: tuple[str, ...] = ()
+    """onnxruntime operator libraries."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,19 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class Probe:
+    """The model cut into layers, each of which is fed the reference's values. It is run once, and not timed."""
+
+    path: str
+    outputs: tuple[str, ...]
+    output_ranks: dict[str, int]
+    inputs: tuple[str, ...]
+    """An input file for each sample."""
+    python: tuple[str, ...]
+    """The command that starts the release's Python, which may need a loader of its own."""
+
+
+@dataclass(frozen=True)
 class Request:
     model: Model
     out: str
@@ -112,6 +128,10 @@ class Request:
     version: int = VERSION
     count_operators: bool = False
     """Fill `Response.operator_counts` on the CPU provider too."""
+    probe: Probe | None = None
+    """It is run last, by a worker of its own, which answers in `PROBE_FOLDER`."""
+    timeout_s: float = 0
+    """The job's time limit, which optional checks must not use up. 0 is none."""
 
 
 @dataclass(frozen=True)
@@ -180,6 +200,8 @@ class Response:
     """The precisions that the engine was set to give the model, by whatever means."""
     fast_math: bool | None = None
     """Whether it was really on. None where the engine did not get so far as to say."""
+    probe_ending: str = ""
+    """How the probe's worker ended, where that was not by itself: "was killed by SIGSEGV"."""
 
 
 def output_file(group: int, sample: int) -> str:
@@ -215,6 +237,7 @@ def decode_request(content: bytes) -> Request:
         groups=tuple(Group(**group) for group in fields["groups"]),
         engine=EngineSettings(**fields["engine"]),
         timing=Timing(**fields["timing"]),
+        probe=Probe(**fields["probe"]) if fields.get("probe") else None,
     )
     return Request(**fields)
 

@@ -40,6 +40,10 @@ def carry_out(request: Request, journal: Journal) -> None:
         _run_exactly(request, journal)
     if request.reference_provider:
         _run_reference(request, request.reference_provider, journal)
+    if request.probe:
+        from runner.worker.probe import run_probe
+
+        run_probe(request, request.probe, journal)
 
 
 def _run_group(engine: Engine, request: Request, index: int, journal: Journal) -> None:
@@ -99,7 +103,8 @@ def _run_exactly(request: Request, journal: Journal) -> None:
 
 def _run_reference(request: Request, provider: str, journal: Journal) -> None:
     journal.enter("reference", "")
-    settings = EngineSettings(provider=provider, optimization="off", verbose=request.engine.verbose)
+    own = request.engine
+    settings = EngineSettings(provider=provider, optimization="off", verbose=own.verbose, custom_ops=own.custom_ops)
     try:
         software = _run_aside(request, settings, protocol.reference_file, journal)
     except EngineFailure as failure:

@@ -37,6 +37,7 @@ CHECK_LINES = [
     "m.onnx --engine onnx-mlir --compile-arg=-O2 --optimization off --threads 2 --max-cpu-share 0 --int8",
     "m.onnx --calibration-table m.onnx --reference-model m.onnx --test-data . --warmup 0 --iterations 3 --duration 2s",
     "m.onnx --golden . --save-golden kept --engine mine.py:Mine --release local --rounds 2",
+    "m.onnx --layers on --edge-cases off --custom-ops m.onnx --custom-ops mine.py",
 ]
 
 

@@ -65,6 +65,9 @@ models:
     nhwc: off
     tolerance: {atol: 1e-3, rtol: 1e-2, rms: 0.1, cosine: 0.9, top1: 99%, mismatch: 1%, outputs: {out: 0.5}}
     argmax: on
+    layers: off
+    edge_cases: on
+    custom_ops: [libops.so]
     reference_model: {path: ref.onnx, sha256: "0123456789012345678901234567890123456789012345678901234567891e10"}
     reference_provider: cpu
     reference_timeout: 1m

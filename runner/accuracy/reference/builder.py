@@ -23,7 +23,7 @@ from runner.accuracy.model_info import (
     coarsest,
     sample_file,
 )
-from runner.accuracy.reference.runners import OnnxRunner, ReferenceRunner
+from runner.accuracy.reference.runners import ReferenceRunner, runner_for
 from runner.accuracy.reference.tensorflow_runner import TensorFlowRunner
 from runner.accuracy.tolerance.rounding import measure_spread
 from runner.errors import SetupError, suggest
@@ -43,21 +43,23 @@ class ReferenceBuilder:
 
     def __init__(self, request: ReferenceRequest, folder: Path) -> None:
         self._folder = folder
+        self.request = request
         self.spec = request.spec
         self.runner: ReferenceRunner
         if request.tensorflow_python:
             self.runner = TensorFlowRunner(Path(request.model), Path(request.tensorflow_python), request.spec.outputs)
             self.spec = self.runner.in_own_terms(request.spec)
         else:
-            self.runner = OnnxRunner(Path(request.model))
+            self.runner = runner_for(Path(request.model), request.custom_ops)
         self.reference = self.runner
         self.facts = self.runner.facts
         self.ports = self.facts.inputs
         self.names = self.spec.outputs or self.facts.all_outputs
         self._check_names()
         if request.reference_model:
-            self.reference = OnnxRunner(Path(request.reference_model))
-            self.facts = replace(self.facts, reference_weights=self.reference.facts.weights)
+            self.reference = runner_for(Path(request.reference_model), request.custom_ops)
+            other = self.reference.facts
+            self.facts = replace(self.facts, reference_weights=other.weights, declared_outputs=other.declared_outputs)
             self._check_reference_model()
 
     def update(self, **info: Any) -> None:

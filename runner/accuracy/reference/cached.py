@@ -30,7 +30,7 @@ from runner.support.units import duration_text
 from runner.worker.values import Values, load_file
 
 # Raise it with any change to the inputs that are drawn, or to what an entry holds.
-_METHOD = 12
+_METHOD = 13
 _KIND = "references"
 _LOG_FILE = "log.txt"
 _LARGEST_SMALL_CASE_BYTES = 1 << 20
@@ -100,7 +100,7 @@ def prepare_habit(
     request: ReferenceRequest, first: CachedReference, habit: Habit, *, timeout_s: float
 ) -> CachedReference:
     """A second reference, for the inputs that `request` gave. It has no inputs of its own. Raises `SetupError`."""
-    second = ReferenceRequest(_deciding_part(request.spec), request.model, habit=habit, first_entry=str(first.folder))
+    second = replace(request, spec=_deciding_part(request.spec), habit=habit, first_entry=str(first.folder))
     return _cached(second, content_key(first.folder.name, habit), timeout_s)
 
 
@@ -118,13 +118,14 @@ def _deciding_part(spec: ModelSpec) -> ModelSpec:
         inputs_file=spec.inputs_file,
         samples=spec.samples,
         seed=spec.seed,
+        edge_cases=spec.edge_cases,
         outputs=spec.outputs,
         output_tolerances=dict.fromkeys(spec.output_tolerances, Tolerance()),
     )
 
 
 def _key_of(request: ReferenceRequest) -> str:
-    files = [request.model, request.reference_model, request.spec.inputs_file]
+    files = [request.model, request.reference_model, request.spec.inputs_file, *request.custom_ops]
     checksums = [name and file_sha256(Path(name)) for name in files]
     sets = set_folders(Path(request.stored)) if request.stored else []
     if request.stored and not sets:

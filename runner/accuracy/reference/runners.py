@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 from runner.accuracy.graph.model_files import check_weight_sizes, weight_checksums
 from runner.accuracy.graph.output_properties import output_properties
 from runner.accuracy.graph.qdq import count_pairs, qdq_products, relu_quantizers
+from runner.accuracy.graph.quantizing import is_quantized
 from runner.accuracy.graph.reading import item, read_graph
 from runner.accuracy.inputs.input_roles import Role, axis_sizes, role_of
 from runner.accuracy.model_info import ModelInfo, OutputProperties
@@ -45,8 +46,9 @@ class ReferenceRunner(Protocol):
 class OnnxRunner:
     most_guesses = 400
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, custom_ops: tuple[str, ...] = ()) -> None:
         self._path = path
+        self._custom_ops = custom_ops
         self._graph = graph = read_graph(path)
         self._probes: dict[Precision | None, Session | None] = {}
         check_weight_sizes(path, graph.weight_files())
@@ -63,6 +65,8 @@ class OnnxRunner:
             qdq_products=qdq_products(graph),
             qdq_pairs=count_pairs(graph),
             relu_quantizers=tuple(node.name or item(node.output, 0) for node in relu_quantizers(graph)),
+            declared_outputs=graph.outputs,
+            is_quantized=is_quantized(graph),
         )
 
     def traits(self, feeds: Values) -> dict[str, OutputProperties]:
@@ -80,7 +84,7 @@ class OnnxRunner:
         try:
             if converted_to not in self._probes:
                 self._probes[converted_to] = None
-                self._probes[converted_to] = open_probe(self._path, converted_to)
+                self._probes[converted_to] = open_probe(self._path, converted_to, custom_ops=self._custom_ops)
             if session := self._probes[converted_to]:
                 yield from (session.run(feeds, names) for _ in range(runs))
         except EngineFailure as failure:
@@ -90,4 +94,9 @@ class OnnxRunner:
     def _session(self) -> Session:
         from runner.accuracy.reference.cpu_reference import open_reference  # stored outputs seldom need onnxruntime
 
-        return open_reference(self._path)
+        return open_reference(self._path, custom_ops=self._custom_ops)
+
+
+def runner_for(path: Path, custom_ops: tuple[str, ...]) -> ReferenceRunner:
+    """Return what runs a model file on the host's onnxruntime. Raises `SetupError`."""
+    return OnnxRunner(path, custom_ops)

@@ -32,9 +32,9 @@ def fill_habit(request: ReferenceRequest, habit: Habit, first: Path, folder: Pat
     try:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             model = _optimised(Path(request.model), Path(scratch)) if habit.after_optimiser else Path(request.model)
-            reference = open_reference(model, habit)
-            probe = open_probe(model, request.spec.engine.precision, habit)
-        for number, group in enumerate(info.groups):
+            reference = open_reference(model, habit, request.custom_ops)
+            probe = open_probe(model, request.spec.engine.precision, habit, request.custom_ops)
+        for number, group in enumerate(info.all_groups):
             if group.problem:
                 continue
             for sample in range(group.samples):

@@ -32,6 +32,7 @@ def model_spec(values: Values, sources: SourceResolver, data_names: Collection[s
         tolerance=tolerance,
         output_tolerances=output_tolerances,
         task=_task_spec(values["task"], sources, data_names) if "task" in values else None,
+        custom_ops=tuple(map(sources.resolve, values.get("custom_ops", ()))),
         **_resolved(values, sources, "reference_model"),
     )
 

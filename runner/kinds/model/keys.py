@@ -253,6 +253,7 @@ MODEL_KEYS = (
     Key("exhaustive_tune", SWITCH, "Let MIGraphX try every kernel. Default: off."),
     Key("calibration_table", SOURCE, "The int8 calibration table for the MIGraphX provider."),
     Key("compile_args", ARGUMENTS, "Further arguments of onnx-mlir."),
+    Key("custom_ops", list_of(SOURCE), "Libraries of custom onnxruntime operators, for the engine and the reference."),
     Key("max_cpu_share", _FRACTION, "The share of time that may fall back to the CPU. Default: 0.5."),
     Key("warmup", whole_number(0), "Untimed runs before the timed ones.", also=("warm_up", "warmups")),
     Key("iterations", DIMENSION, "Timed runs.", also=("iters",)),
@@ -265,6 +266,7 @@ MODEL_KEYS = (
     Key("inputs_file", PATH, "An .npz file of inputs."),
     Key("test_data", PATH, "A folder of test_data_set_N folders, with inputs and stored outputs."),
     Key("samples", DIMENSION, "How many sets of random inputs to check."),
+    Key("edge_cases", SWITCH, "Also check untimed samples of other shapes and values. Default: on for drawn inputs."),
     Key("seed", whole_number(0), "The seed of the inputs and of a task's subset. Default: 0."),
     Key("outputs", WORDS, "The outputs to run and compare. Default: all."),
     Key("nhwc", SWITCH, "Whether a TensorFlow graph's images are NHWC. Default: on."),
@@ -272,6 +274,7 @@ MODEL_KEYS = (
         "tolerance", _TOLERANCES, "One number for atol and rtol, or a mapping. Default: by precision.", ("tolerances",)
     ),
     Key("argmax", SWITCH, "Compare the position of each row's largest value."),
+    Key("layers", SWITCH, "Also check the model layer by layer. Default: on for a model that quantizes."),
     Key("reference_model", SOURCE, "Another model, whose outputs are the reference."),
     Key("reference_provider", ValueType(_read_provider, {"type": "string"}), "Make the reference on this provider."),
     Key("reference_timeout", DURATION, "The time limit for making the reference.", field="reference_timeout_s"),

@@ -36,7 +36,7 @@ class ModelKind(Kind):
 
     def sources(self, job: Job) -> list[Source]:
         spec = model_of(job)
-        sources = [spec.source, spec.reference_model, spec.engine.calibration_table]
+        sources = [spec.source, spec.reference_model, spec.engine.calibration_table, *spec.custom_ops]
         if spec.task and spec.task.data:
             sources += [spec.task.tokenizer, spec.task.labels_file, spec.task.baseline]
         return [source for source in sources if source]

@@ -38,7 +38,7 @@ class Outputs:
     def compare(self, group: int) -> list[OutputResult]:
         info = self.prepared.facts
         results = compare_outputs(*self.sides(group), info.outputs, self.spec)
-        return [replace(result, case=info.groups[group].name) for result in results]
+        return [replace(result, case=info.all_groups[group].name) for result in results]
 
     def sides(self, group: int) -> tuple[list[Values], list[Values], list[Values]]:
         """Each sample's outputs, their reference, and how far rounding moves that."""
@@ -78,15 +78,17 @@ class Outputs:
     def expected(self, group: int) -> list[Values]:
         if not self.spec.reference_provider:
             return self._stored("expected", group)
-        samples = range(self.prepared.facts.groups[group].samples)
+        samples = range(self.prepared.facts.all_groups[group].samples)
         return [self._read(protocol.reference_file(group, each), MAX_OUTPUT_BYTES) for each in samples]
 
     def actual(self, group: int) -> list[Values]:
-        samples = range(self.prepared.facts.groups[group].samples)
+        samples = range(self.prepared.facts.all_groups[group].samples)
         return [self._read(self.file_name(group, each), self._limit_bytes(group, each)) for each in samples]
 
     def _stored(self, part: Part, group: int) -> list[Values]:
-        return [self.prepared.values(part, group, each) for each in range(self.prepared.facts.groups[group].samples)]
+        return [
+            self.prepared.values(part, group, each) for each in range(self.prepared.facts.all_groups[group].samples)
+        ]
 
     def _limit_bytes(self, group: int, sample: int) -> int:
         """Return the size limit of an output file, which leaves room for an output of the wrong shape."""

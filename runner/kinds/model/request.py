@@ -21,7 +21,7 @@ from runner.specs.model import Precision
 from runner.worker import protocol
 from runner.worker.engines.ort_options import allows_tf32
 from runner.worker.failures import EngineFailure
-from runner.worker.protocol import Axis, EngineSettings, Group, Model, Request, Timing
+from runner.worker.protocol import Axis, EngineSettings, Group, Model, Probe, Request, Timing
 
 REQUEST_FILE = "request.json"
 _PROVIDERS = {"amd": "MIGraphXExecutionProvider", "nvidia": "CUDAExecutionProvider", None: protocol.CPU_PROVIDER}
@@ -39,6 +39,7 @@ class WorkerFiles:
     batches: tuple[str, ...]
     batch_outputs: tuple[str, ...]
     engine_file: EngineFile | None = None
+    custom_ops: tuple[Path, ...] = ()
 
 
 def conversion_of(job: Job) -> Precision | None:
@@ -63,7 +64,7 @@ def worker_command(context: LaunchContext) -> Command:
     return Command((*context.runtime.python, f"{folder}/launch.py", request), workdir=out)
 
 
-def write_request(job: Job, context: LaunchContext, files: WorkerFiles) -> Command:
+def write_request(job: Job, context: LaunchContext, files: WorkerFiles, probe: Probe | None = None) -> Command:
     """Write the worker's request, mount the files that it names, and return the command that runs it."""
     spec, info = model_of(job), files.prepared.facts
     command = worker_command(context)
@@ -97,6 +98,8 @@ def write_request(job: Job, context: LaunchContext, files: WorkerFiles) -> Comma
         reference_provider=spec.reference_provider,
         profile_operators=spec.profile_operators,
         count_operators=bool(info.qdq_products),
+        probe=probe,
+        timeout_s=job.timeout_s,
     )
     (context.folder / REQUEST_FILE).write_bytes(protocol.encode(request))
     return command
@@ -142,4 +145,8 @@ def _settings(job: Job, context: LaunchContext, files: WorkerFiles) -> EngineSet
         max_cpu_share=engine.max_cpu_share,
         verbose=engine.verbose,
         probe_saturation=any(properties.can_saturate for properties in files.prepared.facts.outputs.values()),
+        custom_ops=tuple(
+            context.mount(library, at=f"/dlm/operators/{number}/{library.name}")
+            for number, library in enumerate(files.custom_ops)
+        ),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -53,6 +54,8 @@ class ModelEvidence:
     task: Task | None
     second_reference: SecondReference | None = None
     engine_file: EngineFile | None = None
+    with_layers: Callable[[Verdict, Response], Verdict] | None = None
+    """Adds what the layer-by-layer check showed."""
 
 
 def judge_launch(evidence: ModelEvidence, ending: Ending) -> Verdict:
@@ -118,6 +121,8 @@ class _Judge:
             details=self._details(design) | precision.details,
             bare_reason=overall.bare_reason,
         )
+        if is_whole and self._evidence.with_layers:
+            verdict = self._evidence.with_layers(verdict, response)
         if is_whole and (task := self._evidence.task):
             names = [protocol.batch_file(batch) for batch in range(min(response.batches_written, len(task.batches)))]
             verdict = task.judge(verdict, self._evidence.context.out, names)

@@ -57,12 +57,15 @@ class ModelWork:
 
     def begin(self, context: LaunchContext) -> _ModelLaunch:
         batches = (self.task.folder, self.task.batches, self.task.outputs) if self.task else (None, (), ())
-        files = WorkerFiles(self.model, self.prepared, self.calibration_table, *batches, self.engine_file)
+        libraries = operator_libraries(model_of(self.job))
+        files = WorkerFiles(self.model, self.prepared, self.calibration_table, *batches, self.engine_file, libraries)
         return _ModelLaunch(self, context, write_request(self.job, context, files))
 
     def second_reference(self, habit: Habit) -> CachedReference:
         """Return a reference with an engine's habit, for outputs that missed the first. Raises `SetupError`."""
-        request = ReferenceRequest(_spec_as_run(self.job), str(self.model))
+        request = ReferenceRequest(
+            _spec_as_run(self.job), str(self.model), custom_ops=_library_names(model_of(self.job))
+        )
         return prepare_habit(request, self.prepared, habit, timeout_s=_reference_timeout_s(self.job))
 
 
@@ -124,6 +127,7 @@ def prepared_inputs(job: Job) -> CachedReference:
         reference_model=str(model_file(spec.reference_model)) if spec.reference_model else None,
         stored=str(stored) if stored else None,
         tensorflow_python=str(_tensorflow()) if spec.format == "tf" else None,
+        custom_ops=_library_names(spec),
     )
     return prepare_reference(request, timeout_s=_reference_timeout_s(job))
 
@@ -131,7 +135,7 @@ def prepared_inputs(job: Job) -> CachedReference:
 def fetch(job: Job) -> None:
     """Download what a job needs, and run nothing."""
     spec = model_of(job)
-    for source in (spec.source, spec.reference_model, spec.engine.calibration_table):
+    for source in (spec.source, spec.reference_model, spec.engine.calibration_table, *spec.custom_ops):
         if source:
             download_only(source)
     if spec.format == "tf":
@@ -155,6 +159,14 @@ def model_file(source: Source) -> Path:
     if len(models) != 1:
         raise SetupError(f"the folder {path} holds {len(models)} .onnx files, not one", "Name the model's file.")
     return models[0]
+
+
+def operator_libraries(spec: ModelSpec) -> tuple[Path, ...]:
+    return tuple(map(obtain, spec.custom_ops))
+
+
+def _library_names(spec: ModelSpec) -> tuple[str, ...]:
+    return tuple(map(str, operator_libraries(spec)))
 
 
 def _spec_as_run(job: Job) -> ModelSpec:

@@ -171,7 +171,17 @@ def _session_options(settings: EngineSettings, entries: dict[str, str]) -> Any:
             options.add_session_config_entry(name, text)
         else:
             _set_attribute(options, name, text)
+    for library in settings.custom_ops:
+        _register_operators(options, library)
     return options
+
+
+def _register_operators(options: Any, library: str) -> None:
+    try:
+        options.register_custom_ops_library(library)
+    except Exception as error:  # onnxruntime's errors share no base of their own
+        cause = f"onnxruntime {onnxruntime.__version__} cannot load the operator library {os.path.basename(library)}"
+        raise EngineFailure("error", f"{cause}: {_tidy(str(error))}", "start") from error
 
 
 def _confined_cores() -> int:

@@ -184,6 +184,7 @@ class SubgraphTester:
         own = model_of(self._job)
         source = PathSource(str(folder / MODEL_FILE))
         work = ModelSpec(source, engine=own.engine, timing=own.timing, test_data=str(folder), tolerance=self.tolerance)
+        work = replace(work, layers=own.layers, custom_ops=own.custom_ops)
         return replace(self._job, work=work, metrics={})
 
 
