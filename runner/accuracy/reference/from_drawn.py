@@ -13,7 +13,8 @@ from runner.worker.failures import EngineFailure
 from runner.worker.values import Values
 
 
-def fill_drawn(builder: ReferenceBuilder) -> None:
+def fill_drawn(builder: ReferenceBuilder) -> tuple[Search, Choice] | None:
+    """Return the search and the choice that made the inputs, or None where the reference could not run on them."""
     search = search_for(builder)
     steps = search.plan.steps()
     choice, first_outputs = Choice(next(search.plan.guesses())), None
@@ -24,7 +25,7 @@ def fill_drawn(builder: ReferenceBuilder) -> None:
     except EngineFailure as failure:
         for number in range(len(steps)):
             builder.mark(number, f"it cannot load the model: {failure}")
-        return
+        return None
     with suppress(EngineFailure):  # each group will say why
         choice, first_outputs = search.accepted(steps[0], propose)
     propose(choice)
@@ -36,6 +37,7 @@ def fill_drawn(builder: ReferenceBuilder) -> None:
         if step == steps[-1]:
             _ensure_variety(builder, search, choice, samples, expected)
         builder.add_reference(number, samples, expected)
+    return None if all(group.problem for group in builder.facts.groups) else (search, choice)
 
 
 def _propose(builder: ReferenceBuilder, search: Search, choice: Choice) -> None:
