@@ -45,15 +45,19 @@ def loadable(model: Path, names: Iterable[str]) -> Path:
     weights, real = weight_paths(model, names), model.resolve()
     if all(path == real.parent / name for name, path in weights.items()):
         return real
-    files = {model.name: real, **weights}
+    return gathered({model.name: real, **weights}) / model.name
+
+
+def gathered(files: Mapping[str, Path]) -> Path:
+    """Return a cached folder that holds these files side by side as plain files, each under the name given."""
 
     def gather(folder: Path) -> None:
         for name, path in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             try:
-                os.link(path, folder / name)
+                os.link(path.resolve(), folder / name)
             except OSError:
                 shutil.copyfile(path, folder / name)
 
     key = content_key({name: file_sha256(path) for name, path in files.items()})
-    return cached_folder("linked-models", key, gather) / model.name
+    return cached_folder("linked-models", key, gather)
