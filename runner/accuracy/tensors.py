@@ -77,6 +77,11 @@ def leaves(value: Value, place: str = "") -> dict[str, Tensor]:
     return found
 
 
+def holds_nan(value: Value) -> bool:
+    arrays = map(numbers_of, leaves(value).values())
+    return any(array.dtype.kind in "fc" and np.isnan(array).any() for array in arrays)
+
+
 def sorted_keys(mapping: dict[int | str, Any]) -> list[int | str]:
     return sorted(mapping, key=lambda key: (isinstance(key, str), key))
 

@@ -100,6 +100,8 @@ def test_the_tolerance_follows_the_precision():
         (np.float32([1, np.nan]), np.float32([1, 2]), "nan against 2"),
         (np.float32([1, np.inf]), np.float32([1, 2]), "inf against 2"),
         (np.float32([1, np.inf]), np.float32([1, -np.inf]), "inf against -inf"),
+        (np.float32([1, 2]), np.float32([np.nan, 2]), "1 against nan at [0]"),
+        (np.float32([np.inf, 2]), np.float32([np.nan, 2]), "inf against nan at [0]"),
         (np.float32([np.nan, 3]), np.float32([np.nan, 2]), "3 against 2"),
         (np.complex64([1 + 1j]), np.complex64([1 - 1j]), "differs"),
     ],
@@ -114,7 +116,7 @@ def test_what_fails_under_any_usual_tolerance(actual, expected, words):
     ("value", "words"),
     [
         (np.float32([np.nan, np.nan]), "NaN in 100%"),
-        (np.float32([1, np.nan]), "NaN in 50%"),
+        (np.float32([np.inf, np.nan]), "NaN or infinite"),
         (np.float32([np.inf]), "infinite"),
         (np.ones((2, 0)), "empty"),
         ([], "empty"),
@@ -131,6 +133,18 @@ def test_what_is_no_evidence(value, words):
 def test_matching_infinities_among_numbers_pass():
     masked = np.float32([1, -np.inf])
     assert judged(masked, masked).status is PASS
+
+
+@pytest.mark.parametrize("type_name", ["float32", "float16", "bfloat16", "float8_e4m3fn", "complex64"])
+def test_nan_passes_in_the_references_places_only(type_name):
+    expected, moved = (tensor_from(np.float32(each), type_name) for each in ([1, np.nan, 2], [np.nan, 1, 2]))
+    assert [judged(each, expected).status for each in (expected, moved)] == [PASS, FAIL]
+
+
+def test_an_output_of_nothing_but_nan_is_evidence_only_where_nan_was_fed():
+    nan, number = np.float32([np.nan]), np.float32([1])
+    assert [judged(each, nan).status for each in (nan, number)] == [INCONCLUSIVE, INCONCLUSIVE]
+    assert [judged(each, nan, nan_is_meant=True).status for each in (nan, number)] == [PASS, FAIL]
 
 
 def test_the_figures():

@@ -42,6 +42,8 @@ class Criteria(Frozen, frozen=True):
     argmax: bool = False
     covers_integers: bool = False
     """Whether the tolerance was stated for this very output."""
+    nan_is_meant: bool = False
+    """Whether the inputs hold NaN, so that an output of nothing but NaN is an answer."""
 
     @classmethod
     def of(cls, spec: ModelSpec, output: str) -> Criteria:
@@ -63,6 +65,8 @@ def compare_outputs(
     spread: Sequence[Values],
     properties: Mapping[str, OutputProperties],
     spec: ModelSpec,
+    *,
+    nan_is_meant: bool = False,
 ) -> list[OutputResult]:
     """One result for each output in `properties`. The first three arguments have an item for each sample."""
     results = []
@@ -74,7 +78,8 @@ def compare_outputs(
             results.append(OutputResult(name, Status.FAIL, "is missing from what the engine gave"))
         else:
             samples = [OutputSample(found[name], wanted[name], noise.get(name)) for found, wanted, noise in sides]
-            results.append(compare_output(name, samples, own, Criteria.of(spec, name)))
+            criteria = replace(Criteria.of(spec, name), nan_is_meant=nan_is_meant)
+            results.append(compare_output(name, samples, own, criteria))
     return results
 
 
@@ -97,7 +102,7 @@ def compare_output(
         numeric = [pair for pair in pairs if pair.expected.dtype != object]
         measured = distances(numeric) if numeric and any(pair.finite.any() for pair in numeric) else None
         of_values = _judge_values(pairs, properties, criteria, measured)
-        of_infinities = _judge_infinite(pairs)
+        of_infinities = _judge_infinite(pairs, criteria.nan_is_meant)
     worst = max(of_infinities, of_values, key=lambda finding: finding.status.severity)
     has_no_tolerance = of_infinities.status is Status.FAIL or of_values.tolerance == _EXACT
     reason = worst.reason
@@ -120,9 +125,13 @@ def worst_status(statuses: Iterable[Status]) -> Status:
     return max(statuses, key=lambda status: status.severity, default=Status.INCONCLUSIVE)
 
 
-def _judge_infinite(pairs: Sequence[Pair]) -> _Finding:
+def _judge_infinite(pairs: Sequence[Pair], nan_is_meant: bool) -> _Finding:
+    """Hold NaN and the infinities against the reference's, place by place."""
     reals = [pair for pair in pairs if not pair.is_exact]
-    wrong = [~pair.finite & ~np.isnan(pair.expected) & pair.unequal for pair in reals]
+    is_all_nan = len(reals) == len(pairs) and all(np.isnan(pair.expected).all() for pair in reals)
+    if is_all_nan and not nan_is_meant:
+        return _Finding(Status.INCONCLUSIVE, f"is NaN in 100% of its reference; {_OTHER_INPUTS.format('finite')}")
+    wrong = [~pair.finite & pair.unequal & ~(np.isnan(pair.expected) & np.isnan(pair.actual)) for pair in reals]
     for pair, marks in zip(reals, wrong, strict=True):
         if marks.any():
             share = _share(wrong, pairs)
@@ -130,12 +139,9 @@ def _judge_infinite(pairs: Sequence[Pair]) -> _Finding:
                 f"has {pair.describe(int(marks.argmax()))}; {_percent(share)} of its values are not finite on one side"
             )
             return _Finding(Status.FAIL, reason, mismatch_share=share)
-    if share := _share([np.isnan(pair.expected) for pair in reals], pairs):
-        rest = ", and agrees elsewhere" if share < 1 else ""
-        reason = f"is NaN in {_percent(share)} of its reference{rest}; {_OTHER_INPUTS.format('finite')}"
-        return _Finding(Status.INCONCLUSIVE, reason)
-    if not any(pair.finite.any() for pair in pairs):
-        return _Finding(Status.INCONCLUSIVE, f"is infinite in all its reference; {_OTHER_INPUTS.format('finite')}")
+    if not nan_is_meant and not any(pair.finite.any() for pair in pairs):
+        what = "NaN or infinite" if any(np.isnan(pair.expected).any() for pair in reals) else "infinite"
+        return _Finding(Status.INCONCLUSIVE, f"is {what} in all its reference; {_OTHER_INPUTS.format('finite')}")
     return _Finding()
 
 

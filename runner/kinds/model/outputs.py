@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from runner.accuracy.model_info import Part
 from runner.accuracy.reference.cached import CachedReference
+from runner.accuracy.tensors import holds_nan
 from runner.accuracy.tolerance.compare import compare_outputs, worst_status
 from runner.records import OutputResult, Status
 from runner.specs.model import ModelSpec, Tolerance
@@ -38,6 +39,8 @@ class Outputs:
     def compare(self, group: int) -> list[OutputResult]:
         info = self.prepared.facts
         results = compare_outputs(*self.sides(group), info.outputs, self.spec)
+        if any(result.status is Status.INCONCLUSIVE for result in results) and self._feeds_nan(group):
+            results = compare_outputs(*self.sides(group), info.outputs, self.spec, nan_is_meant=True)
         return [replace(result, case=info.all_groups[group].name) for result in results]
 
     def sides(self, group: int) -> tuple[list[Values], list[Values], list[Values]]:
@@ -84,6 +87,9 @@ class Outputs:
     def actual(self, group: int) -> list[Values]:
         samples = range(self.prepared.facts.all_groups[group].samples)
         return [self._read(self.file_name(group, each), self._limit_bytes(group, each)) for each in samples]
+
+    def _feeds_nan(self, group: int) -> bool:
+        return any(holds_nan(value) for feeds in self._stored("inputs", group) for value in feeds.values())
 
     def _stored(self, part: Part, group: int) -> list[Values]:
         return [
