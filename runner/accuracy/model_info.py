@@ -105,6 +105,8 @@ class InputGroup(Frozen, frozen=True):
     """Whether the reference loaded the model, and then refused these inputs."""
     purpose: str = ""
     """For an edge case, what is special about its inputs: "a batch of 3"."""
+    is_only_evidence: bool = False
+    """For an edge case, whether it changes outputs that no timed sample changes, so that a pass rests on it."""
 
     @property
     def size(self) -> str:

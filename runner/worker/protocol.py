@@ -88,6 +88,16 @@ class Group:
 
 
 @dataclass(frozen=True)
+class EdgeCase:
+    """Input files of other shapes or values, which are run after the timing while the job has time left."""
+
+    number: int
+    """The group in the names of its output files."""
+    name: str
+    inputs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Timing:
     """How long to warm up and to time. What is left out is chosen from the model's speed."""
 
@@ -132,6 +142,7 @@ class Request:
     """It is run last, by a worker of its own, which answers in `PROBE_FOLDER`."""
     timeout_s: float = 0
     """The job's time limit, which optional checks must not use up. 0 is none."""
+    edge_cases: tuple[EdgeCase, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -166,6 +177,8 @@ class GroupResult:
     warnings: tuple[str, ...] = ()
     """Reasons to doubt the timing."""
     failure: Failure | None = None
+    rerun_written: bool = False
+    """Whether the timed sample was run once more after the timing, and has its `rerun_file`."""
 
 
 @dataclass(frozen=True)
@@ -202,10 +215,16 @@ class Response:
     """Whether it was really on. None where the engine did not get so far as to say."""
     probe_ending: str = ""
     """How the probe's worker ended, where that was not by itself: "was killed by SIGSEGV"."""
+    edge_cases: tuple[GroupResult, ...] = ()
+    """Those that the worker got through. One with neither outputs nor a failure was left out for lack of time."""
 
 
 def output_file(group: int, sample: int) -> str:
     return f"output-{group}-{sample}.values"
+
+
+def rerun_file(group: int) -> str:
+    return f"rerun-{group}.values"
 
 
 def reference_file(group: int, sample: int) -> str:
@@ -235,6 +254,7 @@ def decode_request(content: bytes) -> Request:
     fields.update(
         model=Model(**model),
         groups=tuple(Group(**group) for group in fields["groups"]),
+        edge_cases=tuple(EdgeCase(**case) for case in fields.get("edge_cases", ())),
         engine=EngineSettings(**fields["engine"]),
         timing=Timing(**fields["timing"]),
         probe=Probe(**fields["probe"]) if fields.get("probe") else None,

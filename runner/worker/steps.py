@@ -1,32 +1,36 @@
-"""The steps of a request: run and time each group, then a task's batches, then a reference."""
+"""The steps of a request: run and time each group, then a task's batches, the edge cases and a reference."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from runner.worker import protocol
+from runner.worker.after_timing import Pace, finished_edge_cases, rerun_timed_sample, run_edge_cases
 from runner.worker.engines import Engine, open_engine
 from runner.worker.failures import EngineFailure
+from runner.worker.inputs import load_inputs
 from runner.worker.journal import Journal
-from runner.worker.protocol import EngineSettings, Group, Request
+from runner.worker.protocol import EdgeCase, EngineSettings, Group, Request
 from runner.worker.timing import measure
-from runner.worker.values import BadValues, Values, load_file, save_values
+from runner.worker.values import save_values
 
 
 def carry_out(request: Request, journal: Journal) -> None:
     journal.add_software({"engine": request.engine.name, "numpy": np.__version__})
     engine = open_engine(request, journal)
+    pace = Pace()
     for index, group in enumerate(request.groups):
         journal.begin_group(group.name)
         try:
-            _run_group(engine, request, index, journal)
+            _run_group(engine, request, index, journal, pace)
             if group.timed:
                 _time_group(engine, request, group, journal)
+                rerun_timed_sample(engine, request, index, journal, pace)
         except EngineFailure as failure:
             never_built = journal.progress.phase in ("parse", "compile") and journal.response.compile_ms is None
             if never_built or failure.ends_job:
@@ -35,6 +39,7 @@ def carry_out(request: Request, journal: Journal) -> None:
         finally:
             journal.record_peak_memory()
     _run_batches(engine, request, journal)
+    run_edge_cases(engine, request, journal, pace)
     del engine  # frees its memory, on the device too
     if journal.response.software.get("u8s8") == "saturates":
         _run_exactly(request, journal)
@@ -46,14 +51,16 @@ def carry_out(request: Request, journal: Journal) -> None:
         run_probe(request, request.probe, journal)
 
 
-def _run_group(engine: Engine, request: Request, index: int, journal: Journal) -> None:
+def _run_group(engine: Engine, request: Request, index: int, journal: Journal, pace: Pace) -> None:
     for sample, path in enumerate(request.groups[index].inputs):
-        inputs = _load(path)
+        inputs = load_inputs(path)
+        began = time.perf_counter()
         engine.prepare(inputs)
         journal.enter("run")
         started = time.perf_counter()
         outputs = engine.run(inputs, request.kept_outputs)
         elapsed_ms = (time.perf_counter() - started) * 1e3
+        pace.record(inputs, prepare_s=started - began, run_s=elapsed_ms / 1e3)
         if sample == 0:
             # Before anything is filed, since this is what finds out who did the work.
             engine.profile(inputs)
@@ -63,7 +70,7 @@ def _run_group(engine: Engine, request: Request, index: int, journal: Journal) -
 
 
 def _time_group(engine: Engine, request: Request, group: Group, journal: Journal) -> None:
-    inputs = _load(group.inputs[0])
+    inputs = load_inputs(group.inputs[0])
     engine.prepare(inputs)
     journal.enter("timing")
     with engine.timed_call(inputs, request.kept_outputs) as call:
@@ -76,7 +83,7 @@ def _run_batches(engine: Engine, request: Request, journal: Journal) -> None:
         return
     journal.enter("task", "")
     for index, path in enumerate(request.batches):
-        inputs = _load(path)
+        inputs = load_inputs(path)
         try:
             engine.prepare(inputs)
             if journal.progress.phase != "task":
@@ -97,7 +104,7 @@ def _run_exactly(request: Request, journal: Journal) -> None:
     options = {**request.engine.session_options, "session.x64quantprecision": "1"}
     with suppress(EngineFailure):
         settings = replace(request.engine, session_options=options, probe_saturation=False)
-        _run_aside(request, settings, protocol.exact_file, journal)
+        _run_aside(request, settings, protocol.exact_file, journal, finished_edge_cases(request, journal))
         journal.update(exact_written=True)
 
 
@@ -117,25 +124,24 @@ def _run_reference(request: Request, provider: str, journal: Journal) -> None:
 
 
 def _run_aside(
-    request: Request, settings: EngineSettings, file_name: Callable[[int, int], str], journal: Journal
+    request: Request,
+    settings: EngineSettings,
+    file_name: Callable[[int, int], str],
+    journal: Journal,
+    edge_cases: Sequence[EdgeCase] = (),
 ) -> dict[str, str]:
     """Run every sample under other settings, and return the versions that did so."""
     # A journal of its own keeps these times and versions out of the row.
     side = Journal(journal.scratch)
     side.scratch.mkdir(exist_ok=True)
     engine = open_engine(replace(request, engine=settings, profile_operators=False, count_operators=False), side)
-    for index, group in enumerate(request.groups):
-        for sample, path in enumerate(group.inputs):
-            inputs = _load(path)
+    files = {index: group.inputs for index, group in enumerate(request.groups)}
+    files.update({case.number: case.inputs for case in edge_cases})
+    for index, paths in files.items():
+        for sample, path in enumerate(paths):
+            inputs = load_inputs(path)
             engine.prepare(inputs)
             outputs = engine.run(inputs, request.kept_outputs)
             engine.profile(inputs)
             save_values(journal.out / file_name(index, sample), outputs)
     return side.response.software
-
-
-def _load(path: str) -> Values:
-    try:
-        return load_file(path)
-    except BadValues as error:
-        raise EngineFailure("error", f"the inputs in {path} cannot be read: {error}") from error

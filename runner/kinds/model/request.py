@@ -12,6 +12,7 @@ from runner import worker
 from runner.accuracy.model_info import Port
 from runner.accuracy.reference.cached import CachedReference
 from runner.errors import SetupError
+from runner.kinds.model.edge_cases import blocking_option
 from runner.kinds.model.engine_choice import engine_name
 from runner.kinds.model.external_engine import EngineFile
 from runner.kinds.model.kind import model_of
@@ -21,7 +22,7 @@ from runner.specs.model import Precision
 from runner.worker import protocol
 from runner.worker.engines.ort_options import allows_tf32
 from runner.worker.failures import EngineFailure
-from runner.worker.protocol import Axis, EngineSettings, Group, Model, Probe, Request, Timing
+from runner.worker.protocol import Axis, EdgeCase, EngineSettings, Group, Model, Probe, Request, Timing
 
 REQUEST_FILE = "request.json"
 _PROVIDERS = {"amd": "MIGraphXExecutionProvider", "nvidia": "CUDAExecutionProvider", None: protocol.CPU_PROVIDER}
@@ -64,17 +65,23 @@ def worker_command(context: LaunchContext) -> Command:
     return Command((*context.runtime.python, f"{folder}/launch.py", request), workdir=out)
 
 
-def write_request(job: Job, context: LaunchContext, files: WorkerFiles, probe: Probe | None = None) -> Command:
+def write_request(
+    job: Job, context: LaunchContext, files: WorkerFiles, probe: Probe | None = None, *, with_edge_cases: bool = True
+) -> Command:
     """Write the worker's request, mount the files that it names, and return the command that runs it."""
     spec, info = model_of(job), files.prepared.facts
     command = worker_command(context)
     # The folder beside this one holds the reference, which the worker must not see.
     inputs = context.mount(files.prepared.path("inputs").parent, at="/dlm/inputs")
     batches = context.mount(files.batch_folder, at="/dlm/batches") if files.batch_folder else ""
-    groups = []
-    for number, group in enumerate(info.groups):
+    groups, edge_cases = [], []
+    for number, group in enumerate(info.all_groups):
         names = [files.prepared.path("inputs", number, sample).name for sample in range(group.samples)]
-        groups.append(Group(tuple(f"{inputs}/{name}" for name in names), group.name))
+        paths = tuple(f"{inputs}/{name}" for name in names)
+        if number < len(info.groups):
+            groups.append(Group(paths, group.name))
+        elif with_edge_cases and not blocking_option(spec, info, group):
+            edge_cases.append(EdgeCase(number, group.name, paths))
     request = Request(
         model=Model(
             path=_mount_model(context, files),
@@ -100,6 +107,7 @@ def write_request(job: Job, context: LaunchContext, files: WorkerFiles, probe: P
         count_operators=bool(info.qdq_products),
         probe=probe,
         timeout_s=job.timeout_s,
+        edge_cases=tuple(edge_cases),
     )
     (context.folder / REQUEST_FILE).write_bytes(protocol.encode(request))
     return command

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 from runner.accuracy.model_info import InputGroup, shape_text
 from runner.accuracy.reference.cached import CachedReference, reference_version
 from runner.accuracy.unsupported import with_culprit
+from runner.kinds.model.edge_cases import EdgeFindings, EdgeJudge, EdgeMemory, edge_case_text
 from runner.kinds.model.engine_choice import engine_name
 from runner.kinds.model.external_engine import EngineFile
 from runner.kinds.model.golden import save_golden
@@ -23,6 +25,7 @@ from runner.kinds.model.log_causes import has_cause_in_log, with_causes_from
 from runner.kinds.model.metrics import accuracy_metrics, timing_metrics, usable_samples
 from runner.kinds.model.outputs import Outputs, UnreadableOutputs
 from runner.kinds.model.precision import describe_precision
+from runner.kinds.model.rerun import NOT_RERUN, changed_outputs
 from runner.kinds.model.values import ValueJudge, ValueVerdict
 from runner.kinds.work import LaunchContext
 from runner.records import CaseResult, OutputResult, Phase, Status, Verdict
@@ -56,6 +59,7 @@ class ModelEvidence:
     engine_file: EngineFile | None = None
     with_layers: Callable[[Verdict, Response], Verdict] | None = None
     """Adds what the layer-by-layer check showed."""
+    edge_memory: EdgeMemory = field(default_factory=EdgeMemory)
 
 
 def judge_launch(evidence: ModelEvidence, ending: Ending) -> Verdict:
@@ -76,7 +80,7 @@ class _Judge:
         self._response = response
         self._job, self._spec, self._info = evidence.job, model_of(evidence.job), evidence.prepared.facts
         self._outputs = Outputs(self._spec, evidence.prepared, evidence.context.out)
-        self._values = ValueJudge(self._outputs, response, evidence.second_reference, fast_math=self._job.fast_math)
+        self._values = self._judge_for(self._outputs)
 
     def verdict(self, progress: Progress, ending: Ending) -> Verdict:
         response, groups = self._response, self._info.groups
@@ -84,11 +88,15 @@ class _Judge:
         for number, (group, result) in enumerate(zip(groups, response.groups, strict=False)):
             if outcome := self._group_outcome(number, group, result):
                 outcomes[group.name] = outcome
+        accuracy = accuracy_metrics([output for outcome in outcomes.values() for output in outcome.outputs])
+        outcomes = self._with_reruns(outcomes)
+        edges = EdgeFindings()
         is_whole = response.finished and ending.succeeded and not response.failure
         if response.failure and not ending.died:
             overall = self._given_up(response.failure, outcomes, progress)
         elif is_whole:
-            overall = self._combined(outcomes)
+            edges = self._edge_findings()
+            overall = edges.applied_to(self._combined(outcomes), self._info)
         else:
             overall = self._cut_short(progress, ending)
         outputs = tuple(output for outcome in outcomes.values() for output in outcome.outputs)
@@ -96,13 +104,14 @@ class _Judge:
         precision = describe_precision(self._spec, self._info, response, conversions)
         design = next((outcome.design for outcome in outcomes.values() if outcome.design), None)
         timed = response.groups[len(groups) - 1 : len(groups)]
+        unchecked = (*edges.unchecked, *self._rerun_notes(overall))
         verdict = Verdict(
             overall.status,
             overall.reason,
             overall.phase,
-            metrics=timing_metrics(response, groups) | accuracy_metrics(outputs),
+            metrics=timing_metrics(response, groups) | accuracy,
             tests=tuple(self._case(group.name, outcomes, overall) for group in groups if group.name),
-            outputs=outputs,
+            outputs=(*outputs, *(output for _, outcome in edges.wrong for output in outcome.outputs)),
             samples_ms=usable_samples(timed[0]) if timed else (),
             notes=(
                 *self._info.notes,
@@ -110,6 +119,8 @@ class _Judge:
                 *self._reference_notes(overall, design),
                 *self._notes(outputs),
                 *response.notes,
+                *self._info.edge_notes,
+                *unchecked,
             ),
             warnings=tuple(
                 f"{result.name}: {text}" if result.name else text
@@ -118,7 +129,8 @@ class _Judge:
             ),
             software=response.software,
             workload=self._workload(),
-            details=self._details(design) | precision.details,
+            details=self._details(design, edges) | precision.details,
+            doubts=unchecked,
             bare_reason=overall.bare_reason,
         )
         if is_whole and self._evidence.with_layers:
@@ -131,6 +143,39 @@ class _Judge:
         if verdict.status is Status.PASS:
             self._remove_outputs()
         return verdict
+
+    def _judge_for(self, outputs: Outputs) -> ValueJudge:
+        return ValueJudge(outputs, self._response, self._evidence.second_reference, fast_math=self._job.fast_math)
+
+    def _with_reruns(self, outcomes: dict[str, ValueVerdict]) -> dict[str, ValueVerdict]:
+        """Fail each group whose timed sample was not wrong at first, and is after the timing."""
+        outcomes = dict(outcomes)
+        for number, (group, result) in enumerate(zip(self._info.groups, self._response.groups, strict=False)):
+            first = outcomes.get(group.name)
+            if not (result.rerun_written and first and first.outputs and first.status is not Status.FAIL):
+                continue
+            changed = changed_outputs(self._outputs, number)
+            if changed and (last := self._judge_for(changed).judge(number, group)).status is Status.FAIL:
+                reason = f"after the timing, though not on the first call: {last.reason}"
+                outcomes[group.name] = dataclasses.replace(last, reason=reason)
+        return outcomes
+
+    def _rerun_notes(self, overall: ValueVerdict) -> list[str]:
+        is_missing = any(result.samples_ms and not result.rerun_written for result in self._response.groups)
+        return [NOT_RERUN] if is_missing and overall.status is Status.PASS else []
+
+    def _edge_findings(self) -> EdgeFindings:
+        memory = self._evidence.edge_memory
+        if memory.findings:
+            return memory.findings
+        judge = EdgeJudge(self._outputs, self._judge_for, lambda failure: self._failed(failure, None))
+        findings = judge.findings(self._response)
+        if not findings.wrong:
+            memory.findings = findings
+        return findings
+
+    def _group_text(self, name: str) -> str:
+        return next((edge_case_text(group) for group in self._info.edge_groups if group.name == name), name)
 
     def _group_outcome(self, number: int, group: InputGroup, result: GroupResult) -> ValueVerdict | None:
         """Judge one group of samples. Return None where the worker did not get through it."""
@@ -193,7 +238,9 @@ class _Judge:
 
     def _cut_short(self, progress: Progress, ending: Ending) -> ValueVerdict:
         """Return the outcome of a worker that crashed, was killed, or exited without an answer."""
-        phase = f"the {progress.phase} phase at {progress.group}" if progress.group else progress.phase
+        phase = (
+            f"the {progress.phase} phase at {self._group_text(progress.group)}" if progress.group else progress.phase
+        )
         if ending.timed_out or ending.out_of_memory:
             return ValueVerdict(Status.OOM if ending.out_of_memory else Status.TIMEOUT, "", phase)
         log = read_tail(self._evidence.context.folder / LOG)
@@ -250,7 +297,7 @@ class _Judge:
             workload["engine_sha256"] = engine_file.sha256
         return workload
 
-    def _details(self, design: Design | None) -> dict[str, Any]:
+    def _details(self, design: Design | None, edges: EdgeFindings) -> dict[str, Any]:
         info, response = self._info, self._response
         shapes = info.groups[-1].shapes
         details = {
@@ -267,7 +314,12 @@ class _Judge:
             "warmup_runs": response.groups[-1].warmup_runs if response.groups else 0,
         }
         by_size = {result.name: usable_samples(result) for result in response.groups if result.name}
-        optional = {"weights": info.weights, "operator_ms": response.operator_ms, "samples_ms": by_size}
+        optional = {
+            "weights": info.weights,
+            "operator_ms": response.operator_ms,
+            "samples_ms": by_size,
+            "edge_cases_passed": {group.name: group.purpose for group in edges.passed},
+        }
         return details | {name: value for name, value in optional.items() if value}
 
     def _with_golden(self, verdict: Verdict, folder: str) -> Verdict:
