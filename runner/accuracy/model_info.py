@@ -153,6 +153,8 @@ class ModelInfo(Frozen, frozen=True):
     """Untimed samples of other shapes and values. Their files are numbered on from those of `groups`."""
     edge_notes: tuple[str, ...] = ()
     """What those samples did not reach."""
+    custom_ops: tuple[str, ...] = ()
+    """The file names of the job's operator libraries."""
 
     @property
     def all_groups(self) -> tuple[InputGroup, ...]:

@@ -11,10 +11,23 @@ _NAMES_A_NODE = re.compile(r"node with name '[^']|[Nn]ode ?\([^):]|(Name|node):'
 # Operators that are also words of a message, as in "Shape mismatch" and "Not a valid model".
 _WORDS = frozenset({"Shape", "Size", "Not", "If", "Range", "Constant", "Identity", "Where", "Optional", "And", "Or"})
 _MAX_NAMED = 3
+# ONNX's domains, and those that onnxruntime has built in. An operator of any other comes from a library.
+_BUILT_IN_DOMAIN = re.compile(r"|ai\.onnx\.(ml|training|preview.*)|com\.microsoft(\.nchwc)?|com\.ms\.internal\.nhwc")
 
 
 def with_culprit(message: str, info: ModelInfo) -> str:
     """An engine's message, with what the graph adds to it."""
+    told = _with_nodes(message, info)
+    custom = [operator for operator in info.operators if not _BUILT_IN_DOMAIN.fullmatch(operator.domain)]
+    if not any(operator.type in told or operator.domain in told for operator in custom):
+        return told
+    if info.custom_ops:
+        libraries = ", ".join(info.custom_ops)
+        return f"{told}. Only the engine ort loads operator libraries, and one of them must have it; given: {libraries}"
+    return f"{told}. If an onnxruntime library has it, give --custom-ops LIBRARY; in a suite, `custom_ops`"
+
+
+def _with_nodes(message: str, info: ModelInfo) -> str:
     named = [operator for operator in info.operators if _is_named(operator.type, message)]
     foreign = [operator for operator in info.operators if operator.domain not in ("", "ai.onnx.ml")]
     if _UNRANKED.search(message) and (unranked := _unranked(info, foreign)):

@@ -109,3 +109,5 @@ class ModelSpec(Frozen, frozen=True, tag="model"):
     """Whether to add untimed samples of other shapes and values. Default: where the inputs are drawn."""
     custom_ops: tuple[Source, ...] = ()
     """onnxruntime operator libraries, for the engine and the reference."""
+    base_dims: dict[str, int] = {}
+    """The smallest sizes in the job's matrix, where `dims` has others. The open axes get the sizes that suit those."""

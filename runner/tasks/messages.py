@@ -8,7 +8,7 @@ from runner.accuracy.model_info import Port
 from runner.specs.base import Frozen
 from runner.specs.task import Pooling, TaskKind, TaskSpec
 
-FORMAT = 1
+FORMAT = 2
 """Part of every cache key: raise it when the same data would give other batches or another score."""
 ANSWER_FILE = "answer.json"
 ROWS_FILE = "rows.jsonl"

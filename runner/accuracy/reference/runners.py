@@ -11,7 +11,7 @@ from runner.accuracy.graph.model_files import check_weight_sizes, weight_checksu
 from runner.accuracy.graph.output_properties import output_properties
 from runner.accuracy.graph.qdq import count_pairs, qdq_products, relu_quantizers
 from runner.accuracy.graph.quantizing import is_quantized
-from runner.accuracy.graph.reading import item, read_graph
+from runner.accuracy.graph.reading import Graph, item, read_graph
 from runner.accuracy.inputs.input_roles import Role, axis_sizes, role_of
 from runner.accuracy.model_info import ModelInfo, OutputProperties
 from runner.specs.model import Precision
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 class ReferenceRunner(Protocol):
     facts: ModelInfo
     """What is known of the model before it has inputs."""
+    graph: Graph | None
+    """None for TensorFlow."""
     roles: Mapping[str, Role]
     axis_sizes: Mapping[str, Mapping[int, int]]
     initializers: frozenset[str]
@@ -50,6 +52,7 @@ class OnnxRunner:
         self._path = path
         self._custom_ops = custom_ops
         self._graph = graph = read_graph(path)
+        self.graph: Graph | None = graph
         self._probes: dict[Precision | None, Session | None] = {}
         check_weight_sizes(path, graph.weight_files())
         self.roles: Mapping[str, Role] = {port.name: role_of(graph, port) for port in graph.inputs}
@@ -67,6 +70,7 @@ class OnnxRunner:
             relu_quantizers=tuple(node.name or item(node.output, 0) for node in relu_quantizers(graph)),
             declared_outputs=graph.outputs,
             is_quantized=is_quantized(graph),
+            custom_ops=tuple(Path(library).name for library in custom_ops),
         )
 
     def traits(self, feeds: Values) -> dict[str, OutputProperties]:

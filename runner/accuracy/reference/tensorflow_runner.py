@@ -12,7 +12,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from runner.accuracy.graph.output_properties import HALF_TYPES
+from runner.accuracy.graph.reading import Graph
 from runner.accuracy.inputs.input_roles import Role, is_named_mask
+from runner.accuracy.inputs.patterns import with_inputs_by_name
 from runner.accuracy.inputs.shapes import fits
 from runner.accuracy.model_info import ModelInfo, Operator, OutputProperties, Port, coarsest
 from runner.errors import SetupError, suggest
@@ -29,6 +31,7 @@ _QUIET_AND_PLAIN = {"TF_CPP_MIN_LOG_LEVEL": "2", "TF_ENABLE_ONEDNN_OPTS": "0", "
 class TensorFlowRunner:
     most_guesses = 4  # each one starts TensorFlow again
     initializers: frozenset[str] = frozenset()
+    graph: Graph | None = None
 
     def __init__(self, path: Path, python: Path, outputs: Sequence[str]) -> None:
         self._path, self._python, self._channels_first = path, python, False
@@ -65,6 +68,7 @@ class TensorFlowRunner:
         Inputs may be named with `:0`, and an image's shape may be given in NCHW order, as MIGraphX takes it.
         """
         inputs = {name.removesuffix(":0"): each for name, each in spec.inputs.items()}
+        inputs = with_inputs_by_name(replace(spec, inputs=inputs), self.facts.inputs).inputs
         for port in self.facts.inputs:
             shape = inputs[port.name].shape if port.name in inputs else None
             if shape and len(shape) == 4 and not fits(port, shape):
