@@ -9,9 +9,12 @@ from msgspec.structs import replace
 
 from runner.accuracy.model_info import InputGroup, coarsest
 from runner.kinds.model.habits import Design, Recognition, SecondReference, recognise
+from runner.kinds.model.opinion_record import OpinionRecord, with_records
+from runner.kinds.model.opinion_rulings import Ruling, rule_on
+from runner.kinds.model.opinions import Opinions
 from runner.kinds.model.outputs import Outputs, summary
 from runner.kinds.model.precision import Conversion, conversion_shown
-from runner.records import OutputResult, Status
+from runner.records import OutputResult, Status, Verdict
 from runner.worker.protocol import Response
 
 _CONSTANT = (
@@ -43,7 +46,13 @@ class ValueVerdict:
 
 class ValueJudge:
     def __init__(
-        self, outputs: Outputs, response: Response, second_reference: SecondReference | None, *, fast_math: bool
+        self,
+        outputs: Outputs,
+        response: Response,
+        second_reference: SecondReference | None,
+        *,
+        fast_math: bool,
+        opinions: Opinions | None = None,
     ) -> None:
         """Keep what judging needs. `fast_math` is what the job asked for."""
         self._outputs = outputs
@@ -51,6 +60,8 @@ class ValueJudge:
         self._second_reference = second_reference
         self._asks_for_fast_math = fast_math
         self._spec, self._info = outputs.spec, outputs.prepared.facts
+        self._opinions = opinions
+        self._records: list[OpinionRecord] = []
 
     @property
     def has_own_reference(self) -> bool:
@@ -63,9 +74,25 @@ class ValueJudge:
         status, reason = summary(results)
         if status is Status.FAIL:
             return self._wrong(number, group, results, reason)
+        return self._after_ruling(number, group, self._ruling(number, results))
+
+    def with_opinion(self, verdict: Verdict) -> Verdict:
+        """Add what the second opinion showed of the groups that were judged."""
+        return with_records(verdict, self._records)
+
+    def _ruling(self, number: int, results: list[OutputResult]) -> Ruling:
+        if not self._opinions:
+            return Ruling(results)
+        ruling = rule_on(self._opinions, self._outputs, self._response, number, results)
+        self._records += ruling.records
+        return ruling
+
+    def _after_ruling(self, number: int, group: InputGroup, ruling: Ruling) -> ValueVerdict:
+        status, reason = summary(ruling.results)
         if status is Status.PASS:
-            return self._matched(number, tuple(results))
-        return ValueVerdict(status, reason, outputs=tuple(results))
+            return self._matched(number, tuple(ruling.results))
+        phase = "run" if group.name and status is Status.FAIL else ""
+        return ValueVerdict(status, ". ".join(filter(None, [reason, ruling.remark])), phase, tuple(ruling.results))
 
     def _matched(self, number: int, results: tuple[OutputResult, ...]) -> ValueVerdict:
         """Whether agreement with a reference, the first or a second, is evidence enough."""
@@ -87,8 +114,11 @@ class ValueJudge:
             recognition = recognise(self._outputs, number, self._response, self._second_reference)
         if recognition.design and self.has_own_reference:
             return dataclasses.replace(self._matched(number, recognition.results), design=recognition.design)
+        ruling = Ruling(results) if recognition.is_explained else self._ruling(number, results)
+        if ruling.results != results:
+            return self._after_ruling(number, group, ruling)
         causes = [] if recognition.is_explained else self._causes(number, has_wrong_values)
-        reason = ". ".join(filter(None, [reason, *causes, recognition.cause]))
+        reason = ". ".join(filter(None, [reason, *causes, recognition.cause, ruling.remark]))
         return ValueVerdict(Status.FAIL, reason, "run" if group.name else "", tuple(results))
 
     def _causes(self, number: int, has_wrong_values: bool) -> list[str]:

@@ -1,0 +1,1 @@
+"""A second opinion on the reference, from `onnx.reference`."""
