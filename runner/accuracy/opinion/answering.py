@@ -139,7 +139,8 @@ def _with_weights(path: Path) -> Graph:
         from onnx.external_data_helper import load_external_data_for_model
 
         load_external_data_for_model(graph.model, str(loadable(path, files).parent))
-    for named in (*graph.model.opset_import, *graph.nodes):
+    with_domains: list[pb.OperatorSetIdProto | pb.NodeProto] = [*graph.model.opset_import, *graph.nodes]
+    for named in with_domains:
         if named.domain == "ai.onnx":  # onnx.reference knows the default domain only by its empty name
             named.domain = ""
     return graph

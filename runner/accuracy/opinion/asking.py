@@ -110,7 +110,7 @@ def _excess(model_files: Sequence[Path], samples: Sequence[Sample], budget: Budg
 
 
 def _key_of(question: Question, model_files: Sequence[Path]) -> str:
-    model = [file_sha256(Path(name)) for name in (*model_files, *question.custom_ops)]
+    model = [file_sha256(path) for path in (*model_files, *map(Path, question.custom_ops))]
     samples = [
         [name and file_sha256(Path(name)) for name in (sample.inputs, sample.expected, sample.spread)]
         for sample in question.samples

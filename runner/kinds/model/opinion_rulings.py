@@ -113,9 +113,7 @@ class _Group:
             records.append(OpinionRecord("agrees", _agreement(opinion)))
         else:
             records.append(OpinionRecord("none", f"onnx.reference gave no second opinion, since {opinion.problem}"))
-        is_undecided = any(
-            new.status is Status.INCONCLUSIVE and new != old for new, old in zip(ruled, results, strict=True)
-        )
+        is_undecided = any(result.status is Status.INCONCLUSIVE and result not in results for result in ruled)
         is_wrong = any(result.status is Status.FAIL for result in ruled)
         return Ruling(ruled, _REMEDY if is_undecided and not is_wrong else "", tuple(records))
 
@@ -148,9 +146,7 @@ class _Group:
         if dispute is None:
             return result, None
         record = _record_of(dispute)
-        undisputed = [
-            place for place, answer in enumerate(opinion.answers) if not answer.problem and name not in answer.differing
-        ]
+        undisputed = opinion.samples_agreed_on(name)
         if undisputed and self._against(name, self._sides[1], undisputed).status is Status.FAIL:
             return result, record
         if fault := self._form_fault(name, opinion, dispute):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from runner.accuracy.opinion.asking import ROUTINE, THOROUGH, Opinion, ask, is_small, is_within
 from runner.accuracy.opinion.records import Answer, Budget, Dispute, Sample, strongest
 from runner.accuracy.reference.cached import CachedReference
+from runner.kinds.model.opinion_record import OpinionRecord, with_records
+from runner.records import Verdict
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,16 @@ class GroupOpinion:
     def differs_on(self, output: str) -> bool:
         return any(output in answer.differing for answer in self.answers)
 
+    def samples_agreed_on(self, output: str) -> list[int]:
+        return [place for place, each in enumerate(self.answers) if not each.problem and output not in each.differing]
+
     def dispute_on(self, output: str) -> Dispute | None:
         return strongest(filter(None, (answer.differing.get(output) for answer in self.answers)))
 
 
 @dataclass(frozen=True)
 class Opinions:
-    """The second opinions on one reference."""
+    """The second opinions that the judging of one launch needs."""
 
     prepared: CachedReference
     model: Path
@@ -48,6 +53,17 @@ class Opinions:
     weights: tuple[str, ...] = ()
     """The names of its files of external weights."""
     custom_ops: tuple[str, ...] = ()
+    records: list[OpinionRecord] = field(default_factory=list)
+    """What the rulings on one launch have found so far."""
+
+    @classmethod
+    def of(cls, prepared: CachedReference, model: Path, other: Path | None, custom_ops: tuple[str, ...]) -> Opinions:
+        """Return those of a job, whose reference runs the model `other` where there is one."""
+        weights = prepared.facts.reference_weights if other else prepared.facts.weights
+        return cls(prepared, other or model, tuple(weights), custom_ops)
+
+    def noted_in(self, verdict: Verdict) -> Verdict:
+        return with_records(verdict, self.records)
 
     def routine(self, group: int) -> GroupOpinion | None:
         """Return an opinion that costs little, or None where the model or the group is too large for one."""

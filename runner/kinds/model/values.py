@@ -9,12 +9,11 @@ from msgspec.structs import replace
 
 from runner.accuracy.model_info import InputGroup, coarsest
 from runner.kinds.model.habits import Design, Recognition, SecondReference, recognise
-from runner.kinds.model.opinion_record import OpinionRecord, with_records
 from runner.kinds.model.opinion_rulings import Ruling, rule_on
 from runner.kinds.model.opinions import Opinions
 from runner.kinds.model.outputs import Outputs, summary
 from runner.kinds.model.precision import Conversion, conversion_shown
-from runner.records import OutputResult, Status, Verdict
+from runner.records import OutputResult, Status
 from runner.worker.protocol import Response
 
 _CONSTANT = (
@@ -61,7 +60,6 @@ class ValueJudge:
         self._asks_for_fast_math = fast_math
         self._spec, self._info = outputs.spec, outputs.prepared.facts
         self._opinions = opinions
-        self._records: list[OpinionRecord] = []
 
     @property
     def has_own_reference(self) -> bool:
@@ -76,15 +74,11 @@ class ValueJudge:
             return self._wrong(number, group, results, reason)
         return self._after_ruling(number, group, self._ruling(number, results))
 
-    def with_opinion(self, verdict: Verdict) -> Verdict:
-        """Add what the second opinion showed of the groups that were judged."""
-        return with_records(verdict, self._records)
-
     def _ruling(self, number: int, results: list[OutputResult]) -> Ruling:
         if not self._opinions:
             return Ruling(results)
         ruling = rule_on(self._opinions, self._outputs, self._response, number, results)
-        self._records += ruling.records
+        self._opinions.records.extend(ruling.records)
         return ruling
 
     def _after_ruling(self, number: int, group: InputGroup, ruling: Ruling) -> ValueVerdict:
