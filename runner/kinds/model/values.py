@@ -74,6 +74,12 @@ class ValueJudge:
             return self._wrong(number, group, results, reason)
         return self._after_ruling(number, group, self._ruling(number, results))
 
+    def overruled(self, number: int, group: InputGroup, results: list[OutputResult]) -> ValueVerdict | None:
+        """Return a failure where results that do not miss the reference share a fault with it."""
+        ruling = self._ruling(number, results)
+        is_wrong = any(result.status is Status.FAIL for result in ruling.results)
+        return self._after_ruling(number, group, ruling) if is_wrong else None
+
     def _ruling(self, number: int, results: list[OutputResult]) -> Ruling:
         if not self._opinions:
             return Ruling(results)
