@@ -12,7 +12,7 @@ from onnx import TensorProto, helper
 
 from runner.explain.experiments import OutOfTime
 from runner.explain.records import Notes, Observation
-from runner.kinds.model.explain.cutting import CuttableGraph
+from runner.accuracy.graph.cutting import CuttableGraph
 from runner.kinds.model.explain.nodes import Reduction
 from runner.records import OutputResult, Status, Verdict
 from runner.specs.model import Tolerance

@@ -14,7 +14,7 @@ from runner.errors import SetupError
 from runner.explain.experiments import OutOfTime
 from runner.explain.records import ConfirmedCase, Notes, Observation
 from runner.explain.symptoms import FailureSymptom, has_wrong_output
-from runner.kinds.model.explain.cutting import CannotCut, Cut, CuttableGraph, node_label
+from runner.accuracy.graph.cutting import CannotCut, Cut, CuttableGraph, node_label
 from runner.kinds.model.explain.subgraphs import FailingSubgraph, SubgraphTester
 from runner.kinds.model.kind import model_of
 from runner.kinds.model.work import model_file, prepared_inputs

@@ -22,7 +22,7 @@ from runner.explain.records import ExportedCase, Observation
 from runner.explain.symptoms import FailureSymptom
 from runner.kinds.model.engine_choice import engine_name
 from runner.kinds.model.explain.check_command import TABLE_FILE, check_command, is_portable
-from runner.kinds.model.explain.cutting import CannotCut, Cut, CuttableGraph
+from runner.accuracy.graph.cutting import CannotCut, Cut, CuttableGraph
 from runner.kinds.model.external_engine import find_engine_file
 from runner.kinds.model.kind import model_of
 from runner.kinds.model.work import prepared_inputs
