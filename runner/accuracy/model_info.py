@@ -55,6 +55,23 @@ class Port(Frozen, frozen=True):
     """Sizes, names, and None for an axis that has neither. None for a tensor of unknown rank."""
 
 
+class Ranking(Frozen, frozen=True):
+    """The TopK or NonMaxSuppression that chooses an output's rows and their order."""
+
+    node: str
+    scores: str = ""
+    chosen: str = ""
+    """The outputs of a probe that show what it sorts by and what it chose. They are empty for a node in a branch."""
+    suppresses: bool = False
+    axis: int = -1
+    is_descending: bool = True
+    is_sorted: bool = True
+    follows_another: bool = False
+    """Whether an earlier such node chose its candidates."""
+    is_mixed: bool = False
+    """Whether a later node may make one value of several rows."""
+
+
 class OutputProperties(Frozen, frozen=True):
     """What the graph says about one output, as far as that bears on judging it."""
 
@@ -71,6 +88,7 @@ class OutputProperties(Frozen, frozen=True):
     """Whether its values are a comparison's or the like, which stay whole numbers in whatever type they are stored."""
     can_saturate: bool = False
     """Whether it passes through a product with signed weights of more than 7 bits."""
+    ranking: Ranking | None = None
 
 
 class Operator(Frozen, frozen=True):

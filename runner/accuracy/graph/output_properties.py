@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from runner.accuracy.graph.protos import pb
+from runner.accuracy.graph.rankings import rankings
 from runner.accuracy.graph.reading import Graph, item, node_text
 from runner.accuracy.model_info import OutputProperties, coarsest
 from runner.specs.model import Precision
@@ -53,8 +54,10 @@ def output_properties(graph: Graph, feeds: Values) -> dict[str, OutputProperties
         if read or any(each.op_type in _RANDOM for each in (node, *inner)):
             own = [_own_properties(graph, each, feeds, on_data=item(each.input, 0) in known) for each in (node, *inner)]
             known.update(dict.fromkeys(filter(None, node.output), _joined([*read, *own])))
+    ranked = rankings(graph)
     return {
-        port.name: _with_source(graph, port.name, known.get(port.name, OutputProperties())) for port in graph.outputs
+        name: _with_source(graph, name, replace(known.get(name, OutputProperties()), ranking=ranked.get(name)))
+        for name in (port.name for port in graph.outputs)
     }
 
 

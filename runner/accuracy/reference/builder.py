@@ -25,7 +25,7 @@ from runner.accuracy.model_info import (
 )
 from runner.accuracy.reference.runners import ReferenceRunner, runner_for
 from runner.accuracy.reference.tensorflow_runner import TensorFlowRunner
-from runner.accuracy.tolerance.rounding import measure_spread
+from runner.accuracy.tolerance.rounding import measure_spread, probe_names
 from runner.errors import SetupError, suggest
 from runner.specs.model import Precision
 from runner.support.files import write_atomically
@@ -147,7 +147,7 @@ class ReferenceBuilder:
     ) -> list[Values]:
         runs = _PROBE_RUNS[_precision_of(properties)]
         return [
-            measure_spread(outputs, runner.probe(feeds, self.names, converted_to, runs), properties)
+            measure_spread(outputs, runner.probe(feeds, probe_names(properties), converted_to, runs), properties)
             for feeds, outputs in zip(samples, expected, strict=True)
         ]
 

@@ -8,6 +8,7 @@ from itertools import count
 from runner.accuracy.graph.editing import Editor
 from runner.accuracy.graph.output_properties import PRODUCTS, QUANTIZING_INSIDE, requantizes
 from runner.accuracy.graph.protos import pb
+from runner.accuracy.graph.rankings import expose_scores
 from runner.accuracy.graph.reading import Graph, attribute, item
 from runner.accuracy.tensors import is_whole, whole_limits
 from runner.specs.model import Precision
@@ -101,7 +102,7 @@ def add_noise(
     unrounded: Mapping[str, str] | None = None,
     sums_in_fp16: bool = False,
 ) -> None:
-    """Add random rounding errors to a graph, in place.
+    """Add random rounding errors to a graph, in place. It also gets the outputs that `probe_names` asks for.
 
     `converted_to` is a precision that the engine gives the model. `originals` are the types before any widening.
 
@@ -109,6 +110,7 @@ def add_noise(
     """
     noise = _Noise(graph, converted_to, originals, unrounded or {}, sums_in_fp16)
     noise.editor.rewrite(noise.visit)
+    expose_scores(graph)
 
 
 class _Noise:

@@ -23,6 +23,7 @@ from runner.accuracy.tolerance.pairs import (
     top1_rows,
 )
 from runner.accuracy.tolerance.rounding import on_scale
+from runner.accuracy.tolerance.row_sets import Matched, match_rows
 from runner.accuracy.tolerance.small_values import small_bands
 from runner.records import OutputResult, Status
 from runner.specs.base import Frozen
@@ -30,6 +31,7 @@ from runner.specs.model import ModelSpec, Tolerance
 from runner.worker.values import Values
 
 _LOWEST_PASSING_COSINE = 0.7
+_MAX_SWAPPED_SHARE = 0.5
 _EXACT = "exact"
 """The stored `tolerance` of an output that must be equal to its reference."""
 _OTHER_INPUTS = "give inputs for which it is {}: a range (--range NAME=LOW,HIGH, or `range` in a suite) or --inputs"
@@ -69,6 +71,11 @@ def compare_outputs(
     nan_is_meant: bool = False,
 ) -> list[OutputResult]:
     """One result for each output in `properties`. The first three arguments have an item for each sample."""
+    matches = [list(match_rows(*sample, properties)) for sample in zip(actual, expected, spread, strict=True)]
+    actual = [
+        found | {name: value for each in own for name, value in each.outputs.items()}
+        for found, own in zip(actual, matches, strict=True)
+    ]
     results = []
     for name, own in properties.items():
         sides = [each for each in zip(actual, expected, spread, strict=True) if name in each[1]]
@@ -79,8 +86,28 @@ def compare_outputs(
         else:
             samples = [OutputSample(found[name], wanted[name], noise.get(name)) for found, wanted, noise in sides]
             criteria = replace(Criteria.of(spec, name), nan_is_meant=nan_is_meant)
-            results.append(compare_output(name, samples, own, criteria))
+            result = compare_output(name, samples, own, criteria)
+            results.append(
+                _as_a_set(result, own, [each for found in matches for each in found if name in each.outputs])
+            )
     return results
+
+
+def _as_a_set(result: OutputResult, properties: OutputProperties, matches: Sequence[Matched]) -> OutputResult:
+    """Say that an output's rows were matched, and take back a pass where too few of them could be."""
+    if not (matches and properties.ranking):
+        return result
+    result = replace(result, tolerance=f"{result.tolerance}, tied rows in any order")
+    swapped, rows = sum(each.swapped for each in matches), sum(each.rows for each in matches)
+    if result.status is Status.PASS and (
+        swapped > _MAX_SWAPPED_SHARE * rows or any(each.is_doubtful for each in matches)
+    ):
+        reason = (
+            f"has other rows than the reference ({swapped:,} of its {rows:,} are missing), which rounding may decide "
+            f"at the {properties.ranking.node}; give real --inputs, or compare the scores that it ranks"
+        )
+        return replace(result, status=Status.INCONCLUSIVE, reason=reason)
+    return result
 
 
 def compare_output(

@@ -11,16 +11,13 @@ import numpy as np
 
 from runner.accuracy.model_info import OutputProperties
 from runner.accuracy.tensors import Array
+from runner.accuracy.tolerance.floors import ABSOLUTE_FLOOR, RELATIVE_FLOOR
 from runner.accuracy.tolerance.rounding import Rounding, by_item, gain_of
 
-RELATIVE_FLOOR = {"fp32": 1e-4, "tf32": 1e-3, "fp16": 4e-3, "bf16": 1.6e-2}
-"""A share of a value's size plus the mean size in its row."""
 NOISE_MULTIPLE = 6.0
 ASSUMED_NOISE = {"fp32": 1e-6, "tf32": 2e-3, "fp16": 2e-3, "bf16": 1e-2, "int8": 3e-2}
 """A share of the output's root mean square, where no rounding could be measured."""
 
-# Twice the smallest step of the type, or for fp32 what flushing to zero loses.
-_ABSOLUTE_FLOOR = {"fp32": 1e-37, "tf32": 1e-37, "fp16": 2.0**-23, "bf16": 1e-37}
 _SHORTEST_ROW = 16
 _SMALLEST_ROW_SHARE = 1e-3
 # One flipped step among a value's four probes measures as half a step.
@@ -29,6 +26,8 @@ _RMS_MULTIPLE, _RMS_MULTIPLE_OF_ONE = 1.3, 6.0
 _GAIN_FLOOR, _MIN_GAINS = 5e-3, 8
 _SHIFT_MULTIPLE, _MIN_SHIFTED, _SHIFTED_SHARE = 1.25, 12, 0.95
 _DROWNING_SHARE, _DROWNING_LOG_NOISE = 0.5, 2.0
+# Chosen rows that move by more than this have changed places in a way that was not matched.
+_DROWNING_SHARE_OF_ROWS = 0.05
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,9 @@ class DefaultLimits:
         if self._properties.is_probability:
             return math.expm1(min(self._pooled_noise, 20)) if self._pooled_noise > _DROWNING_LOG_NOISE else None
         signal = _pooled_rms([tensor.expected for tensor in self._tensors])
-        return self._pooled_noise / max(signal, 1e-300) if self._pooled_noise > _DROWNING_SHARE * signal else None
+        ranking = self._properties.ranking
+        share = _DROWNING_SHARE_OF_ROWS if ranking and not ranking.is_mixed else _DROWNING_SHARE
+        return self._pooled_noise / max(signal, 1e-300) if self._pooled_noise > share * signal else None
 
     def _excess_in_item(self) -> str:
         of_items = [_rms(by_item(noise), axis=1)[:, 0] for noise in self._noises]
@@ -145,7 +146,7 @@ class DefaultLimits:
             return np.full_like(sizes, 2 * relative)
         smallest = self._mean_size * (1 if sizes.size < _SHORTEST_ROW else _SMALLEST_ROW_SHARE)
         of_row = np.maximum(sizes.mean(1, keepdims=True), smallest)
-        return np.asarray(relative * (sizes + of_row) + _ABSOLUTE_FLOOR[self._properties.half])
+        return np.asarray(relative * (sizes + of_row) + ABSOLUTE_FLOOR[self._properties.half])
 
     def _noise_of(self, tensor: Scaled) -> Array:
         if tensor.rounding:

@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from runner.accuracy.model_info import OutputProperties
-from runner.accuracy.tensors import Array, Tensor, leaves, numbers_of
-from runner.worker.values import Value, Values
+from runner.accuracy.tensors import Array, Tensor, leaves, numbers_of, type_of
+from runner.accuracy.tolerance.row_sets import STORED_AS, sharing_a_ranking
+from runner.accuracy.tolerance.ties import measure_leeway
+from runner.worker.values import Scalar, Value, Values
 
 # Added before taking the logarithm of a probability. Below these a type keeps too few digits for a ratio to mean much.
 _SMALLEST_PROBABILITY = {"fp32": 1e-6, "tf32": 1e-6, "bf16": 1e-6, "fp16": 2.0**-14}
@@ -58,18 +60,55 @@ def gain_of(difference: Array, expected: Array) -> float:
     return float((difference * expected.conj()).real.sum()) / energy if 0 < energy < math.inf else 0.0
 
 
+def probe_names(properties: Mapping[str, OutputProperties]) -> list[str]:
+    """Return the outputs to ask a probe for: those that are compared, and the scores that their rows are ranked by."""
+    rankings = [next(iter(group.values())) for group in sharing_a_ranking(properties)]
+    return [*properties, *(name for ranking in rankings for name in (ranking.scores, ranking.chosen))]
+
+
 def measure_spread(expected: Values, probes: Iterable[Values], properties: Mapping[str, OutputProperties]) -> Values:
-    """For each tensor of each output: the root mean square of the probes' distance from it, and more of `Rounding`."""
-    tallies: dict[str, dict[str, _Tally]] = {}
-    with np.errstate(all="ignore"):
-        for outputs in probes:
-            for name, value in expected.items():
-                probed = leaves(outputs[name])
-                for place, tensor in leaves(value).items():
-                    if place in probed and probed[place].shape == tensor.shape and numbers_of(tensor).dtype != object:
-                        tally = tallies.setdefault(name, {}).setdefault(place, _Tally())
-                        tally.add(on_scale(probed[place], properties[name]), on_scale(tensor, properties[name]))
-        return {name: {place: tally.result() for place, tally in own.items()} for name, own in tallies.items()}
+    """For each tensor of each output: the root mean square of the probes' distance from it, and more of `Rounding`.
+
+    Where the probes have all of `probe_names`, rows that change places are matched first, and their leeway is added.
+    """
+    groups = sharing_a_ranking({name: properties[name] for name in expected})
+    ranked = {name for group in groups for name in group}
+    tallies: dict[str, dict[str, _Tally]] = {name: {} for name in expected}
+    kept: list[Values] = []
+    for outputs in probes:
+        for name in expected.keys() - ranked:
+            _add_to(tallies[name], outputs[name], expected[name], properties[name])
+        kept.append({name: value for name, value in outputs.items() if name in ranked or name not in expected})
+        del outputs  # before the next probe runs
+    leeways: Values = {}
+    for group in groups:
+        if found := measure_leeway(group, expected, kept, properties):
+            row_set, leeway = found
+            leeways |= {name: leeway.stored(layout) for name, layout in row_set.layouts.items()}
+            for outputs in kept:
+                if matched := row_set.match(outputs, leeway):
+                    outputs.update(matched.outputs)
+    for outputs in kept:
+        for name in ranked:
+            _add_to(tallies[name], outputs[name], expected[name], properties[name])
+    spread: Values = {}
+    for name, own in tallies.items():
+        stored: dict[int | str, Value | Scalar] = {place: tally.result() for place, tally in own.items()}
+        if name in leeways:
+            stored[STORED_AS] = leeways[name]
+        if stored:
+            spread[name] = stored
+    return spread
+
+
+def _add_to(tallies: dict[str, _Tally], probed: Value, expected: Value, properties: OutputProperties) -> None:
+    found = leaves(probed)
+    for place, tensor in leaves(expected).items():
+        if place in found and found[place].shape == tensor.shape and type_of(tensor) != "string":
+            with np.errstate(all="ignore"):
+                tallies.setdefault(place, _Tally()).add(
+                    on_scale(found[place], properties), on_scale(tensor, properties)
+                )
 
 
 def spread_of_decimals(expected: Values, properties: Mapping[str, OutputProperties]) -> Values:
@@ -101,8 +140,9 @@ class _Tally:
             self._corners.append(items[:, :: math.ceil(items.shape[1] / _KEPT_VALUES)].copy())
 
     def result(self) -> Value:
-        noise = np.asarray(np.sqrt(self._squares / len(self._gains)), np.float32)
-        return [noise, np.array(self._gains), self._likeness()]
+        with np.errstate(all="ignore"):
+            noise = np.asarray(np.sqrt(self._squares / len(self._gains)), np.float32)
+            return [noise, np.array(self._gains), self._likeness()]
 
     def _likeness(self) -> Array:
         """Measure `Rounding.likeness`, on differences of two probes, which cancel the reference's own rounding."""
