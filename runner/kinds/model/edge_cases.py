@@ -113,6 +113,8 @@ class EdgeJudge:
         results = self._outputs.compare(number)
         statuses = {result.status for result in results}
         if Status.FAIL not in statuses:
+            if overruled := self._judge_for(self._outputs).overruled(number, group, results):
+                return overruled
             # An output that decides nothing here, such as a random one, takes nothing from those that do.
             return ValueVerdict(Status.PASS) if Status.PASS in statuses else ValueVerdict(*summary(results))
         if self._is_within_rounding(number):

@@ -23,6 +23,7 @@ from runner.kinds.model.habits import Design, SecondReference, first_reference_n
 from runner.kinds.model.kind import model_of
 from runner.kinds.model.log_causes import has_cause_in_log, with_causes_from
 from runner.kinds.model.metrics import accuracy_metrics, timing_metrics, usable_samples
+from runner.kinds.model.opinions import Opinions
 from runner.kinds.model.outputs import Outputs, UnreadableOutputs
 from runner.kinds.model.precision import describe_precision
 from runner.kinds.model.rerun import NOT_RERUN, changed_outputs
@@ -60,6 +61,7 @@ class ModelEvidence:
     with_layers: Callable[[Verdict, Response], Verdict] | None = None
     """Adds what the layer-by-layer check showed."""
     edge_memory: EdgeMemory = field(default_factory=EdgeMemory)
+    opinions: Opinions | None = None
 
 
 def judge_launch(evidence: ModelEvidence, ending: Ending) -> Verdict:
@@ -133,6 +135,8 @@ class _Judge:
             doubts=unchecked,
             bare_reason=overall.bare_reason,
         )
+        if self._evidence.opinions:
+            verdict = self._evidence.opinions.noted_in(verdict)
         if is_whole and self._evidence.with_layers:
             verdict = self._evidence.with_layers(verdict, response)
         if is_whole and (task := self._evidence.task):
@@ -145,7 +149,8 @@ class _Judge:
         return verdict
 
     def _judge_for(self, outputs: Outputs) -> ValueJudge:
-        return ValueJudge(outputs, self._response, self._evidence.second_reference, fast_math=self._job.fast_math)
+        second, opinions = self._evidence.second_reference, self._evidence.opinions
+        return ValueJudge(outputs, self._response, second, fast_math=self._job.fast_math, opinions=opinions)
 
     def _with_reruns(self, outcomes: dict[str, ValueVerdict]) -> dict[str, ValueVerdict]:
         """Fail each group whose timed sample was not wrong at first, and is after the timing."""

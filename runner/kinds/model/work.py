@@ -18,6 +18,7 @@ from runner.kinds.model.engine_choice import engine_name
 from runner.kinds.model.external_engine import EngineFile, find_engine_file
 from runner.kinds.model.golden import golden_folder
 from runner.kinds.model.kind import model_of
+from runner.kinds.model.opinions import Opinions
 from runner.kinds.model.request import WorkerFiles, conversion_of, worker_command, write_request
 from runner.kinds.model.verdict import ModelEvidence, judge_launch
 from runner.kinds.work import Command, LaunchContext
@@ -61,6 +62,12 @@ class ModelWork:
         files = WorkerFiles(self.model, self.prepared, self.calibration_table, *batches, self.engine_file, libraries)
         return _ModelLaunch(self, context, write_request(self.job, context, files))
 
+    def opinions(self) -> Opinions:
+        """Return what asks `onnx.reference` for one launch. It starts nothing before it is asked."""
+        spec = model_of(self.job)
+        other = model_file(spec.reference_model) if spec.reference_model else None
+        return Opinions.of(self.prepared, self.model, other, _library_names(spec))
+
     def second_reference(self, habit: Habit) -> CachedReference:
         """Return a reference with an engine's habit, for outputs that missed the first. Raises `SetupError`."""
         request = ReferenceRequest(
@@ -90,7 +97,14 @@ class _ModelLaunch:
     def judge(self, ending: Ending) -> Verdict:
         work = self.work
         evidence = ModelEvidence(
-            work.job, self.context, work.prepared, work.model_sha256, work.task, work.second_reference, work.engine_file
+            work.job,
+            self.context,
+            work.prepared,
+            work.model_sha256,
+            work.task,
+            work.second_reference,
+            work.engine_file,
+            opinions=work.opinions(),
         )
         return judge_launch(evidence, ending)
 
