@@ -90,6 +90,7 @@ def _run_edge_case(engine: Engine, request: Request, case: EdgeCase, journal: Jo
         outputs = engine.run(inputs, request.kept_outputs)
         pace.record(inputs, prepare_s=started - began, run_s=time.perf_counter() - started)
         save_values(journal.out / protocol.output_file(case.number, sample), outputs)
+        del outputs  # or the next run would hold two sets
     return len(case.inputs)
 
 

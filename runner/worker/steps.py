@@ -66,6 +66,7 @@ def _run_group(engine: Engine, request: Request, index: int, journal: Journal, p
             engine.profile(inputs)
             journal.update_group(first_run_ms=elapsed_ms)
         save_values(journal.out / protocol.output_file(index, sample), outputs)
+        del outputs  # or the next run would hold two sets
         journal.update_group(outputs_written=sample + 1)
 
 

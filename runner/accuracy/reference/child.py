@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from runner.accuracy.edge_cases.building import add_edge_cases
 from runner.accuracy.model_info import ReferenceRequest
 from runner.accuracy.reference.builder import ReferenceBuilder
 from runner.accuracy.reference.from_drawn import fill_drawn
@@ -26,8 +27,8 @@ def make(request: ReferenceRequest, folder: Path) -> None:
         builder = ReferenceBuilder(request, folder)
         if request.stored:
             fill_stored(builder, Path(request.stored))
-        else:
-            fill_drawn(builder)
+        elif drawn := fill_drawn(builder):
+            add_edge_cases(builder, folder, *drawn)
     except OSError as error:
         raise SetupError(f"cannot make the inputs and reference: {error}") from error
 

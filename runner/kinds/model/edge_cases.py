@@ -59,6 +59,13 @@ def edge_case_text(group: InputGroup) -> str:
     return f"the edge case with {group.purpose}"
 
 
+def coverage_notes(spec: ModelSpec, info: ModelInfo) -> tuple[str, ...]:
+    """Say what the edge cases leave out, on any engine."""
+    if spec.edge_cases and not (info.edge_groups or info.edge_notes):
+        return ("there are no edge cases: no drawn input has an open axis, or values that the graph treats specially",)
+    return info.edge_notes
+
+
 def blocking_option(spec: ModelSpec, info: ModelInfo, group: InputGroup) -> str:
     """Return the engine's option that rules out an edge case's shapes, or nothing."""
     if any(group.shapes == timed.shapes for timed in info.groups):

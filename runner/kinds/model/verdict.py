@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from runner.accuracy.model_info import InputGroup, shape_text
 from runner.accuracy.reference.cached import CachedReference, reference_version
 from runner.accuracy.unsupported import with_culprit
-from runner.kinds.model.edge_cases import EdgeFindings, EdgeJudge, EdgeMemory, edge_case_text
+from runner.kinds.model.edge_cases import EdgeFindings, EdgeJudge, EdgeMemory, coverage_notes, edge_case_text
 from runner.kinds.model.engine_choice import engine_name
 from runner.kinds.model.external_engine import EngineFile
 from runner.kinds.model.golden import save_golden
@@ -121,7 +121,7 @@ class _Judge:
                 *self._reference_notes(overall, design),
                 *self._notes(outputs),
                 *response.notes,
-                *self._info.edge_notes,
+                *coverage_notes(self._spec, self._info),
                 *unchecked,
             ),
             warnings=tuple(
@@ -243,9 +243,8 @@ class _Judge:
 
     def _cut_short(self, progress: Progress, ending: Ending) -> ValueVerdict:
         """Return the outcome of a worker that crashed, was killed, or exited without an answer."""
-        phase = (
-            f"the {progress.phase} phase at {self._group_text(progress.group)}" if progress.group else progress.phase
-        )
+        group = self._group_text(progress.group)
+        phase = f"the {progress.phase} phase at {group}" if group else progress.phase
         if ending.timed_out or ending.out_of_memory:
             return ValueVerdict(Status.OOM if ending.out_of_memory else Status.TIMEOUT, "", phase)
         log = read_tail(self._evidence.context.folder / LOG)
