@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import TensorProto, helper
 
+from runner.accuracy.graph.cutting import CuttableGraph
 from runner.explain.experiments import OutOfTime
 from runner.explain.records import Notes, Observation
-from runner.accuracy.graph.cutting import CuttableGraph
 from runner.kinds.model.explain.nodes import Reduction
 from runner.records import OutputResult, Status, Verdict
 from runner.specs.model import Tolerance

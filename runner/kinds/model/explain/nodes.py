@@ -10,11 +10,11 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from pathlib import Path
 
+from runner.accuracy.graph.cutting import CannotCut, Cut, CuttableGraph, node_label
 from runner.errors import SetupError
 from runner.explain.experiments import OutOfTime
 from runner.explain.records import ConfirmedCase, Notes, Observation
 from runner.explain.symptoms import FailureSymptom, has_wrong_output
-from runner.accuracy.graph.cutting import CannotCut, Cut, CuttableGraph, node_label
 from runner.kinds.model.explain.subgraphs import FailingSubgraph, SubgraphTester
 from runner.kinds.model.kind import model_of
 from runner.kinds.model.work import model_file, prepared_inputs

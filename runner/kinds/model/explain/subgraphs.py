@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
+from runner.accuracy.graph.cutting import CannotCut, Cut, CuttableGraph
 from runner.accuracy.graph.protos import TYPE_CODES, pb
 from runner.accuracy.inputs.stored import write_test_data
 from runner.accuracy.reference.cached import CachedReference
@@ -22,7 +23,6 @@ from runner.explain.records import ExportedCase, Observation
 from runner.explain.symptoms import FailureSymptom
 from runner.kinds.model.engine_choice import engine_name
 from runner.kinds.model.explain.check_command import TABLE_FILE, check_command, is_portable
-from runner.accuracy.graph.cutting import CannotCut, Cut, CuttableGraph
 from runner.kinds.model.external_engine import find_engine_file
 from runner.kinds.model.kind import model_of
 from runner.kinds.model.work import prepared_inputs
