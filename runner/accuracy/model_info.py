@@ -10,6 +10,8 @@ from runner.specs.model import ModelSpec, Precision, SizeRange
 FACTS_FILE = "facts.json"
 STORED_OUTPUTS = "stored outputs"
 """The `ModelInfo.reference` of a model whose expected outputs come from files."""
+DEQUANTIZED_WEIGHTS = "dequantized-weights"
+"""In `Habit.takes`: the engine makes a MatMulNBits of a MatMul whose weights are dequantized."""
 COARSENESS: tuple[Precision, ...] = ("fp32", "tf32", "fp16", "bf16", "int8")
 
 Shape = tuple[int, ...]
@@ -18,16 +20,24 @@ Part = Literal["inputs", "expected", "spread", "own-expected", "own-spread"]
 model under test, where another model is the reference."""
 
 
+HabitName = Literal[
+    "dropped-clamps", "lost-relus", "fp16-sums", "even-weights", "int8-activations", "rounded-bias", "rounded-weights"
+]
+
+
 class Habit(Frozen, frozen=True):
     """A way in which an engine is known to depart from ONNX, and which a second reference reproduces."""
 
-    name: Literal["dropped-clamps", "lost-relus", "fp16-sums", "even-weights", "int8-activations"]
+    name: HabitName
     takes: tuple[str, ...] = ()
+    """What the engine's integer kernels can take."""
     reuses_quantized: bool = False
     """For the first two, as in `worker.capabilities.QdqRules`."""
     has_int8_kernels: bool = True
     after_optimiser: bool = False
     """Whether it applies to the graph as onnxruntime hands that to a provider, with quantizers moved and added."""
+    at: tuple[str, ...] = ()
+    """For a habit of single products, the outputs of those that have it. Default: all that can."""
 
 
 class ReferenceRequest(Frozen, frozen=True):
@@ -166,7 +176,9 @@ class ModelInfo(Frozen, frozen=True):
     declared_outputs: tuple[Port, ...] = ()
     """The outputs as the reference's model declares them."""
     is_quantized: bool = False
-    """Whether the model quantizes activations, or has weights of fewer than 8 bits."""
+    """Whether the model quantizes activations, or multiplies by quantized weights."""
+    possible_habits: tuple[HabitName, ...] = ()
+    """The habits of single products that would change the model."""
     edge_groups: tuple[InputGroup, ...] = ()
     """Untimed samples of other shapes and values. Their files are numbered on from those of `groups`."""
     edge_notes: tuple[str, ...] = ()

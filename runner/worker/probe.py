@@ -14,6 +14,8 @@ from runner.worker.protocol import Group, Model, Probe, Request
 
 # What is kept of the job's time limit, for starting its container and for answering.
 _SPARE_SHARE, _SPARE_S = 0.05, 3.0
+# With these, the probe would be saved in the model's place.
+_SAVING = ("optimized_model_filepath", "ep.context_")
 
 
 def run_probe(request: Request, probe: Probe, journal: Journal) -> None:
@@ -46,5 +48,6 @@ def _request_for(request: Request, probe: Probe, out: Path) -> Request:
         probe.path, probe.outputs, probe.output_ranks, has_fixed_shapes=True, identity=f"{request.model.identity}/probe"
     )
     # The job's own run has shown who does the work. Cuts add copies, which would count as the CPU's.
-    engine = replace(request.engine, max_cpu_share=1.0)
+    options = {name: text for name, text in request.engine.session_options.items() if not name.startswith(_SAVING)}
+    engine = replace(request.engine, max_cpu_share=1.0, session_options=options)
     return Request(model, str(out), (Group(probe.inputs, timed=False),), engine)

@@ -11,9 +11,9 @@ import numpy as np
 
 from runner.accuracy.edge_cases.branch_tracing import Branch, BranchTracer
 from runner.accuracy.edge_cases.candidates import Candidate, Drawer
-from runner.accuracy.edge_cases.reach import SHAPE_READERS, sources_of
+from runner.accuracy.edge_cases.reach import sources_of
 from runner.accuracy.edge_cases.vocabulary import Word, can_hold, integers_around, words_of
-from runner.accuracy.graph.reading import Graph
+from runner.accuracy.graph.reading import SHAPE_READERS, Graph
 from runner.accuracy.model_info import Port
 from runner.accuracy.tensors import Array, is_whole
 from runner.errors import SetupError

@@ -5,9 +5,9 @@ from __future__ import annotations
 from numpy.random import Generator
 
 from runner.accuracy.edge_cases.candidates import Candidate, Drawer, names_text
-from runner.accuracy.edge_cases.reach import CASTS, SHAPE_READERS, moves_values, other_constant, readers_of
+from runner.accuracy.edge_cases.reach import CASTS, moves_values, other_constant, readers_of
 from runner.accuracy.graph.protos import pb
-from runner.accuracy.graph.reading import Graph, item
+from runner.accuracy.graph.reading import SHAPE_READERS, Graph, item
 from runner.accuracy.tensors import Array
 
 OFFSET = 3000

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator
 
 from runner.accuracy.graph.output_properties import MOVERS
 from runner.accuracy.graph.protos import pb
-from runner.accuracy.graph.reading import Graph, subgraphs
+from runner.accuracy.graph.reading import SHAPE_READERS, Graph, subgraphs
 
 COMPARISONS = frozenset({"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"})
-SHAPE_READERS = frozenset({"Shape", "Size"})
 CASTS = frozenset({"Cast", "CastLike"})
 BODY_OUTPUT = -1
 """The position at which an If, a Loop or a Scan reads a tensor that one of its subgraphs returns."""

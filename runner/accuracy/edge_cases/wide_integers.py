@@ -9,9 +9,9 @@ import numpy as np
 from numpy.random import Generator
 
 from runner.accuracy.edge_cases.candidates import Candidate, Change, Drawer, names_text
-from runner.accuracy.edge_cases.reach import CASTS, COMPARISONS, SHAPE_READERS, moves_values, other_constant, readers_of
+from runner.accuracy.edge_cases.reach import CASTS, COMPARISONS, moves_values, other_constant, readers_of
 from runner.accuracy.graph.protos import pb
-from runner.accuracy.graph.reading import Graph, item
+from runner.accuracy.graph.reading import SHAPE_READERS, Graph, item
 from runner.accuracy.model_info import Port
 from runner.accuracy.tensors import Array, is_whole, whole_limits
 

@@ -13,13 +13,12 @@ import numpy as np
 
 from runner.accuracy.graph.model_files import weight_paths
 from runner.accuracy.graph.protos import TYPE_CODES, pb, tensor_message
-from runner.accuracy.graph.reading import Graph, item, read_graph, subgraphs
+from runner.accuracy.graph.reading import SHAPE_READERS, Graph, item, read_graph, subgraphs
 from runner.accuracy.tensors import type_of
 from runner.worker.values import Bits, Value, Values
 
 MAX_INLINED_BYTES = 1 << 30
 
-_SHAPE_READERS = ("Shape", "Size")
 _FIRST_IR_WITH_PLAIN_WEIGHTS = 4
 
 
@@ -37,9 +36,10 @@ class Cut:
 class CuttableGraph:
     """A model's top graph. A node with branches or a body counts as one."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, whole: Graph | None = None) -> None:
+        """Read the model at `path`, or take an edited form of it, whose external weights still lie there."""
         self._path = path
-        self._graph = graph = read_graph(path)
+        self.whole = graph = whole or read_graph(path)
         top = graph.model.graph
         stated = [node.output[0] for node in top.node if node.op_type == "Constant" and node.output]
         self._weights = {tensor.name: tensor for tensor in top.initializer}
@@ -50,11 +50,11 @@ class CuttableGraph:
         self.inputs = tuple(port.name for port in graph.inputs)
         self.outputs = tuple(port.name for port in graph.outputs)
         known = {*self.producers, *self.inputs, *self._weights, *self._sparse}
-        self._reads = [tuple(dict.fromkeys(name for name in _reads(node) if name in known)) for node in self.nodes]
+        self.reads = [tuple(dict.fromkeys(name for name in _reads(node) if name in known)) for node in self.nodes]
         self._varying = set(self.inputs)
         for position in self.in_order(self.outputs):
             node = self.nodes[position]
-            if node.op_type not in _SHAPE_READERS and not self._varying.isdisjoint(self._reads[position]):
+            if node.op_type not in SHAPE_READERS and not self._varying.isdisjoint(self.reads[position]):
                 self._varying.update(node.output)
 
     def varies(self, name: str) -> bool:
@@ -74,7 +74,7 @@ class CuttableGraph:
                 entered.add(position)
                 pending.append((position, True))
                 pending += [
-                    (producer, False) for producer in reversed(self._producers_of(self._reads[position], within))
+                    (producer, False) for producer in reversed(self._producers_of(self.reads[position], within))
                 ]
         return order
 
@@ -83,7 +83,7 @@ class CuttableGraph:
         found = dict.fromkeys(sorted(self._producers_of(cut.outputs, cut.nodes), reverse=True))
         pending = deque(found)
         while pending:
-            for producer in self._producers_of(self._reads[pending.popleft()], cut.nodes):
+            for producer in self._producers_of(self.reads[pending.popleft()], cut.nodes):
                 if producer not in found:
                     found[producer] = None
                     pending.append(producer)
@@ -96,12 +96,12 @@ class CuttableGraph:
 
     def start(self, order: Sequence[int], length: int, outputs: Sequence[str]) -> Cut:
         """Return the first nodes, with only the outputs that the rest would read: another could undo a fusion."""
-        wanted = dict.fromkeys((*(name for later in order[length:] for name in self._reads[later]), *outputs))
+        wanted = dict.fromkeys((*(name for later in order[length:] for name in self.reads[later]), *outputs))
         return self.cut(filter(self.varies, wanted), set(order[:length]))
 
     def needs(self, cut: Cut) -> list[str]:
         """Return the tensors that a cut reads, and that are neither weights nor made by it."""
-        read = dict.fromkeys(name for position in sorted(cut.nodes) for name in self._reads[position])
+        read = dict.fromkeys(name for position in sorted(cut.nodes) for name in self.reads[position])
         is_fixed = {*self._weights, *self._sparse}
         return [name for name in read if name not in is_fixed and self.producers.get(name) not in cut.nodes]
 
@@ -120,7 +120,7 @@ class CuttableGraph:
 
         Those that do not vary become weights, since compilers count on that.
         """
-        original = self._graph.model
+        original = self.whole.model
         model = pb.ModelProto(ir_version=original.ir_version, producer_name="dlm explain")
         model.opset_import.extend(original.opset_import)
         model.functions.extend(original.functions)
@@ -133,8 +133,8 @@ class CuttableGraph:
             if isinstance(value, (np.ndarray, Bits)) and name in self.producers and not self.varies(name):
                 graph.initializer.append(tensor_message(value, name))
             else:
-                graph.input.append(declared_inputs.get(name) or _declaration(name, value, declared))
-        for name in dict.fromkeys(name for position in sorted(cut.nodes) for name in self._reads[position]):
+                graph.input.append(declared_inputs.get(name) or declaration(name, value, declared))
+        for name in dict.fromkeys(name for position in sorted(cut.nodes) for name in self.reads[position]):
             if name in self._sparse:
                 graph.sparse_initializer.append(self._sparse[name])
             elif name in self._weights:
@@ -143,14 +143,14 @@ class CuttableGraph:
         for weight in graph.initializer:
             if weight.name in declared_inputs or model.ir_version < _FIRST_IR_WITH_PLAIN_WEIGHTS:
                 graph.input.append(_tensor_declaration(weight.name, weight.data_type, weight.dims))
-        graph.output.extend(_declaration(name, (outputs or {}).get(name), declared) for name in cut.outputs)
+        graph.output.extend(declaration(name, (outputs or {}).get(name), declared) for name in cut.outputs)
         inner = [name for node in graph.node for name in node.output if name not in cut.outputs]
         graph.value_info.extend(declared[name] for name in inner if name in declared)
         return model
 
     def save(self, model: pb.ModelProto, path: Path) -> None:
         """Write a model. External weights go into the file where they fit, and else beside it."""
-        files = weight_paths(self._path, self._graph.weight_files())
+        files = weight_paths(self._path, self.whole.weight_files())
         _inline_weights(model, files)
         path.parent.mkdir(parents=True, exist_ok=True)
         for name in Graph(model).weight_files():
@@ -196,7 +196,7 @@ def _reads(node: pb.NodeProto) -> Iterator[str]:
         yield from (output.name for output in graph.output)
 
 
-def _declaration(name: str, value: Value, declared: Mapping[str, pb.ValueInfoProto]) -> pb.ValueInfoProto:
+def declaration(name: str, value: Value, declared: Mapping[str, pb.ValueInfoProto]) -> pb.ValueInfoProto:
     if isinstance(value, (np.ndarray, Bits)):
         return _tensor_declaration(name, TYPE_CODES[type_of(value)], value.shape)
     if name not in declared and isinstance(value, list) and value and isinstance(value[0], (np.ndarray, Bits)):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import count
 
 import numpy as np
@@ -55,7 +55,7 @@ class Editor:
         self.changed = self._is_changed_here = True
         return node.output[0]
 
-    def constant(self, value: float, type_name: str = "float32") -> str:
+    def constant(self, value: float | Sequence[int], type_name: str = "float32") -> str:
         name = self.emit("Constant")
         tensor = tensor_message(np.array(value, type_name))
         self._emitted[-1].attribute.add(name="value", type=pb.AttributeProto.TENSOR, t=tensor)

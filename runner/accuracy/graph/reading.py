@@ -20,6 +20,7 @@ from runner.accuracy.graph.protos import TYPE_NAMES, pb, tensor_value, type_text
 from runner.accuracy.model_info import Operator, Port
 from runner.errors import SetupError
 
+SHAPE_READERS = frozenset({"Shape", "Size"})
 _LARGEST_PROTOBUF_BYTES = 1 << 31
 _LFS_POINTER = b"version https://git-lfs"
 _FIXED_TYPES = {

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from runner.accuracy.graph.cutting import SHAPE_READERS, Cut, CuttableGraph
+from runner.accuracy.graph.cutting import Cut, CuttableGraph
 from runner.accuracy.graph.output_properties import HALF_TYPES, MOVERS, requantizes
 from runner.accuracy.graph.protos import pb
 from runner.accuracy.graph.quantizing import INTEGER_PRODUCTS, packed_block_size, rounds_to_grid
-from runner.accuracy.graph.reading import attribute, item, node_text
+from runner.accuracy.graph.reading import SHAPE_READERS, attribute, item, node_text
 from runner.accuracy.layers.info import Layer
 from runner.accuracy.model_info import coarsest
 from runner.accuracy.tensors import is_real
@@ -40,7 +40,7 @@ class Layering:
         self._order = graph.in_order(outputs)
         self._nodes = {position: graph.nodes[position] for position in self._order}
         self._data_nodes = {position: node for position, node in self._nodes.items() if self._is_on_data(node)}
-        self._cuts = {name for name in outputs if graph.varies(name)}
+        self._cuts = {name for name in outputs if graph.varies(name) and name in graph.producers}
         self._cut_at_rounding()
         self._cut_at_forks(self._cut_between_products())
         self.ends = [name for node in self._nodes.values() for name in node.output if name in self._cuts]
@@ -69,6 +69,7 @@ class Layering:
             output=end,
             title=_title(nodes),
             precision=coarsest(*(HALF_TYPES.get(self._types.get(name, "")) for name in names)),
+            is_on_grid=self._ends_on_grid(nodes[-1]),
             is_loose=any(rounds_to_grid(node) and not _only_multiplies(node) for node in (*uncut, *inner)),
             may_reorder=any(node.op_type in _SELECTING for node in (*nodes, *inner)),
         )

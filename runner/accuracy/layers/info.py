@@ -37,6 +37,8 @@ class Layer(Frozen, frozen=True):
     """Its nodes, as a message names them: "Conv node 'stem'"."""
     precision: Precision = "fp32"
     """The coarsest floating-point type in it."""
+    is_on_grid: bool = False
+    """Whether it ends by rounding to integers."""
     is_loose: bool = False
     """Whether it rounds to a grid at a place that cannot be cut, so that errors still travel within it."""
     may_reorder: bool = False
@@ -70,18 +72,31 @@ class ExamineRequest(Frozen, frozen=True):
     """Those that this engine is known to have."""
 
 
+class LayerRequest(Frozen, frozen=True):
+    """One piece of work for the layer check's process."""
+
+    probe: ProbeRequest | None = None
+    examine: ExamineRequest | None = None
+
+
 class Finding(Frozen, frozen=True):
     """What a closer look showed of one layer."""
 
     layer: int
-    outcome: Literal["right", "habit", "saturates", "reference-wrong", "undecided", "wrong"]
-    habits: tuple[str, ...] = ()
-    """Those that the reference needed to match the engine."""
+    outcome: Literal["right", "saturates", "reference-wrong", "undecided", "wrong"]
+    habit: Habit | None = None
+    """What the reference needed to match the engine."""
     reason: str = ""
     """How it differs from the plain reference. It goes on from the layer's title."""
+    is_seconded: bool = False
+    """Whether `onnx.reference` ran the layer too, and agrees with the reference."""
     max_diff: float | None = None
     cosine: float | None = None
     mismatch_share: float | None = None
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.outcome in ("wrong", "saturates")
 
 
 class Findings(Frozen, frozen=True):

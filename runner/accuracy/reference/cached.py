@@ -160,7 +160,7 @@ def _make(request: ReferenceRequest, key: str, folder: Path, timeout_s: float) -
     (folder / _LOG_FILE).write_text(child.log, errors="replace")
     if child.ending.succeeded:
         return
-    how = _how_it_ended(child, timeout_s)
+    how = how_it_ended(child, timeout_s)
     if not (folder / FACTS_FILE).exists():
         raise SetupError(f"the process that reads the model and makes its inputs {how}", log=child.log)
     raise _Died(_keep_unfinished(folder, key, how))
@@ -190,7 +190,7 @@ def _keep_unfinished(folder: Path, key: str, how: str) -> Path:
     return cached_folder(_KIND, content_key(key, groups, info.recipes, files), copy)
 
 
-def _how_it_ended(child: ChildResult, timeout_s: float) -> str:
+def how_it_ended(child: ChildResult, timeout_s: float) -> str:
     ending = child.ending
     if ending.timed_out:
         return f"took more than {duration_text(timeout_s)}, which `reference_timeout` or --reference-timeout extends"

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from runner.accuracy.graph.model_files import loadable
+from runner.accuracy.graph.protos import pb
 from runner.accuracy.graph.qdq import drop_clamps
 from runner.accuracy.graph.reading import Graph, read_graph
 from runner.accuracy.model_info import Habit
-from runner.accuracy.reference.exact_kernels import avoid_saturation, widen_bfloat16
+from runner.accuracy.reference.exact_kernels import avoid_saturation, avoid_shortcuts, widen_bfloat16
+from runner.accuracy.reference.product_habits import give_habit, products_for
 from runner.accuracy.reference.rounding_noise import add_noise
 from runner.specs.model import Precision
 from runner.worker.engines.ort_session import Session
@@ -19,56 +23,80 @@ from runner.worker.protocol import EngineSettings
 _OPTIONS = {"session.intra_op.allow_spinning": "0"}
 
 
-def open_reference(model: Path, habit: Habit | None = None, custom_ops: tuple[str, ...] = ()) -> Session:
+@dataclass(frozen=True)
+class Noise:
+    """Other rounding in each run. How far the outputs then stray is how far a sound engine's may."""
+
+    converted_to: Precision | None = None
+    dithers: bool = True
+    """Whether quantizers may round the other way too."""
+
+
+def open_reference(
+    model: Path, habit: Habit | None = None, custom_ops: tuple[str, ...] = (), noise: Noise | None = None
+) -> Session:
     """Open a model on the reference.
 
     It rounds wherever the model quantizes, and never saturates. Raises `EngineFailure` and `SetupError`.
     """
-    return _open(model, (), habit, custom_ops)
+    return _Opener(model, habit, custom_ops, noise).open(lambda: read_graph(model), is_edited=False)
 
 
 def open_probe(
     model: Path, converted_to: Precision | None, habit: Habit | None = None, custom_ops: tuple[str, ...] = ()
 ) -> Session:
-    """The reference with other rounding in each run. How far its outputs stray is how far a sound engine's may."""
-    return _open(model, (converted_to,), habit, custom_ops)
+    return open_reference(model, habit, custom_ops, Noise(converted_to))
 
 
-def _open(model: Path, noise: Sequence[Precision | None], habit: Habit | None, custom_ops: tuple[str, ...]) -> Session:
-    graph = read_graph(model)
-    path, originals = loadable(model, graph.weight_files()), graph.types
-    try:
-        return _session(path, graph, noise, habit, originals, custom_ops, edited=False)
-    except EngineFailure:
-        if "bfloat16" not in originals.values():
-            raise
-        graph = read_graph(model)
-        widen_bfloat16(graph)
-        return _session(path, Graph(graph.model), noise, habit, originals, custom_ops, edited=True)
-
-
-def _session(
-    path: Path,
-    graph: Graph,
-    noise: Sequence[Precision | None],
-    habit: Habit | None,
-    originals: dict[str, str],
-    custom_ops: tuple[str, ...],
-    *,
-    edited: bool,
+def open_graph(
+    part: pb.ModelProto,
+    model: Path,
+    habit: Habit | None = None,
+    custom_ops: tuple[str, ...] = (),
+    noise: Noise | None = None,
 ) -> Session:
-    sums_in_fp16 = habit is not None and habit.name == "fp16-sums"
-    unrounded: dict[str, str] = {}
-    if habit and not sums_in_fp16:
-        unrounded = drop_clamps(graph, habit)
-        graph, edited = Graph(graph.model), True
-    for converted_to in noise:
-        add_noise(graph, converted_to, originals, unrounded=unrounded, sums_in_fp16=sums_in_fp16)
-        graph, edited = Graph(graph.model), True
-    if not (avoid_saturation(graph) or edited):
-        return Session(str(path), EngineSettings(optimization="off", session_options=_OPTIONS, custom_ops=custom_ops))
-    options = {**_OPTIONS, "session.model_external_initializers_file_folder_path": str(path.parent)}
-    return Session(
-        graph.model.SerializeToString(),
-        EngineSettings(optimization="off", session_options=options, custom_ops=custom_ops),
-    )
+    """Like `open_reference`, for a part or another form of `model`, which shares its external weights."""
+    return _Opener(model, habit, custom_ops, noise).open(lambda: Graph(copy.deepcopy(part), model), is_edited=True)
+
+
+@dataclass(frozen=True)
+class _Opener:
+    model: Path
+    habit: Habit | None
+    custom_ops: tuple[str, ...]
+    noise: Noise | None
+
+    def open(self, read: Callable[[], Graph], *, is_edited: bool) -> Session:
+        graph = read()
+        originals = graph.types
+        try:
+            return self._session(graph, originals, is_edited)
+        except EngineFailure:
+            if "bfloat16" not in originals.values():
+                raise
+            graph = read()
+            widen_bfloat16(graph)
+            return self._session(Graph(graph.model), originals, is_edited=True)
+
+    def _session(self, graph: Graph, originals: dict[str, str], is_edited: bool) -> Session:
+        path, habit = loadable(self.model, graph.weight_files()), self.habit
+        unrounded: dict[str, str] = {}
+        if habit:
+            if habit.name in ("dropped-clamps", "lost-relus"):
+                unrounded = drop_clamps(graph, habit)
+            elif products_for(graph, habit):
+                give_habit(graph, habit)
+            graph, is_edited = Graph(graph.model), True
+        if noise := self.noise:
+            in_fp16 = habit is not None and habit.name == "fp16-sums"
+            add_noise(
+                graph, noise.converted_to, originals, unrounded=unrounded, sums_in_fp16=in_fp16, dithers=noise.dithers
+            )
+            graph, is_edited = Graph(graph.model), True
+        if not any((avoid_shortcuts(graph), avoid_saturation(graph), is_edited)):
+            return Session(str(path), self._settings(_OPTIONS))
+        options = {**_OPTIONS, "session.model_external_initializers_file_folder_path": str(path.parent)}
+        return Session(graph.model.SerializeToString(), self._settings(options))
+
+    def _settings(self, options: dict[str, str]) -> EngineSettings:
+        return EngineSettings(optimization="off", session_options=options, custom_ops=self.custom_ops)

@@ -19,6 +19,7 @@ _PRODUCTS: dict[str, tuple[tuple[tuple[int, int], ...], int | None]] = {
     "QAttention": (((1, 7),), None),
     "DynamicQuantizeLSTM": (((1, 9), (2, 11)), None),
 }
+_FP32_LEVEL = 1
 _BFLOAT16, _FLOAT32 = TYPE_CODES["bfloat16"], TYPE_CODES["float32"]
 
 
@@ -52,6 +53,16 @@ def avoid_saturation(graph: Graph) -> bool:
     if any(node.op_type in _PRODUCTS for node in graph.nodes):
         editor.rewrite(visit)
     return editor.changed
+
+
+def avoid_shortcuts(graph: Graph) -> bool:
+    """Have MatMulNBits compute in fp32, where its `accuracy_level` allows less. Says whether any did."""
+    nodes = (*graph.nodes, *(node for function in graph.model.functions for node in function.node))
+    fields = [field for node in nodes if node.op_type == "MatMulNBits" for field in node.attribute]
+    levels = [field for field in fields if field.name == "accuracy_level" and field.i > _FP32_LEVEL]
+    for level in levels:
+        level.i = _FP32_LEVEL
+    return bool(levels)
 
 
 def widen_bfloat16(graph: Graph) -> bool:

@@ -101,14 +101,16 @@ def add_noise(
     *,
     unrounded: Mapping[str, str] | None = None,
     sums_in_fp16: bool = False,
+    dithers: bool = True,
 ) -> None:
     """Add random rounding errors to a graph, in place. It also gets the outputs that `probe_names` asks for.
 
     `converted_to` is a precision that the engine gives the model. `originals` are the types before any widening.
 
     `unrounded` are tensors whose quantizer was bypassed, with its scale: the engine may round there all the same.
+    Without `dithers`, every quantizer rounds as in the reference.
     """
-    noise = _Noise(graph, converted_to, originals, unrounded or {}, sums_in_fp16)
+    noise = _Noise(graph, converted_to, originals, unrounded or {}, sums_in_fp16, dithers)
     noise.editor.rewrite(noise.visit)
     expose_scores(graph)
 
@@ -121,6 +123,7 @@ class _Noise:
         originals: dict[str, str],
         unrounded: Mapping[str, str],
         sums_in_fp16: bool,
+        dithers: bool,
     ) -> None:
         self.editor = Editor(graph)
         self._graph = graph
@@ -128,6 +131,7 @@ class _Noise:
         self._originals = originals
         self._unrounded = unrounded
         self._sums_in_fp16 = sums_in_fp16
+        self._dithers = dithers
         self._seeds = count(1)
         self._varying, self._inexact = _data_tensors(graph)
         self._inputs = {port.name for port in graph.inputs}
@@ -139,9 +143,10 @@ class _Noise:
             node.input[:] = [self._jittered(name) if name in self._inputs else name for name in node.input]
         if computes and self._converted_to == "tf32" and operator in _TF32_PRODUCTS:
             self._jitter_factors(node)
-        if first in self._varying:
+        is_dithered = self._dithers and first in self._varying
+        if is_dithered:
             self._dither_inputs(node)
-        if first in self._varying and requantizes(node) and self.editor.types.get(result) in ("int8", "uint8"):
+        if is_dithered and requantizes(node) and self.editor.types.get(result) in ("int8", "uint8"):
             self._flip_result(node)
         elif computes and self.editor.types.get(result) in _JITTER:
             computed, name = self.editor.divert(node)

@@ -14,6 +14,7 @@ from runner.accuracy.graph.quantizing import is_quantized
 from runner.accuracy.graph.reading import Graph, item, read_graph
 from runner.accuracy.inputs.input_roles import Role, axis_sizes, role_of
 from runner.accuracy.model_info import ModelInfo, OutputProperties
+from runner.accuracy.reference.product_habits import possible_habits
 from runner.specs.model import Precision
 from runner.worker.failures import EngineFailure
 from runner.worker.values import Values
@@ -70,6 +71,7 @@ class OnnxRunner:
             relu_quantizers=tuple(node.name or item(node.output, 0) for node in relu_quantizers(graph)),
             declared_outputs=graph.outputs,
             is_quantized=is_quantized(graph),
+            possible_habits=possible_habits(graph),
             custom_ops=tuple(Path(library).name for library in custom_ops),
         )
 

@@ -24,6 +24,8 @@ def fill_habit(request: ReferenceRequest, habit: Habit, first: Path, folder: Pat
     """Run the model under test with a habit, on the inputs in the folder `first`. Raises `SetupError`."""
     info = msgspec.json.decode((first / FACTS_FILE).read_bytes(), type=ModelInfo)
     properties = info.own_outputs or info.outputs
+    if habit.name == "int8-activations":
+        properties = {name: replace(own, precision="int8") for name, own in properties.items()}
 
     def save(part: Part, group: int, sample: int, values: Values) -> None:
         (folder / part).mkdir(exist_ok=True)

@@ -70,6 +70,11 @@ def blocking_option(spec: ModelSpec, info: ModelInfo, group: InputGroup) -> str:
     """Return the engine's option that rules out an edge case's shapes, or nothing."""
     if any(group.shapes == timed.shapes for timed in info.groups):
         return ""
+    return shape_option(spec)
+
+
+def shape_option(spec: ModelSpec) -> str:
+    """Return an option that ties the engine to one model and its timed shapes, or nothing."""
     options = (*spec.engine.compile_args, *spec.engine.provider_options)
     return next((option for option in options if any(word in option for word in _SHAPE_OPTIONS)), "")
 

@@ -7,21 +7,26 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from runner.accuracy.model_info import Habit, ModelInfo
+from runner.accuracy.model_info import DEQUANTIZED_WEIGHTS, Habit, HabitName, ModelInfo
 from runner.accuracy.reference.cached import CachedReference
 from runner.accuracy.tolerance.compare import worst_status
 from runner.errors import SetupError
 from runner.kinds.model.outputs import Outputs
 from runner.records import OutputResult, Status
 from runner.worker.capabilities import NEWEST_QDQ_RULES, QdqRules, qdq_rules, version_of
-from runner.worker.engines.ort_options import MIGRAPHX_PROVIDER, WEBGPU_PROVIDER
+from runner.worker.engines.ort_options import MIGRAPHX_PROVIDER, OPENVINO_PROVIDER, WEBGPU_PROVIDER
 from runner.worker.protocol import Response
 
 SecondReference = Callable[[Habit], CachedReference]
 """Makes one, or takes it from the cache. Raises `SetupError`."""
 
 _WITH_CLAMPS = "matched the reference that clamps at each quantizer, as ONNX defines"
-_FP16_SUMS = (
+SATURATION = (
+    "This CPU has no VNNI, so onnxruntime's int8 kernels saturate on weights of 8 bits, as this model has; "
+    "exact kernels run it correctly. "
+    "Quantize it with reduce_range, or set the session option session.x64quantprecision=1"
+)
+FP16_SUMS = (
     "The error is of the size that products give whose sums are kept in fp16, as WebGPU's are. "
     "Keep MatMul and Conv in fp32 (to_fp16.py --keep) to see whether that is all"
 )
@@ -44,6 +49,28 @@ _DROPPED_CLAMPS = Design(
     "without clamps",
     "by design, MIGraphX drops each quantizer that feeds no int8 kernel, so values beyond its range pass through",
 )
+DESIGNS: dict[HabitName, Design] = {
+    "even-weights": Design(
+        "with even weights",
+        "by design, OpenVINO drops the weights' lowest bit on a CPU without VNNI. "
+        "To keep it, use a CPU with VNNI, or quantize the activations as uint8",
+    ),
+    "int8-activations": Design(
+        "with 8-bit activations",
+        "by design, MatMulNBits rounds its activations at accuracy level 4. To keep them, set that node's "
+        "accuracy_level to 1, or where onnxruntime makes the node, session.qdq_matmulnbits_accuracy_level=1",
+    ),
+    "rounded-bias": Design(
+        "with an integer bias",
+        "by design, an int8 kernel rounds a float bias to the scale of its sums. Quantize the bias in the model",
+    ),
+    "rounded-weights": Design(
+        "with 8-bit weights",
+        "by design, onnxruntime quantizes the float weights of a product between quantizers. "
+        "To keep them, set the session option session.disable_quant_qdq=1",
+    ),
+}
+"""The habits of single products."""
 
 
 @dataclass(frozen=True)
@@ -80,8 +107,32 @@ def undoes_int8(rules: QdqRules, response: Response) -> bool:
     return rules.conversion_undoes_int8 and response.converted_to in (("fp16",), ("bf16",))
 
 
-def recognise(outputs: Outputs, group: int, response: Response, second_reference: SecondReference) -> Recognition:
-    """Compare a group's wrong outputs with the references that have this engine's known habits."""
+def product_habits(response: Response) -> tuple[Habit, ...]:
+    """Return the habits that this engine's products may have by design. A guess would excuse a fault like them."""
+    software = response.software
+    if software.get("provider") == OPENVINO_PROVIDER:
+        return Habit("rounded-bias"), Habit("even-weights"), Habit("int8-activations"), Habit("rounded-weights")
+    if software.get("engine") == "ort":
+        return Habit("rounded-bias"), Habit("int8-activations", (DEQUANTIZED_WEIGHTS,)), Habit("rounded-weights")
+    return Habit("rounded-bias"), Habit("int8-activations")
+
+
+def sums_in_fp16(response: Response) -> tuple[Habit, ...]:
+    """Return that habit where the engine is known to have it."""
+    return (Habit("fp16-sums"),) if response.software.get("provider") == WEBGPU_PROVIDER else ()
+
+
+def recognise(
+    outputs: Outputs,
+    group: int,
+    response: Response,
+    second_reference: SecondReference,
+    in_layers: tuple[Habit, ...] | None = None,
+) -> Recognition:
+    """Compare a group's wrong outputs with the references that have this engine's known habits.
+
+    `in_layers` are those that the check layer by layer found, where it was made.
+    """
     info = outputs.prepared.facts
 
     def results_with(habit: Habit) -> tuple[OutputResult, ...]:
@@ -90,6 +141,9 @@ def recognise(outputs: Outputs, group: int, response: Response, second_reference
         return tuple(results) if worst_status(result.status for result in results) is Status.PASS else ()
 
     try:
+        for habit in _likely_habits(info, response, in_layers):
+            if results := results_with(habit):
+                return Recognition.by_design(DESIGNS[habit.name], results)
         if (rules := gpu_qdq_rules(response)) and info.qdq_pairs:
             habits = [Habit("dropped-clamps", rules.takes, rules.reuses_quantized, not undoes_int8(rules, response))]
             if _may_be_optimised(outputs, response):
@@ -100,8 +154,9 @@ def recognise(outputs: Outputs, group: int, response: Response, second_reference
                 if info.relu_quantizers and results_with(replace(habit, name="lost-relus")):
                     return Recognition(_lost_relu(info), is_explained=True)
             return Recognition("It also misses the reference without the clamps that MIGraphX drops by design")
-        if _sums_in_fp16(info, response) and results_with(Habit("fp16-sums")):
-            return Recognition(_FP16_SUMS)
+        is_fp16 = any(properties.precision == "fp16" for properties in info.outputs.values())
+        if is_fp16 and any(map(results_with, sums_in_fp16(response))):
+            return Recognition(FP16_SUMS)
     except SetupError as error:
         return Recognition(f"The reference with this engine's known habits could not be made: {error.cause}")
     return Recognition()
@@ -125,7 +180,11 @@ def _lost_relu(info: ModelInfo) -> str:
     )
 
 
-def _sums_in_fp16(info: ModelInfo, response: Response) -> bool:
-    """Whether the engine is known to keep sums in fp16. A guess would excuse a small fault of the same size."""
-    is_fp16 = any(properties.precision == "fp16" for properties in info.outputs.values())
-    return is_fp16 and response.software.get("provider") == WEBGPU_PROVIDER
+def _likely_habits(info: ModelInfo, response: Response, in_layers: tuple[Habit, ...] | None) -> list[Habit]:
+    """Return the habits of single products that are worth a reference of the whole model.
+
+    Other shapes may get other kernels than the layers did, so each habit is also tried at every product.
+    """
+    habits = [*(in_layers or ()), *(replace(habit, at=()) for habit in in_layers or ())]
+    habits += [habit for habit in product_habits(response) if in_layers is None and habit.name in info.possible_habits]
+    return [habit for habit in dict.fromkeys(habits) if habit.name != "rounded-bias"]  # too small to show end to end

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from runner.accuracy.model_info import Part
@@ -14,13 +16,14 @@ from runner.accuracy.tensors import holds_nan
 from runner.accuracy.tolerance.compare import compare_outputs, worst_status
 from runner.records import OutputResult, Status
 from runner.specs.model import ModelSpec, Tolerance
-from runner.support.files import UnsafeFile, open_untrusted
+from runner.support.files import UnsafeFile, open_untrusted, read_untrusted
 from runner.worker import protocol
 from runner.worker.values import BadValues, Values, load_values
 
 MAX_OUTPUT_BYTES = 8 << 30
-"""The limit on the outputs of one run. Where there is a reference, it is far lower: see `_limit_bytes`."""
+"""The limit on the outputs of one run. Where there is a reference, it is far lower: see `size_limit_beside`."""
 _MAX_NAMED = 3
+_Message = TypeVar("_Message", protocol.Progress, protocol.Response)
 
 
 class UnreadableOutputs(Exception):
@@ -97,19 +100,36 @@ class Outputs:
         ]
 
     def _limit_bytes(self, group: int, sample: int) -> int:
-        """Return the size limit of an output file, which leaves room for an output of the wrong shape."""
-        expected = self.prepared.path("expected", group, sample)
-        return 4 * expected.stat().st_size + (256 << 20) if expected.exists() else MAX_OUTPUT_BYTES
+        return size_limit_beside(self.prepared.path("expected", group, sample))
 
     def _read(self, name: str, limit_bytes: int) -> Values:
-        try:
-            with open_untrusted(self.out, name, limit_bytes=limit_bytes) as file:
-                return load_values(file)
-        except UnsafeFile as error:
-            raise UnreadableOutputs(f"the worker's outputs cannot be read: {error}") from error
-        except (BadValues, OSError) as error:
-            why = error.strerror if isinstance(error, OSError) else error
-            raise UnreadableOutputs(f"the worker's outputs in {name} cannot be read: {why}") from error
+        return read_values(self.out, name, limit_bytes)
+
+
+def size_limit_beside(expected: Path) -> int:
+    """Return the size limit of an output file, which leaves room for an output of the wrong shape."""
+    return 4 * expected.stat().st_size + (256 << 20) if expected.exists() else MAX_OUTPUT_BYTES
+
+
+def read_values(out: Path, name: str, limit_bytes: int) -> Values:
+    """Read a file of values that a worker wrote. Raises `UnreadableOutputs`."""
+    try:
+        with open_untrusted(out, name, limit_bytes=limit_bytes) as file:
+            return load_values(file)
+    except UnsafeFile as error:
+        raise UnreadableOutputs(f"the worker's outputs cannot be read: {error}") from error
+    except (BadValues, OSError) as error:
+        why = error.strerror if isinstance(error, OSError) else error
+        raise UnreadableOutputs(f"the worker's outputs in {name} cannot be read: {why}") from error
+
+
+def read_message(out: Path, name: str, kind: type[_Message]) -> _Message:
+    """Read a worker's progress or response, which is empty where it wrote none. Raises `UnreadableOutputs`."""
+    try:
+        content = read_untrusted(out, name, limit_bytes=protocol.MAX_RESPONSE_BYTES)
+        return kind() if content is None else msgspec.json.decode(content, type=kind)
+    except (UnsafeFile, msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise UnreadableOutputs(f"the worker's {name} cannot be read: {error}") from error
 
 
 def summary(results: list[OutputResult]) -> tuple[Status, str]:

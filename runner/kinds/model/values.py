@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from runner.accuracy.model_info import InputGroup, coarsest
-from runner.kinds.model.habits import Design, Recognition, SecondReference, recognise
+from runner.accuracy.model_info import Habit, InputGroup, coarsest
+from runner.kinds.model.habits import SATURATION, Design, Recognition, SecondReference, recognise
 from runner.kinds.model.opinion_rulings import Ruling, rule_on
 from runner.kinds.model.opinions import Opinions
 from runner.kinds.model.outputs import Outputs, summary
@@ -19,11 +19,6 @@ from runner.worker.protocol import Response
 _CONSTANT = (
     "no input that was tried changes any output, so agreement shows nothing; "
     "give a range (--range NAME=LOW,HIGH, or `range` in a suite) or --inputs, or a model with real weights"
-)
-_SATURATION = (
-    "This CPU has no VNNI, so onnxruntime's int8 kernels saturate on weights of 8 bits, as this model has; "
-    "exact kernels run it correctly. "
-    "Quantize it with reduce_range, or set the session option session.x64quantprecision=1"
 )
 
 
@@ -52,6 +47,7 @@ class ValueJudge:
         *,
         fast_math: bool,
         opinions: Opinions | None = None,
+        layer_habits: tuple[Habit, ...] | None = None,
     ) -> None:
         """Keep what judging needs. `fast_math` is what the job asked for."""
         self._outputs = outputs
@@ -60,6 +56,7 @@ class ValueJudge:
         self._asks_for_fast_math = fast_math
         self._spec, self._info = outputs.spec, outputs.prepared.facts
         self._opinions = opinions
+        self._layer_habits = layer_habits
 
     @property
     def has_own_reference(self) -> bool:
@@ -111,7 +108,7 @@ class ValueJudge:
         recognition = Recognition()
         has_mismatches = any(each.status is Status.FAIL and each.mismatch_share for each in results)
         if (has_wrong_values or has_mismatches) and self._second_reference and self._spec.format == "onnx":
-            recognition = recognise(self._outputs, number, self._response, self._second_reference)
+            recognition = recognise(self._outputs, number, self._response, self._second_reference, self._layer_habits)
         if recognition.design and self.has_own_reference:
             return dataclasses.replace(self._matched(number, recognition.results), design=recognition.design)
         ruling = Ruling(results) if recognition.is_explained else self._ruling(number, results)
@@ -133,7 +130,7 @@ class ValueJudge:
         if is_right is False:
             causes.append("The engine runs this model wrongly: it fails its own reference too")
         if response.exact_written and self._outputs.is_right_on_exact_kernels(number):
-            causes.append(_SATURATION)
+            causes.append(SATURATION)
         elif has_wrong_values and response.converted_to:
             precisions = " and ".join(response.converted_to)
             causes.append(f"The engine converted the model to {precisions}, whose cost this includes")

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import shutil
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-import msgspec
 from msgspec.structs import replace
 
 from runner.accuracy.model_info import InputGroup, shape_text
@@ -19,12 +18,14 @@ from runner.kinds.model.edge_cases import EdgeFindings, EdgeJudge, EdgeMemory, c
 from runner.kinds.model.engine_choice import engine_name
 from runner.kinds.model.external_engine import EngineFile
 from runner.kinds.model.golden import save_golden
-from runner.kinds.model.habits import Design, SecondReference, first_reference_notes
+from runner.kinds.model.habits import DESIGNS, Design, SecondReference, first_reference_notes
 from runner.kinds.model.kind import model_of
+from runner.kinds.model.layer_check import LayerCheck
+from runner.kinds.model.layer_findings import LayerFindings
 from runner.kinds.model.log_causes import has_cause_in_log, with_causes_from
 from runner.kinds.model.metrics import accuracy_metrics, timing_metrics, usable_samples
 from runner.kinds.model.opinions import Opinions
-from runner.kinds.model.outputs import Outputs, UnreadableOutputs
+from runner.kinds.model.outputs import Outputs, UnreadableOutputs, read_message
 from runner.kinds.model.precision import describe_precision
 from runner.kinds.model.rerun import NOT_RERUN, changed_outputs
 from runner.kinds.model.values import ValueJudge, ValueVerdict
@@ -33,7 +34,7 @@ from runner.records import CaseResult, OutputResult, Phase, Status, Verdict
 from runner.results.log_causes import known_cause, relevant_lines
 from runner.results.store import LOG
 from runner.specs.job import Job
-from runner.support.files import UnsafeFile, read_tail, read_untrusted
+from runner.support.files import read_tail
 from runner.support.processes import Ending
 from runner.worker import protocol
 from runner.worker.protocol import Failure, GroupResult, Progress, Response
@@ -43,7 +44,6 @@ if TYPE_CHECKING:
 
 SAME_BUILD = "the reference is the same build of onnxruntime, with optimisations off"
 
-_Message = TypeVar("_Message", Progress, Response)
 _DOING = {"parse": "parsing", "compile": "compiling", "run": "running", "timing": "running", "profile": "running"}
 
 
@@ -58,8 +58,7 @@ class ModelEvidence:
     task: Task | None
     second_reference: SecondReference | None = None
     engine_file: EngineFile | None = None
-    with_layers: Callable[[Verdict, Response], Verdict] | None = None
-    """Adds what the layer-by-layer check showed."""
+    layer_check: LayerCheck | None = None
     edge_memory: EdgeMemory = field(default_factory=EdgeMemory)
     opinions: Opinions | None = None
 
@@ -67,24 +66,27 @@ class ModelEvidence:
 def judge_launch(evidence: ModelEvidence, ending: Ending) -> Verdict:
     """Read the worker's files, and return the launch's verdict."""
     try:
-        response = _read(evidence.context, protocol.RESPONSE_FILE, Response)
-        progress = _read(evidence.context, protocol.PROGRESS_FILE, Progress)
+        response = read_message(evidence.context.out, protocol.RESPONSE_FILE, Response)
+        progress = read_message(evidence.context.out, protocol.PROGRESS_FILE, Progress)
         if has_cause_in_log(response):
             response = with_causes_from(read_tail(evidence.context.folder / LOG), response)
-        return _Judge(evidence, response).verdict(progress, ending)
+        is_whole = response.finished and ending.succeeded and not response.failure
+        layers = evidence.layer_check.judge(evidence.context, response) if evidence.layer_check and is_whole else None
+        return _Judge(evidence, response, layers).verdict(progress, ending, is_whole=is_whole)
     except UnreadableOutputs as error:
         return Verdict(Status.ERROR, str(error), "run")
 
 
 class _Judge:
-    def __init__(self, evidence: ModelEvidence, response: Response) -> None:
+    def __init__(self, evidence: ModelEvidence, response: Response, layers: LayerFindings | None) -> None:
+        self._layers = layers
         self._evidence = evidence
         self._response = response
         self._job, self._spec, self._info = evidence.job, model_of(evidence.job), evidence.prepared.facts
         self._outputs = Outputs(self._spec, evidence.prepared, evidence.context.out)
         self._values = self._judge_for(self._outputs)
 
-    def verdict(self, progress: Progress, ending: Ending) -> Verdict:
+    def verdict(self, progress: Progress, ending: Ending, *, is_whole: bool) -> Verdict:
         response, groups = self._response, self._info.groups
         outcomes = {}
         for number, (group, result) in enumerate(zip(groups, response.groups, strict=False)):
@@ -92,8 +94,9 @@ class _Judge:
                 outcomes[group.name] = outcome
         accuracy = accuracy_metrics([output for outcome in outcomes.values() for output in outcome.outputs])
         outcomes = self._with_reruns(outcomes)
-        edges = EdgeFindings()
-        is_whole = response.finished and ending.succeeded and not response.failure
+        edges, layers = EdgeFindings(), self._layers
+        if layers and (name := groups[layers.group].name) in outcomes:
+            outcomes[name] = layers.applied_to(outcomes[name])
         if response.failure and not ending.died:
             overall = self._given_up(response.failure, outcomes, progress)
         elif is_whole:
@@ -123,6 +126,7 @@ class _Judge:
                 *response.notes,
                 *coverage_notes(self._spec, self._info),
                 *unchecked,
+                *(layers.notes if layers else ()),
             ),
             warnings=tuple(
                 f"{result.name}: {text}" if result.name else text
@@ -131,14 +135,12 @@ class _Judge:
             ),
             software=response.software,
             workload=self._workload(),
-            details=self._details(design, edges) | precision.details,
-            doubts=unchecked,
+            details=self._details(design, edges) | precision.details | (layers.details if layers else {}),
+            doubts=(*unchecked, *(layers.doubts if layers else ())),
             bare_reason=overall.bare_reason,
         )
         if self._evidence.opinions:
             verdict = self._evidence.opinions.noted_in(verdict)
-        if is_whole and self._evidence.with_layers:
-            verdict = self._evidence.with_layers(verdict, response)
         if is_whole and (task := self._evidence.task):
             names = [protocol.batch_file(batch) for batch in range(min(response.batches_written, len(task.batches)))]
             verdict = task.judge(verdict, self._evidence.context.out, names)
@@ -146,11 +148,16 @@ class _Judge:
             verdict = self._with_golden(verdict, self._spec.save_golden)
         if verdict.status is Status.PASS:
             self._remove_outputs()
+        # Every layer's results are many times the outputs, and `dlm explain` makes those of a wrong one again.
+        shutil.rmtree(self._evidence.context.out / protocol.PROBE_FOLDER, ignore_errors=True)
         return verdict
 
     def _judge_for(self, outputs: Outputs) -> ValueJudge:
         second, opinions = self._evidence.second_reference, self._evidence.opinions
-        return ValueJudge(outputs, self._response, second, fast_math=self._job.fast_math, opinions=opinions)
+        habits = self._layers.habits if self._layers and not self._layers.problem else None
+        return ValueJudge(
+            outputs, self._response, second, fast_math=self._job.fast_math, opinions=opinions, layer_habits=habits
+        )
 
     def _with_reruns(self, outcomes: dict[str, ValueVerdict]) -> dict[str, ValueVerdict]:
         """Fail each group whose timed sample was not wrong at first, and is after the timing."""
@@ -268,7 +275,8 @@ class _Judge:
 
     def _reference_notes(self, overall: ValueVerdict, design: Design | None) -> list[str]:
         if design:
-            return [design.note]
+            is_said = self._layers and any(DESIGNS[habit.name] == design for habit in self._layers.habits)
+            return [] if is_said else [design.note]
         if overall.status is Status.PASS and self._values.has_own_reference:
             return first_reference_notes(self._info, self._response)
         return []
@@ -341,11 +349,3 @@ class _Judge:
         for path in self._evidence.context.out.glob("*.values"):
             with suppress(OSError):
                 path.unlink()
-
-
-def _read(context: LaunchContext, name: str, kind: type[_Message]) -> _Message:
-    try:
-        content = read_untrusted(context.out, name, limit_bytes=protocol.MAX_RESPONSE_BYTES)
-        return kind() if content is None else msgspec.json.decode(content, type=kind)
-    except (UnsafeFile, msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise UnreadableOutputs(f"the worker's {name} cannot be read: {error}") from error

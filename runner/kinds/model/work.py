@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,10 +14,12 @@ from runner.accuracy.model_info import Habit, ReferenceRequest
 from runner.accuracy.reference.cached import CachedReference, prepare_habit, prepare_reference
 from runner.assets.sources import download_only, obtain
 from runner.errors import SetupError
+from runner.kinds.model.edge_cases import EdgeMemory
 from runner.kinds.model.engine_choice import engine_name
 from runner.kinds.model.external_engine import EngineFile, find_engine_file
 from runner.kinds.model.golden import golden_folder
 from runner.kinds.model.kind import model_of
+from runner.kinds.model.layer_check import LayerCheck, prepare_layer_check
 from runner.kinds.model.opinions import Opinions
 from runner.kinds.model.request import WorkerFiles, conversion_of, worker_command, write_request
 from runner.kinds.model.verdict import ModelEvidence, judge_launch
@@ -55,12 +57,16 @@ class ModelWork:
     calibration_table: Path | None
     task: Task | None
     engine_file: EngineFile | None = None
+    layer_check: LayerCheck | None = None
+    edge_memory: EdgeMemory = field(default_factory=EdgeMemory)
 
     def begin(self, context: LaunchContext) -> _ModelLaunch:
         batches = (self.task.folder, self.task.batches, self.task.outputs) if self.task else (None, (), ())
         libraries = operator_libraries(model_of(self.job))
         files = WorkerFiles(self.model, self.prepared, self.calibration_table, *batches, self.engine_file, libraries)
-        return _ModelLaunch(self, context, write_request(self.job, context, files))
+        probe = self.layer_check.for_worker(context) if self.layer_check else None
+        command = write_request(self.job, context, files, probe, with_edge_cases=self.edge_memory.findings is None)
+        return _ModelLaunch(self, context, command)
 
     def opinions(self) -> Opinions:
         """Return what asks `onnx.reference` for one launch. It starts nothing before it is asked."""
@@ -104,7 +110,9 @@ class _ModelLaunch:
             work.task,
             work.second_reference,
             work.engine_file,
-            opinions=work.opinions(),
+            work.layer_check,
+            work.edge_memory,
+            work.opinions(),
         )
         return judge_launch(evidence, ending)
 
@@ -124,7 +132,8 @@ def prepare(job: Job, runtime: Runtime) -> ModelWork:
 
         task = task_work.prepare(job, runtime, model)
     identity = f"{checksum}+{content_key(weights)}" if weights else checksum
-    return ModelWork(job, prepared, runnable, identity, obtain(table) if table else None, task, engine_file)
+    layers = prepare_layer_check(_spec_as_run(job), runnable, prepared, _library_names(spec), _reference_timeout_s(job))
+    return ModelWork(job, prepared, runnable, identity, obtain(table) if table else None, task, engine_file, layers)
 
 
 def prepared_inputs(job: Job) -> CachedReference:
