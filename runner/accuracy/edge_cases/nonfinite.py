@@ -34,7 +34,7 @@ def nonfinite_values(drawer: Drawer, graph: Graph) -> Candidate | None:
 
 
 def _tested_in(graph: Graph, name: str) -> tuple[float, ...]:
-    """Return the values that an input is tested for, or none if they would also get where ONNX gives them no meaning."""
+    """Return the values that an input is tested for, or none if they also get where ONNX gives them no meaning."""
 
     def replaces(node: pb.NodeProto) -> bool:
         conditions = sources_of(graph, node.input[0]) if node.op_type == "Where" else ()

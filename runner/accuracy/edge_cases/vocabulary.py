@@ -115,6 +115,6 @@ def _with_words(values: Array, random: Generator, *, words: Sequence[Word], is_i
     else:
         share = len(words) / (len(words) + 1)
         places = np.sort(random.permutation(flat.size)[: math.ceil(flat.size * share)])
-    start = random.integers(len(words))  # neighbours in a table stay neighbours, which makes its n-grams
+    start = int(random.integers(len(words)))  # neighbours in a table stay neighbours, which makes its n-grams
     flat[places] = [words[(start + count) % len(words)] for count in range(places.size)]
     return flat

@@ -51,7 +51,7 @@ def _quantizes_inside(graph: Graph, node: pb.NodeProto) -> bool:
 def _replace_by_branch(top: pb.GraphProto, node: pb.NodeProto, which: str) -> None:
     branch = next(field.g for field in node.attribute if field.name == which)
     taken = {name for each in top.node for name in each.output}
-    taken.update(value.name for value in (*top.input, *top.initializer))
+    taken |= {value.name for value in top.input} | {tensor.name for tensor in top.initializer}
     own = [*(name for each in branch.node for name in each.output), *(tensor.name for tensor in branch.initializer)]
     _rename(branch, {name: f"{name}/{node.output[0]}/{which}" for name in own if name and name in taken})
     results = [

@@ -97,7 +97,7 @@ def _rename_reads(graph: pb.GraphProto, names: Mapping[str, str]) -> None:
     for node in graph.node:
         node.input[:] = [names.get(name, name) for name in node.input]
         for inner in subgraphs(node):
-            own = {value.name for value in (*inner.input, *inner.initializer)}
+            own = {value.name for value in inner.input} | {tensor.name for tensor in inner.initializer}
             own.update(name for each in inner.node for name in each.output)
             _rename_reads(inner, {old: new for old, new in names.items() if old not in own})
 

@@ -62,7 +62,10 @@ def _drop_lowest_bit(editor: Editor, node: pb.NodeProto) -> None:
         node.input[3] = emit("QuantizeLinear", doubled, editor.constant(1), editor.constant(0, "int8"))
         return
     scale = emit("Add", weights.input[1], weights.input[1])
-    node.input[1] = emit("DequantizeLinear", halved(weights.input[0]), scale, *weights.input[2:], **_axes_of(weights))
+    inputs, node.input[1] = [halved(weights.input[0]), scale, *weights.input[2:]], editor.fresh_name()
+    editor.keep(
+        pb.NodeProto(op_type=weights.op_type, input=inputs, output=node.input[1:2], attribute=weights.attribute)
+    )
 
 
 def _may_round_activations(graph: Graph, node: pb.NodeProto, habit: Habit) -> bool:
@@ -121,10 +124,6 @@ def _round_weights(editor: Editor, node: pb.NodeProto) -> None:
     if item(node.input, 2) in editor.graph.constants:
         _round_bias(editor, node, names[1])
     node.input[1] = editor.emit("DequantizeLinear", *names)
-
-
-def _axes_of(dequantizer: pb.NodeProto) -> dict[str, int]:
-    return {field.name: field.i for field in dequantizer.attribute if field.name in ("axis", "block_size")}
 
 
 class _Rule(NamedTuple):

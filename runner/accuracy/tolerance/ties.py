@@ -92,7 +92,7 @@ def _with_rows(
         for name in rankings
         if isinstance(tensor := expected.get(name), (np.ndarray, Bits))
         and numbers_of(tensor).dtype.kind in "biuf"
-        and math.prod(tensor.shape)
+        and 0 not in tensor.shape
     }
     counts = [scores.chosen]
     if scores.outer * scores.inner == 1:  # a Slice or a threshold may follow, and a probe may suppress other boxes
@@ -144,7 +144,7 @@ def _tied_places(probed: Array, classes: Array | None, half: str) -> tuple[Array
     floors = RELATIVE_FLOOR[half] * (sizes + np.median(sizes)) + ABSOLUTE_FLOOR[half]
     widths = floors + _NOISE_MULTIPLE * np.maximum(noise, typical_noise)
     lowest, highest = np.zeros(len(means), np.intp), np.zeros(len(means), np.intp)
-    starts = [] if classes is None else np.flatnonzero(np.diff(classes)) + 1
+    starts = np.zeros(0, np.intp) if classes is None else np.flatnonzero(np.diff(classes)) + 1
     for own in np.split(np.arange(len(means)), starts):
         order = own[np.argsort(-means[own], kind="stable")]
         rising, width = -means[order], widths[order]
