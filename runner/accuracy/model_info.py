@@ -99,6 +99,8 @@ class OutputProperties(Frozen, frozen=True):
     can_saturate: bool = False
     """Whether it passes through a product with signed weights of more than 7 bits."""
     ranking: Ranking | None = None
+    may_be_empty: bool = False
+    """Whether an edge case gives it values, so that it has evidence even where the timed samples give it none."""
 
 
 class Operator(Frozen, frozen=True):

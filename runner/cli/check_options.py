@@ -27,7 +27,7 @@ _Add = Callable[..., object]
 
 
 def add_check_options(parser: argparse.ArgumentParser) -> None:
-    summary = "an ONNX file, a folder with one and its test_data_set_N folders, or a folder of such folders"
+    summary = "an ONNX or .ort file, a folder with one and its test_data_set_N folders, or a folder of such folders"
     parser.add_argument("paths", nargs="*", metavar="MODEL", help=summary)
     _add_input_options(parser.add_argument_group("inputs").add_argument)
     _add_verdict_options(parser.add_argument_group("verdict").add_argument)
@@ -37,7 +37,7 @@ def add_check_options(parser: argparse.ArgumentParser) -> None:
 
 def _add_input_options(add: _Add) -> None:
     add("--batch", **_like("batch", "N"), help="the size of the inputs' open batch axis (default: 1)")
-    add("--input-dim", **_many("NAME:D0,D1", _shape), help="an input's shape")
+    add("--input-dim", **_many("NAME:D0,D1", _shape), help="an input's shape. Any input's NAME may hold * and ?")
     add("--dim", **_many("NAME=SIZE", _dimension), help="the size of a named dimension")
     add("--range", **_many("NAME=LOW,HIGH", _content("range")), help="where an input's random values lie")
     add("--values", **_many("NAME=V1,V2", _content("values")), help="every element of an input")
@@ -284,7 +284,7 @@ def _shape(text: str) -> tuple[str, tuple[int | str | SizeRange, ...] | None]:
 
 def _dimension(text: str) -> tuple[str, int]:
     name, size = _named(text, "NAME=SIZE")
-    return name, _read("batch", lambda: Node.from_option("", size))
+    return name, _read_yaml("dims", f"size: {json.dumps(size)}")["size"]
 
 
 def _content(key: str) -> Callable[[str], tuple[str, InputSpec]]:

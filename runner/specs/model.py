@@ -109,5 +109,5 @@ class ModelSpec(Frozen, frozen=True, tag="model"):
     """Whether to add untimed samples of other shapes and values. Default: where the inputs are drawn."""
     custom_ops: tuple[Source, ...] = ()
     """onnxruntime operator libraries, for the engine and the reference."""
-    base_dims: dict[str, int] = {}
-    """The smallest sizes in the job's matrix, where `dims` has others. The open axes get the sizes that suit those."""
+    matrix_dims: dict[str, tuple[int, int]] = {}
+    """The smallest and largest size of each dimension that the job's matrix varies. Other axes must suit both."""

@@ -37,6 +37,10 @@ class MatrixRules:
         check_free_key(key, nodes[0])
         return _free_values(nodes, like)
 
+    def within(self, job: Job, matrix: Mapping[str, Sequence[Setting]]) -> Job:
+        """The job with what each of its variants must know of the whole matrix."""
+        return job
+
     def applied(self, job: Job, key: str, value: Setting) -> Job:
         """The job with one of those values carried out. Its variant and id are the caller's to set."""
         return job

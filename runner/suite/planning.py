@@ -91,6 +91,7 @@ def _matrix(entry: Entry, typed: Mapping[str, tuple[Node, ...]], declared: set[s
 def _variants(job: Job, matrix: _Matrix, toggles: Toggles) -> Iterator[Job]:
     if settings.FAST_MATH in toggles and settings.FAST_MATH not in matrix:
         job = settings.applied(job, settings.FAST_MATH, job.fast_math, toggles)
+    job = rules_of(job).matrix.within(job, {key: values for key, values in matrix.items() if key not in toggles})
     for values in itertools.product(*matrix.values()):
         variant, varied = dict(zip(matrix, values, strict=True)), job
         for key, value in variant.items():

@@ -54,12 +54,19 @@ def prepare_batches(request: BatchRequest) -> CachedBatches:
 
 
 def score_on_reference(
-    request: BatchRequest, model: Path, checksums: Mapping[str, str], *, timeout_s: float = 0
+    request: BatchRequest,
+    model: Path,
+    checksums: Mapping[str, str],
+    *,
+    timeout_s: float = 0,
+    custom_ops: tuple[str, ...] = (),
 ) -> Scores:
     """Score a model on the reference. `checksums` are those of the model and its weights."""
-    key = content_key("scores", _key_of(request), checksums, reference_version())
+    key = content_key(
+        "scores", _key_of(request), checksums, reference_version(), *map(file_sha256, map(Path, custom_ops))
+    )
     title = f"scoring {model.name} on the reference"
-    _, scores = _ask(Scores, key, title, ChildRequest("score", str(model.absolute()), request), timeout_s)
+    _, scores = _ask(Scores, key, title, ChildRequest("score", str(model.absolute()), request, custom_ops), timeout_s)
     return scores
 
 

@@ -46,14 +46,14 @@ def _write_batches(batcher: Batcher, folder: Path) -> Batches:
     return batcher.summary()
 
 
-def _score_on_reference(batcher: Batcher, model: Path) -> Scores:
+def _score_on_reference(batcher: Batcher, model: Path, custom_ops: tuple[str, ...]) -> Scores:
     from runner.accuracy.reference.cpu_reference import open_reference
     from runner.worker.failures import EngineFailure
 
     reading = batcher.reading
     scorer = Scorer(reading)
     try:
-        session = open_reference(model)
+        session = open_reference(model, custom_ops=custom_ops)
         for feeds, rows in batcher:
             scorer.add(session.run(feeds, reading.outputs), rows)
             _report(batcher)
@@ -74,7 +74,7 @@ def _answer(request: ChildRequest, folder: Path) -> Outline | Batches | Scores:
     batcher = Batcher(request.batches)
     if request.action == "batches":
         return _write_batches(batcher, folder)
-    return _score_on_reference(batcher, Path(request.model))
+    return _score_on_reference(batcher, Path(request.model), request.custom_ops)
 
 
 def fill(request: ChildRequest, folder: Path) -> None:

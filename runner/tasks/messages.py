@@ -52,6 +52,7 @@ class ChildRequest(Frozen, frozen=True):
     action: Literal["outline", "batches", "score"]
     model: str = ""
     batches: BatchRequest | None = None
+    custom_ops: tuple[str, ...] = ()
 
 
 class RowTarget(Frozen, frozen=True, omit_defaults=True):

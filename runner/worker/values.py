@@ -87,6 +87,7 @@ def save_values(path: str | os.PathLike[str], values: Mapping[str, Value]) -> No
     """Write a file whole or not at all."""
     tensors: list[NDArray[Any]] = []
     header = json.dumps({name: _describe(value, tensors) for name, value in values.items()}).encode()
+    header += b" " * (-len(header) % 16)  # so that the first tensor is aligned where the file is mapped
     partial = f"{os.fspath(path)}.partial"
     with open(partial, "wb") as file:
         file.write(_SIGNATURE + len(header).to_bytes(8, "little") + header)
@@ -100,8 +101,8 @@ def check_storable(value: Value) -> None:
     _describe(value, [])
 
 
-def load_values(file: BinaryIO) -> Values:
-    """Read a file, which may come from anyone. Raises `BadValues`."""
+def load_values(file: BinaryIO, mapped: memoryview | None = None) -> Values:
+    """Read a file, which may come from anyone. Tensors are views of `mapped`, if given. Raises `BadValues`."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     start = file.read(len(_SIGNATURE) + 8)
@@ -112,7 +113,7 @@ def load_values(file: BinaryIO) -> Values:
         raise BadValues(f"its header claims {header_bytes} bytes, more than the file or the limit")
     try:
         header = json.loads(file.read(header_bytes))
-        values = {name: _read(entry, file, size, 0) for name, entry in header.items()}
+        values = {name: _read(entry, file, size, 0, mapped) for name, entry in header.items()}
     except BadValues:
         raise
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
@@ -158,18 +159,18 @@ def _text(item: object) -> str:
     return str(item)
 
 
-def _read(entry: Any, file: BinaryIO, size: int, depth: int) -> Value:
+def _read(entry: Any, file: BinaryIO, size: int, depth: int, mapped: memoryview | None) -> Value:
     if depth > MAX_DEPTH:
         raise BadValues(f"its values are nested more than {MAX_DEPTH} deep")
     if entry is None:
         return None
     if "sequence" in entry:
-        return [_read(item, file, size, depth + 1) for item in entry["sequence"]]
+        return [_read(item, file, size, depth + 1, mapped) for item in entry["sequence"]]
     if "map" in entry:
         if not all(isinstance(key, (int, str)) for key, _ in entry["map"]):
             raise BadValues("a map has a key that is neither a whole number nor a string")
         return {
-            key: item if isinstance(item, (int, float, str)) else _read(item, file, size, depth + 1)
+            key: item if isinstance(item, (int, float, str)) else _read(item, file, size, depth + 1, mapped)
             for key, item in entry["map"]
         }
     shape = entry["shape"]
@@ -177,15 +178,21 @@ def _read(entry: Any, file: BinaryIO, size: int, depth: int) -> Value:
         raise BadValues("a tensor has an impossible shape")
     if "strings" in entry:
         return np.array([_text(item) for item in entry["strings"]], dtype=object).reshape(shape)
-    return _read_tensor(entry["type"], shape, file, size)
+    return _read_tensor(entry["type"], shape, file, size, mapped)
 
 
-def _read_tensor(type_name: str, shape: list[int], file: BinaryIO, size: int) -> NDArray[Any] | Bits:
+def _read_tensor(
+    type_name: str, shape: list[int], file: BinaryIO, size: int, mapped: memoryview | None
+) -> NDArray[Any] | Bits:
     storage = storage_type(type_name)
     length = math.prod(shape) * storage.itemsize
     if length > size - file.tell():
         raise BadValues("it is cut short")
-    content = np.empty(length, np.uint8)
-    if file.readinto(content.data) != length:  # type: ignore[attr-defined]
-        raise BadValues("it is cut short")
+    if mapped is not None:
+        content = np.frombuffer(mapped, np.uint8, length, file.tell())
+        file.seek(length, os.SEEK_CUR)
+    else:
+        content = np.empty(length, np.uint8)
+        if file.readinto(content.data) != length:  # type: ignore[attr-defined]
+            raise BadValues("it is cut short")
     return tensor_of(type_name, (content != 0 if type_name == "bool" else content.view(storage)).reshape(shape))

@@ -8,13 +8,16 @@ from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from runner.accuracy.blocks import map_file
 from runner.accuracy.edge_cases.branch_tracing import BranchTracer, if_nodes
 from runner.accuracy.edge_cases.branches import BranchSearch
 from runner.accuracy.edge_cases.candidates import Candidate, Drawer
 from runner.accuracy.edge_cases.nonfinite import nonfinite_values
 from runner.accuracy.edge_cases.offsets import large_offset
-from runner.accuracy.edge_cases.sizes import Sizes, larger_batches, odd_sizes
-from runner.accuracy.edge_cases.vetting import Unfit, Vetter
+from runner.accuracy.edge_cases.sizes import Sizes, empty_cache, larger_batches, odd_sizes
+from runner.accuracy.edge_cases.vetting import Unfit, Vetter, has_values
 from runner.accuracy.edge_cases.vocabulary import known_values
 from runner.accuracy.edge_cases.wide_integers import wide_integers
 from runner.accuracy.graph.reading import Graph
@@ -25,7 +28,7 @@ from runner.accuracy.reference.input_search import Choice, Search, differ
 from runner.errors import SetupError
 from runner.support.units import size_text
 from runner.worker.failures import EngineFailure
-from runner.worker.values import Values, load_file
+from runner.worker.values import Values
 
 MAX_GROWN_BYTES = 64 << 20
 """The limit on the inputs and outputs of a sample that is larger than the timed one."""
@@ -48,6 +51,7 @@ def add_edge_cases(builder: ReferenceBuilder, folder: Path, search: Search, choi
         cases.add_values(graph)
     cases.add_sizes("batch", larger_batches(cases.drawer))
     cases.add_sizes("odd-sizes", odd_sizes(cases.drawer))
+    cases.add_sizes("empty-cache", empty_cache(cases.drawer))
     if graph and if_nodes(graph):
         cases.add_branches(graph, may_search=has_special_values)
     cases.finish()
@@ -144,7 +148,11 @@ class _EdgeCases:
             is_only_evidence=is_evidence,
         )
         is_constant = builder.facts.is_constant and not is_evidence
-        builder.update(edge_groups=(*builder.facts.edge_groups, group), is_constant=is_constant)
+        outputs = {
+            name: replace(own, may_be_empty=True) if has_values(expected[0], name) else own
+            for name, own in builder.facts.outputs.items()
+        }
+        builder.update(edge_groups=(*builder.facts.edge_groups, group), is_constant=is_constant, outputs=outputs)
 
     def _changes_outputs(self, shapes: dict[str, Shape], expected: list[Values]) -> bool:
         timed = self._load("expected", self._timed)
@@ -160,7 +168,7 @@ class _EdgeCases:
             raise Unfit(f"its inputs and outputs would take more than {size_text(MAX_GROWN_BYTES)}")
 
     def _load(self, part: Part, group: int, sample: int = 0) -> Values:
-        return load_file(self._folder / sample_file(part, group, sample))
+        return map_file(self._folder / sample_file(part, group, sample))
 
 
 def _left_out(purpose: str, why: object) -> str:

@@ -35,6 +35,12 @@ def larger_batches(drawer: Drawer) -> Iterator[Sizes]:
             yield Sizes(f"{axis}={unlike}", {axis: unlike})
 
 
+def empty_cache(drawer: Drawer) -> Iterator[Sizes]:
+    """Propose a merged decoder's first step, which runs its other branch."""
+    if axes := drawer.search.plan.cache_axes:
+        yield Sizes("an empty cache", dict.fromkeys(axes, 0))
+
+
 def odd_sizes(drawer: Drawer) -> Iterator[Sizes]:
     """Propose sizes near the timed ones, which cost about as much and leave room for every kernel and stride."""
     timed = {name: size for name, size in drawer.choice.guess.items() if size > 1}

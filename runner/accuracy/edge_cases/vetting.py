@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
+from runner.accuracy.blocks import map_file
 from runner.accuracy.edge_cases.candidates import Candidate
 from runner.accuracy.model_info import Shape, sample_file
 from runner.accuracy.reference.builder import ReferenceBuilder, shapes_of
@@ -18,7 +19,7 @@ from runner.accuracy.tolerance.compare import compare_outputs
 from runner.records import Status
 from runner.specs.model import ModelSpec
 from runner.worker.failures import EngineFailure
-from runner.worker.values import Values, load_file
+from runner.worker.values import Values
 
 
 class Unfit(Exception):
@@ -71,7 +72,7 @@ class Vetter:
     @cached_property
     def _timed_shapes(self) -> dict[str, Shape]:
         last = len(self._builder.facts.groups) - 1
-        return shapes_of(load_file(self._folder / sample_file("expected", last, 0)))
+        return shapes_of(map_file(self._folder / sample_file("expected", last, 0)))
 
     def _is_stable(self, number: int, candidate: Candidate, expected: list[Values]) -> bool:
         """Whether one more run of the reference with other rounding passes, as a sound engine must."""
@@ -79,7 +80,7 @@ class Vetter:
         properties = {
             name: own
             for name, own in builder.facts.outputs.items()
-            if not own.random_node and any(_has_values(outputs, name) for outputs in expected)
+            if not own.random_node and any(has_values(outputs, name) for outputs in expected)
         }
         precision = builder.spec.engine.precision
         again = [
@@ -89,13 +90,13 @@ class Vetter:
         ]
         if len(again) < len(expected):  # rounding cannot be measured, so only samples like the timed ones are safe
             return not candidate.jitter
-        spreads = [load_file(self._folder / sample_file("spread", number, each)) for each in range(len(expected))]
+        spreads = [map_file(self._folder / sample_file("spread", number, each)) for each in range(len(expected))]
         defaults = ModelSpec(builder.spec.source)
         results = compare_outputs(again, expected, spreads, properties, defaults, nan_is_meant=candidate.has_nonfinite)
         return all(result.status is Status.PASS for result in results)
 
 
-def _has_values(outputs: Values, name: str) -> bool:
+def has_values(outputs: Values, name: str) -> bool:
     return any(0 not in tensor.shape for tensor in leaves(outputs[name]).values())
 
 

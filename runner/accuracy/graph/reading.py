@@ -16,6 +16,7 @@ from google.protobuf.message import DecodeError
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from runner.accuracy.graph.ort_format import as_onnx, is_ort_format
 from runner.accuracy.graph.protos import TYPE_NAMES, pb, tensor_value, type_text
 from runner.accuracy.model_info import Operator, Port
 from runner.errors import SetupError
@@ -157,6 +158,8 @@ def read_graph(path: Path) -> Graph:
     content = path.read_bytes()
     if content.startswith(_LFS_POINTER):
         raise SetupError(f"{path} is a Git LFS pointer, not the model", "Fetch it with `git lfs pull`.")
+    if is_ort_format(content):
+        content = as_onnx(path)
     try:
         model = pb.ModelProto.FromString(content)
     except (DecodeError, UnicodeError):

@@ -11,6 +11,7 @@ from itertools import compress
 import numpy as np
 from numpy.random import Generator
 
+from runner.accuracy.inputs.derived import derived_inputs
 from runner.accuracy.inputs.input_roles import Role
 from runner.accuracy.model_info import Port, Shape, shape_text
 from runner.accuracy.tensors import Array, Tensor, is_real, is_whole, numbers_of, tensor_from, whole_limits
@@ -48,13 +49,16 @@ class InputMaker:
         self._roles = roles
         self._spec = spec
         self._given = given
+        unset = {port.name for port in ports if port.name not in given and self._own(port) == InputSpec()}
+        self._derived = {name: each for name, each in derived_inputs(ports, roles).items() if name in unset}
         for port in ports:
             self._check(port)
 
     @property
     def drawn(self) -> list[Port]:
         """The inputs whose values differ from sample to sample."""
-        return [port for port in self._ports if port.name not in self._given and _fixed_values(self._own(port)) is None]
+        settled = {*self._given, *self._derived}
+        return [port for port in self._ports if port.name not in settled and _fixed_values(self._own(port)) is None]
 
     @property
     def guessed(self) -> list[Port]:
@@ -84,6 +88,8 @@ class InputMaker:
         own, role = self._own(port), self._role(port, shapes, style)
         if port.name in self._given:
             return "from the file"
+        if port.name in self._derived:
+            return self._derived[port.name].recipe
         if (fixed := _fixed_values(own)) is not None:
             return f"all {fixed[0]:g}" if len(fixed) == 1 else "as given"
         if own.range:
@@ -103,7 +109,7 @@ class InputMaker:
 
     def _check(self, port: Port) -> None:
         own, role = self._own(port), self._roles[port.name]
-        if port.name in self._given:
+        if port.name in self._given or port.name in self._derived:
             return
         if role.kind == "setting" and own.range is None and _fixed_values(own) is None:
             cause = (
@@ -140,6 +146,8 @@ class InputMaker:
     def _value(self, port: Port, draw: _Draw, shapes: Mapping[str, Shape]) -> Value:
         if port.name in self._given:
             return _resized(self._given[port.name], draw.shape)
+        if derived := self._derived.get(port.name):
+            return tensor_from(derived.numbers(draw.shape, shapes, draw.random), port.type)
         type_name, own = _element_type(port.type), self._own(port)
         role = self._role(port, shapes, draw.style)
 
@@ -207,7 +215,9 @@ class _Draw:
         values = self.random.standard_normal(self.shape, np.float32)
         if len(self.shape) >= 4 and values.size and max(self.shape[1:]) >= _SHORTEST_SIDE:
             values = self._images(values)
-        return np.asarray((values, values * 2, -abs(values))[self.number % 3])
+        if self.number % 3 == 0:
+            return np.asarray(values)
+        return np.asarray(values * 2 if self.number % 3 == 1 else -abs(values))
 
     def _images(self, grain: Array) -> Array:
         """Draw images that each mix grain, patches and stripes. To a network, all plain noise looks the same."""
@@ -225,8 +235,16 @@ class _Draw:
         )
         shares = self.random.dirichlet([0.5] * 3, per_row).astype(np.float32) * 0.95
         shares[..., 0] += 0.05  # always some grain, so that no two values are equal
-        parts = (grain, patches, colours * np.sin(phase) * math.sqrt(2))
-        return np.asarray(sum(np.sqrt(shares[..., index]) * part for index, part in enumerate(parts)))
+        # In place, since an image may be large.
+        grain *= np.sqrt(shares[..., 0])
+        patches *= np.sqrt(shares[..., 1])
+        grain += patches
+        del patches
+        stripes = colours * np.sin(phase, out=phase)
+        stripes *= math.sqrt(2)
+        stripes *= np.sqrt(shares[..., 2])
+        grain += stripes
+        return grain
 
     def _spread(self, low: int, high: int) -> Array:
         """Whole numbers from every part of the range, with both its ends, in random order."""

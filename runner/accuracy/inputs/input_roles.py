@@ -51,7 +51,7 @@ class Role:
     column_highs: tuple[int, ...] = ()
     """The largest index in each column of the last axis, where they reach tables of different sizes."""
     tables: tuple[tuple[str, int], ...] = ()
-    """Tables that are inputs themselves, with the axis whose size bounds the index."""
+    """Tables that are inputs themselves, with the axis whose size bounds the index, or that a length counts."""
     span: tuple[float, float] | None = None
     """For data that is quantized at once, the values that the quantizer does not clip."""
     use: str = ""
@@ -178,11 +178,20 @@ def _use_by(graph: Graph, node: pb.NodeProto, position: int, shift: int) -> Role
     if operator == "QuantizeLinear" and position == 0:
         return Role(span=_unclipped(graph, node, shift))
     if _COUNTS.get(operator) == position:
-        return Role("count")
+        return Role("count", tables=_counted_axis(graph, node))
     divides = operator in ("Div", "Mod", "BitShift") and position == 1 and is_whole(type_name)
     if divides or position in _POSITIVE.get(operator, ()):
         return Role("positive")
     return Role("mask") if _is_inverted_mask(graph, node, position) else None
+
+
+def _counted_axis(graph: Graph, node: pb.NodeProto) -> tuple[tuple[str, int], ...]:
+    """Return the input and axis whose steps a node's lengths count, where it reads that input directly."""
+    if not any(port.name == node.input[0] and len(port.dims or ()) > 1 for port in graph.inputs):
+        return ()
+    if node.op_type in ("LSTM", "GRU", "RNN"):
+        return ((node.input[0], attribute(node, "layout")),)
+    return ((node.input[0], attribute(node, "time_axis")),) if node.op_type == "ReverseSequence" else ()
 
 
 def _table_of(node: pb.NodeProto, position: int) -> tuple[str, int | None] | None:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 
+from runner.accuracy.inputs.decoders import AxisOf, Decoder, decoder_in
 from runner.accuracy.model_info import Port, Shape, shape_text
 from runner.errors import SetupError, suggest
-from runner.specs.model import ModelSpec, SizeRange
+from runner.specs.model import InputSpec, ModelSpec, SizeRange
 
 MAX_BATCH_SIZES = 8
 """A longer range is tried at its ends, its middle and its optimal sizes."""
@@ -49,11 +51,33 @@ class ShapePlan:
                     self._sizes.setdefault(axis, size)
         self._batch_axes, self._lone_axes = self._first_axes(spec)
         self._set_batch(spec)
+        self._totals: set[str] = set()
+        """The axes of a decoder's masks whose size follows from the past and the new tokens."""
+        self._decoder = decoder_in(ports)
+        if self._decoder:
+            self._link_decoder(self._decoder, spec)
+
+    @property
+    def cache_axes(self) -> set[str]:
+        """The open axes of past tokens, where a switch tells the model whether there are any."""
+        pasts = self._decoder.pasts if self._decoder and self._decoder.switch else ()
+        return self._names_of(pasts) - set(self._sizes)
+
+    def mask_notes(self, shapes: Mapping[str, Shape]) -> list[str]:
+        """Say where a decoder's mask does not cover its tokens."""
+        if not (decoder := self._decoder):
+            return []
+        past, new = decoder.pasts[0].size_in(shapes), decoder.new.size_in(shapes)
+        return [
+            f"the mask '{mask.input}' covers {mask.size_in(shapes)} tokens, of {past} past and {new} new ones"
+            for mask in decoder.masks
+            if mask.size_in(shapes) != past + new
+        ]
 
     @property
     def open_inputs(self) -> list[str]:
         """The inputs that have an axis whose size is dlm's guess."""
-        settled = {*self._sizes, *self._ranges, *self._batch_axes}
+        settled = {*self._sizes, *self._ranges, *self._batch_axes, *self._totals}
         return [name for name, axes in self._axes.items() if {axis for axis in axes if isinstance(axis, str)} - settled]
 
     def steps(self) -> list[int | None]:
@@ -71,9 +95,11 @@ class ShapePlan:
         names = [name for name in names if name not in self._sizes and name not in self._ranges]
         has_past = any("past" in name for name in names)
         tried = []
-        for first_size, lone_is_batch in ((1, False), (1, True), (None, False)):
+        # A mask gets a size of its own only where the model takes none that covers its tokens.
+        for (first_size, lone_is_batch), derived in product(((1, False), (1, True), (None, False)), (self._totals, ())):
             for size in _SIZES:
-                guess = {name: size * (2 if has_past and "total" in name else 1) for name in names}
+                free = [name for name in names if name not in derived]
+                guess = {name: size * (2 if has_past and "total" in name else 1) for name in free}
                 leading = self._batch_axes | (self._lone_axes if lone_is_batch else set())
                 guess.update({name: first_size or size for name in names if name in leading})
                 if guess not in tried:
@@ -86,6 +112,10 @@ class ShapePlan:
             terms = [term.strip() for term in name.split("+")]
             if len(terms) > 1 and all(term in sizes or term.isdecimal() for term in terms):
                 sizes[name] = sum(sizes[term] if term in sizes else int(term) for term in terms)
+        if self._decoder and (totals := self._totals - set(guess)):
+            parts = (self._axes[name][position] for name, position in (self._decoder.pasts[0], self._decoder.new))
+            total = sum(sizes[part] if isinstance(part, str) else part for part in parts)
+            sizes.update(dict.fromkeys(sorted(totals), total))
         return sizes
 
     def shapes(self, guess: Mapping[str, int], step: int | None) -> dict[str, Shape]:
@@ -112,6 +142,49 @@ class ShapePlan:
                 if axis in self._ranges:
                     return size
         return None
+
+    def _link_decoder(self, decoder: Decoder, spec: ModelSpec) -> None:
+        """Make each mask cover the past and the new tokens, as far as the user's sizes leave room for that."""
+        past, new = (self._axes[name][position] for name, position in (decoder.pasts[0], decoder.new))
+        for name, position in decoder.pasts:  # unnamed, each layer's cache would have an axis of its own
+            if self._is_open(self._axes[name][position]):
+                self._set_axis(AxisOf(name, position), past)
+        switch = spec.inputs.get(decoder.switch, InputSpec())
+        if self._is_open(past) and (switch.fill == 0 or switch.values == (0,)):
+            self._sizes[str(past)] = 0
+        for mask in decoder.masks:
+            total = self._axes[mask.input][mask.position]
+            if isinstance(total, str) and total == new:  # some exporters give both one name
+                total = self._set_axis(mask, f"{mask.input}[{mask.position}]")
+            if self._is_open(total):
+                self._totals.add(str(total))
+            elif total not in self._ranges:
+                self._share_out(self._size_of(total), past, new)
+
+    def _share_out(self, total: int, past: _Axis, new: _Axis) -> None:
+        """Choose what is still open of the past and the new tokens, so that they add up to a given total."""
+        if past in self._ranges or new in self._ranges:
+            return
+        if self._is_open(past) and self._is_open(new):
+            self._sizes[str(new)] = min(_COMMON_SIZES[0], (total + 1) // 2)
+        for axis, other, least in ((past, new, 0), (new, past, 1)):
+            if self._is_open(axis):
+                self._sizes[str(axis)] = max(total - self._size_of(other), least)
+
+    def _is_open(self, axis: _Axis) -> bool:
+        return isinstance(axis, str) and axis not in self._sizes and axis not in self._ranges
+
+    def _size_of(self, axis: _Axis) -> int:
+        return self._sizes[axis] if isinstance(axis, str) else axis
+
+    def _names_of(self, places: Sequence[AxisOf]) -> set[str]:
+        return {axis for name, position in places if isinstance(axis := self._axes[name][position], str)}
+
+    def _set_axis(self, place: AxisOf, axis: _Axis) -> _Axis:
+        axes = list(self._axes[place.input])
+        axes[place.position] = axis
+        self._axes[place.input] = tuple(axes)
+        return axis
 
     def _stated_axes(self, port: Port, spec: ModelSpec, given: Shape | None) -> tuple[_Axis, ...]:
         stated = spec.inputs[port.name].shape if port.name in spec.inputs else None
@@ -155,6 +228,8 @@ class ShapePlan:
     def _check_dims(self, spec: ModelSpec) -> None:
         known = {axis for port in self._ports for axis in port.dims or () if isinstance(axis, str)}
         known |= {axis for each in spec.inputs.values() for axis in each.shape or () if isinstance(axis, str)}
+        if spec.dims.get("batch") == 0:
+            raise SetupError("a batch of 0 holds nothing to check", "Give it a size from 1 up.")
         for name, size in spec.dims.items():
             if name != "batch" and name not in known:
                 remedy = suggest(name, known) or "Its inputs have no named dimension."

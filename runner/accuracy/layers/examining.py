@@ -20,7 +20,8 @@ from runner.accuracy.model_info import Habit
 from runner.accuracy.opinion.known_limits import is_unreliable
 from runner.accuracy.opinion.single_node import CannotRun, SingleNode
 from runner.accuracy.reference.product_habits import products_for
-from runner.accuracy.tolerance.pairs import OutputSample, distances, form_fault, pairs_of
+from runner.accuracy.tolerance.distances import distances
+from runner.accuracy.tolerance.pairs import OutputSample, form_fault, pairs_of
 from runner.records import Status
 from runner.support.units import count_text
 from runner.worker.failures import EngineFailure

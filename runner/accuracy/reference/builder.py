@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,8 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from runner.accuracy.blocks import release_pages
+from runner.accuracy.inputs.patterns import with_inputs_by_name
 from runner.accuracy.inputs.shapes import batch_size
 from runner.accuracy.model_info import (
     COARSENESS,
@@ -32,6 +34,10 @@ from runner.support.files import write_atomically
 from runner.worker.failures import EngineFailure
 from runner.worker.values import Bits, Values, save_values
 
+ORT_FORMAT_NOTE = (
+    "the reference ran the same .ort file, with the optimisations that are saved in it. "
+    "To check those too, give the ONNX model as --reference-model"
+)
 _PROBE_RUNS = {"fp32": 2, "tf32": 3, "fp16": 3, "bf16": 3, "int8": 4}
 
 
@@ -42,7 +48,7 @@ class ReferenceBuilder:
     """
 
     def __init__(self, request: ReferenceRequest, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self.request = request
         self.spec = request.spec
         self.runner: ReferenceRunner
@@ -54,6 +60,9 @@ class ReferenceBuilder:
         self.reference = self.runner
         self.facts = self.runner.facts
         self.ports = self.facts.inputs
+        self.spec = with_inputs_by_name(self.spec, self.ports)
+        is_own_ort_file = request.model.endswith(".ort") and not (request.reference_model or request.stored)
+        self.notes = (ORT_FORMAT_NOTE,) if is_own_ort_file else ()
         self.names = self.spec.outputs or self.facts.all_outputs
         self._check_names()
         if request.reference_model:
@@ -64,7 +73,7 @@ class ReferenceBuilder:
 
     def update(self, **info: Any) -> None:
         self.facts = replace(self.facts, **info)
-        write_atomically(self._folder / FACTS_FILE, msgspec.json.encode(self.facts))
+        write_atomically(self.folder / FACTS_FILE, msgspec.json.encode(self.facts))
 
     def add_inputs(self, number: int, step: int | None, samples: Sequence[Values]) -> InputGroup:
         """Save a group's inputs, and return the group, which has no reference yet."""
@@ -132,10 +141,12 @@ class ReferenceBuilder:
         groups[number] = replace(groups[number], problem=problem, rejected=rejected)
         self.update(groups=tuple(groups))
 
-    def save(self, part: Part, group: int, samples: Sequence[Values]) -> None:
-        (self._folder / part).mkdir(exist_ok=True)
+    def save(self, part: Part, group: int, samples: Iterable[Values]) -> None:
+        (self.folder / part).mkdir(exist_ok=True)
         for number, values in enumerate(samples):
-            save_values(self._folder / sample_file(part, group, number), values)
+            save_values(self.folder / sample_file(part, group, number), values)
+            del values  # before the next is made
+            release_pages()
 
     def _spreads(
         self,
@@ -144,12 +155,12 @@ class ReferenceBuilder:
         expected: Sequence[Values],
         properties: dict[str, OutputProperties],
         converted_to: Precision | None,
-    ) -> list[Values]:
+    ) -> Iterator[Values]:
         runs = _PROBE_RUNS[_precision_of(properties)]
-        return [
+        return (
             measure_spread(outputs, runner.probe(feeds, probe_names(properties), converted_to, runs), properties)
             for feeds, outputs in zip(samples, expected, strict=True)
-        ]
+        )
 
     def _check_names(self) -> None:
         inputs = [port.name for port in self.ports]

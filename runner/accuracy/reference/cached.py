@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from runner.accuracy.blocks import map_file
 from runner.accuracy.graph.model_files import weight_checksums
 from runner.accuracy.inputs.stored_layout import set_folders, value_files
 from runner.accuracy.model_info import (
@@ -27,7 +28,7 @@ from runner.support import progress
 from runner.support.cache import cached_folder, content_key, file_sha256
 from runner.support.cached_child import ChildResult, run_child
 from runner.support.units import duration_text
-from runner.worker.values import Values, load_file
+from runner.worker.values import Values
 
 # Raise it with any change to the inputs that are drawn, or to what an entry holds.
 _METHOD = 13
@@ -52,7 +53,7 @@ class CachedReference:
     def values(self, part: Part, group: int = 0, sample: int = 0) -> Values:
         """Load one of a sample's files. The result is empty where the reference left no such file."""
         path = self.path(part, group, sample)
-        return load_file(path) if path.exists() else {}
+        return map_file(path) if path.exists() else {}
 
 
 class _Died(Exception):
@@ -113,6 +114,7 @@ def _deciding_part(spec: ModelSpec) -> ModelSpec:
         engine=EngineSpec(precision=None if precision == "fp32" else precision, verbose=spec.engine.verbose),
         inputs=spec.inputs,
         dims=spec.dims,
+        matrix_dims=spec.matrix_dims,
         dynamic_batch=spec.dynamic_batch,
         fill=spec.fill,
         inputs_file=spec.inputs_file,

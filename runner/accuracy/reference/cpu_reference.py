@@ -20,7 +20,8 @@ from runner.worker.engines.ort_session import Session
 from runner.worker.failures import EngineFailure
 from runner.worker.protocol import EngineSettings
 
-_OPTIONS = {"session.intra_op.allow_spinning": "0"}
+# Several sessions live at once, and an arena would keep the peak of each.
+_OPTIONS = {"session.intra_op.allow_spinning": "0", "enable_cpu_mem_arena": "0", "enable_mem_pattern": "0"}
 
 
 @dataclass(frozen=True)

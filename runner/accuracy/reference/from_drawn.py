@@ -6,8 +6,9 @@ from contextlib import suppress
 from functools import partial
 
 from runner.accuracy.reference.builder import ReferenceBuilder
-from runner.accuracy.reference.input_planning import search_for
+from runner.accuracy.reference.input_planning import matrix_searches, search_for
 from runner.accuracy.reference.input_search import Choice, Search, differ, is_finite
+from runner.accuracy.reference.randomness import settle_randomness
 from runner.errors import SetupError
 from runner.worker.failures import EngineFailure
 from runner.worker.values import Values
@@ -27,7 +28,7 @@ def fill_drawn(builder: ReferenceBuilder) -> tuple[Search, Choice] | None:
             builder.mark(number, f"it cannot load the model: {failure}")
         return None
     with suppress(EngineFailure):  # each group will say why
-        choice, first_outputs = search.accepted(steps[0], propose)
+        choice, first_outputs = search.accepted_by_all(steps[0], propose, matrix_searches(builder, search))
     propose(choice)
     for number, step in enumerate(steps):
         samples = search.samples(choice, step)
@@ -37,6 +38,7 @@ def fill_drawn(builder: ReferenceBuilder) -> tuple[Search, Choice] | None:
         if step == steps[-1]:
             _ensure_variety(builder, search, choice, samples, expected)
         builder.add_reference(number, samples, expected)
+    settle_randomness(builder)
     return None if all(group.problem for group in builder.facts.groups) else (search, choice)
 
 
@@ -55,7 +57,7 @@ def _propose(builder: ReferenceBuilder, search: Search, choice: Choice) -> None:
         dynamic_inputs=plan.dynamic_inputs(shapes),
         recipes={port.name: search.maker.recipe(port, shapes, choice.style) for port in builder.ports},
         dims=plan.dims(choice.guess, step),
-        notes=(*plan.notes, *positive),
+        notes=(*builder.notes, *plan.notes, *plan.mask_notes(shapes), *positive),
     )
 
 

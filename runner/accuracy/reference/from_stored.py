@@ -15,6 +15,7 @@ from runner.accuracy.inputs.stored_layout import set_folders
 from runner.accuracy.model_info import STORED_OUTPUTS, Port
 from runner.accuracy.reference.builder import ReferenceBuilder, shapes_of
 from runner.accuracy.reference.input_search import differ
+from runner.accuracy.reference.randomness import settle_randomness
 from runner.accuracy.tolerance.rounding import spread_of_decimals
 from runner.errors import SetupError
 from runner.specs.model import InputSpec, ModelSpec
@@ -36,7 +37,8 @@ def fill_stored(builder: ReferenceBuilder, folder: Path, *, may_run: bool = True
     for number, group in enumerate(_read_groups(builder, folder)):
         has_outputs = builder.reference is builder.runner and any(group.outputs)
         is_coarse = any(properties.precision != "fp32" for properties in builder.facts.outputs.values())
-        if not may_run and (is_coarse or not has_outputs):
+        is_random = any(properties.random_node for properties in builder.facts.outputs.values())
+        if not may_run and (is_coarse or is_random or not has_outputs):
             return False
         if not has_outputs:
             if expected := builder.run_reference(number, group.inputs):
@@ -52,6 +54,7 @@ def fill_stored(builder: ReferenceBuilder, folder: Path, *, may_run: bool = True
                 builder.add_spread(number, group.inputs, builder.reference.run(group.inputs, builder.names))
         else:
             builder.save("spread", number, [spread_of_decimals(each, builder.facts.outputs) for each in expected])
+    settle_randomness(builder)
     return True
 
 
@@ -71,7 +74,7 @@ def _read_groups(builder: ReferenceBuilder, folder: Path) -> list[_Group]:
         groups=tuple(builder.add_inputs(number, step, by_step[step].inputs) for number, step in enumerate(steps)),
         dynamic_inputs=plan.dynamic_inputs(shapes_of(samples[0])) if plan else {},
         recipes=dict.fromkeys(samples[0], "stored"),
-        notes=_unused_settings(spec),
+        notes=(*builder.notes, *_unused_settings(spec)),
     )
     return [by_step[step] for step in steps]
 

@@ -4,19 +4,33 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from runner.accuracy.inputs.drawing import InputMaker
 from runner.accuracy.inputs.shapes import ShapePlan
 from runner.accuracy.inputs.stored import read_inputs
 from runner.accuracy.reference.builder import ReferenceBuilder, shapes_of
 from runner.accuracy.reference.input_search import Search
 from runner.errors import SetupError
+from runner.specs.model import ModelSpec
 
 DEFAULT_SAMPLES = 3
 MAX_SAMPLES = 1000
 
 
-def search_for(builder: ReferenceBuilder) -> Search:
-    spec, ports, reference = builder.spec, builder.ports, builder.reference
+def matrix_searches(builder: ReferenceBuilder, own: Search) -> list[Search]:
+    """Return searches for the smallest and the largest variant of the job's matrix, where dlm chooses any size."""
+    spec = builder.spec
+    if not (spec.matrix_dims and own.plan.open_inputs):
+        return []
+    corners = [spec.dims | {name: ends[side] for name, ends in spec.matrix_dims.items()} for side in (0, 1)]
+    if "batch" in spec.matrix_dims:  # a model that takes two takes any number, and two cost less
+        corners[1]["batch"] = min(corners[1]["batch"], max(corners[0]["batch"], 2))
+    return [search_for(builder, replace(spec, dims=dims, samples=1)) for dims in corners if dims != spec.dims]
+
+
+def search_for(builder: ReferenceBuilder, spec: ModelSpec | None = None) -> Search:
+    spec, ports, reference = spec or builder.spec, builder.ports, builder.reference
     given = read_inputs(Path(spec.inputs_file), ports, builder.runner.initializers) if spec.inputs_file else {}
     listed = {name: each.values for name, each in spec.inputs.items() if each.values}
     vectors = {port.name for port in ports if port.dims is None or len(port.dims) == 1}

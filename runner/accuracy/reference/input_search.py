@@ -9,11 +9,12 @@ from itertools import islice
 
 import numpy as np
 
+from runner.accuracy.blocks import pieces_of, spilled
 from runner.accuracy.inputs.drawing import InputMaker, Style
 from runner.accuracy.inputs.shapes import ShapePlan
 from runner.accuracy.model_info import Shape, shape_text
 from runner.accuracy.reference.runners import ReferenceRunner
-from runner.accuracy.tensors import is_real, is_whole, leaves, numbers_of
+from runner.accuracy.tensors import Array, is_real, is_whole, leaves, type_of
 from runner.errors import SetupError
 from runner.worker.failures import EngineFailure
 from runner.worker.values import Values
@@ -39,7 +40,27 @@ class Search:
 
     def samples(self, choice: Choice, step: int | None) -> list[Values]:
         shapes = self.plan.shapes(choice.guess, step)
-        return [self.maker.sample(shapes, number, choice.style) for number in range(self.count)]
+        return [spilled(self.maker.sample(shapes, number, choice.style)) for number in range(self.count)]
+
+    def accepted_by_all(
+        self, step: int | None, before_try: Callable[[Choice], None], others: Sequence[Search]
+    ) -> tuple[Choice, list[Values]]:
+        """Like `accepted`, but prefer sizes that other variants take too, so that a matrix changes only its axes."""
+        own = self.accepted(step, before_try)
+        if all(other._takes(own[0], step) for other in others):
+            return own
+        for guess in islice(self.plan.guesses(), self.runner.most_guesses):
+            choice = replace(own[0], guess=guess)
+            if all(search._takes(choice, step) for search in (*others, self)):
+                return choice, self.runner.run(self.samples(choice, step), self.names)
+        return own
+
+    def _takes(self, choice: Choice, step: int | None) -> bool:
+        try:
+            self.runner.run(replace(self, count=1).samples(choice, step), self.names)
+        except (EngineFailure, SetupError):
+            return False
+        return True
 
     def accepted(self, step: int | None, before_try: Callable[[Choice], None]) -> tuple[Choice, list[Values]]:
         """The first choice that the reference runs, and its outputs.
@@ -112,20 +133,26 @@ def differ(one: Values, other: Values) -> bool:
         if mine.keys() != theirs.keys():
             return True
         for place, tensor in mine.items():
-            left, right = numbers_of(tensor), numbers_of(theirs[place])
-            if left.shape != right.shape:
-                return True
-            is_float = left.dtype.kind in "fc"
-            if not (np.allclose(left, right, _SAME_WITHIN, 0, True) if is_float else np.array_equal(left, right)):
+            other_tensor = theirs[place]
+            if tensor.shape != other_tensor.shape or not all(
+                map(_are_same, pieces_of(tensor), pieces_of(other_tensor))
+            ):
                 return True
     return False
 
 
+def _are_same(left: Array, right: Array) -> bool:
+    return np.allclose(left, right, _SAME_WITHIN, 0, True) if left.dtype.kind in "fc" else np.array_equal(left, right)
+
+
 def is_finite(values: Values) -> bool:
     """Whether there is no NaN, and no tensor that is all infinite. A mask may hold some infinities."""
-    arrays = [numbers_of(tensor) for value in values.values() for tensor in leaves(value).values()]
+    tensors = [tensor for value in values.values() for tensor in leaves(value).values()]
     return not any(
-        np.isnan(array).any() or np.isinf(array).all() for array in arrays if array.dtype.kind in "fc" and array.size
+        any(np.isnan(each).any() for each in pieces_of(tensor))
+        or all(np.isinf(each).all() for each in pieces_of(tensor))
+        for tensor in tensors
+        if is_real(type_of(tensor)) and 0 not in tensor.shape
     )
 
 

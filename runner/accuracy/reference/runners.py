@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+from runner.accuracy.blocks import spilled
 from runner.accuracy.graph.model_files import check_weight_sizes, weight_checksums
 from runner.accuracy.graph.output_properties import output_properties
 from runner.accuracy.graph.qdq import count_pairs, qdq_products, relu_quantizers
@@ -82,7 +83,7 @@ class OnnxRunner:
         _ = self._session
 
     def run(self, samples: Sequence[Values], names: Sequence[str]) -> list[Values]:
-        return [self._session.run(feeds, names) for feeds in samples]
+        return [spilled(self._session.run(feeds, names)) for feeds in samples]
 
     def probe(self, feeds: Values, names: Sequence[str], converted_to: Precision | None, runs: int) -> Iterator[Values]:
         from runner.accuracy.reference.cpu_reference import open_probe

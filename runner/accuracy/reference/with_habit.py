@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from runner.accuracy.blocks import map_file
 from runner.accuracy.model_info import FACTS_FILE, Habit, ModelInfo, Part, ReferenceRequest, sample_file
 from runner.accuracy.reference.cpu_reference import open_probe, open_reference
 from runner.accuracy.tolerance.rounding import measure_spread
@@ -15,7 +16,7 @@ from runner.errors import SetupError
 from runner.worker.engines.ort_session import Session
 from runner.worker.failures import EngineFailure
 from runner.worker.protocol import EngineSettings
-from runner.worker.values import Values, load_file, save_values
+from runner.worker.values import Values, save_values
 
 _PROBE_RUNS = 4
 
@@ -40,7 +41,7 @@ def fill_habit(request: ReferenceRequest, habit: Habit, first: Path, folder: Pat
             if group.problem:
                 continue
             for sample in range(group.samples):
-                feeds = load_file(first / sample_file("inputs", number, sample))
+                feeds = map_file(first / sample_file("inputs", number, sample))
                 expected = reference.run(feeds, list(properties))
                 probes = (probe.run(feeds, list(properties)) for _ in range(_PROBE_RUNS))
                 save("expected", number, sample, expected)

@@ -2,29 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 import numpy as np
 from msgspec.structs import asdict as fields_of
 from msgspec.structs import replace
 
+from runner.accuracy.blocks import BLOCK_VALUES, each_of
 from runner.accuracy.model_info import OutputProperties
 from runner.accuracy.tensors import Array
+from runner.accuracy.tolerance.distances import Distances, distances, lowest_relevant_cosine, top1
 from runner.accuracy.tolerance.limits import DefaultLimits, Scaled
-from runner.accuracy.tolerance.pairs import (
-    Distances,
-    OutputSample,
-    Pair,
-    distances,
-    form_fault,
-    lowest_relevant_cosine,
-    pairs_of,
-    top1_rows,
-)
+from runner.accuracy.tolerance.pairs import OutputSample, Pair, form_fault, lined_up
 from runner.accuracy.tolerance.rounding import on_scale
 from runner.accuracy.tolerance.row_sets import Matched, match_rows
-from runner.accuracy.tolerance.small_values import small_bands
+from runner.accuracy.tolerance.small_values import Band, bands_in
 from runner.records import OutputResult, Status
 from runner.specs.base import Frozen
 from runner.specs.model import ModelSpec, Tolerance
@@ -122,12 +115,14 @@ def compare_output(
     for sample in samples:
         if fault := form_fault(sample.actual, sample.expected):
             return OutputResult(name, Status.FAIL, fault)
-    if not (pairs := list(pairs_of(samples))):
+    if not (pairs := lined_up(samples)):
+        if properties.may_be_empty:
+            return OutputResult(name, Status.PASS, tolerance=_EXACT)
         reason = f"is empty, as is its reference; {_OTHER_INPUTS.format('not')}"
         return OutputResult(name, Status.INCONCLUSIVE, reason)
     with np.errstate(all="ignore"):
-        numeric = [pair for pair in pairs if pair.expected.dtype != object]
-        measured = distances(numeric) if numeric and any(pair.finite.any() for pair in numeric) else None
+        has_numbers = any(pair.expected.dtype != object and pair.finite.any() for pair in pairs)
+        measured = distances(pairs) if has_numbers else None
         of_values = _judge_values(pairs, properties, criteria, measured)
         of_infinities = _judge_infinite(pairs, criteria.nan_is_meant)
     worst = max(of_infinities, of_values, key=lambda finding: finding.status.severity)
@@ -154,22 +149,22 @@ def worst_status(statuses: Iterable[Status]) -> Status:
 
 def _judge_infinite(pairs: Sequence[Pair], nan_is_meant: bool) -> _Finding:
     """Hold NaN and the infinities against the reference's, place by place."""
-    reals = [pair for pair in pairs if not pair.is_exact]
-    is_all_nan = len(reals) == len(pairs) and all(np.isnan(pair.expected).all() for pair in reals)
-    if is_all_nan and not nan_is_meant:
+    if not nan_is_meant and all(not pair.is_exact and np.isnan(pair.expected).all() for pair in pairs):
         return _Finding(Status.INCONCLUSIVE, f"is NaN in 100% of its reference; {_OTHER_INPUTS.format('finite')}")
-    wrong = [~pair.finite & pair.unequal & ~(np.isnan(pair.expected) & np.isnan(pair.actual)) for pair in reals]
-    for pair, marks in zip(reals, wrong, strict=True):
-        if marks.any():
-            share = _share(wrong, pairs)
-            reason = (
-                f"has {pair.describe(int(marks.argmax()))}; {_percent(share)} of its values are not finite on one side"
-            )
-            return _Finding(Status.FAIL, reason, mismatch_share=share)
+    share, example = _marked(pairs, _is_wrongly_infinite)
+    if share:
+        reason = f"has {example}; {_percent(share)} of its values are not finite on one side"
+        return _Finding(Status.FAIL, reason, mismatch_share=share)
     if not nan_is_meant and not any(pair.finite.any() for pair in pairs):
-        what = "NaN or infinite" if any(np.isnan(pair.expected).any() for pair in reals) else "infinite"
+        what = "NaN or infinite" if any(np.isnan(pair.expected).any() for pair in pairs) else "infinite"
         return _Finding(Status.INCONCLUSIVE, f"is {what} in all its reference; {_OTHER_INPUTS.format('finite')}")
     return _Finding()
+
+
+def _is_wrongly_infinite(pair: Pair) -> Array:
+    if pair.is_exact:
+        return np.zeros(pair.expected.shape, bool)
+    return np.asarray(~pair.finite & pair.unequal & ~(np.isnan(pair.expected) & np.isnan(pair.actual)))
 
 
 def _judge_values(
@@ -192,12 +187,11 @@ def _judge_values(
 
 
 def _judge_exactly(pairs: Sequence[Pair], allowed_share: float) -> _Finding:
-    marks = [pair.unequal & pair.finite for pair in pairs]
-    if (share := _share(marks, pairs)) <= allowed_share:
+    share, worst = _marked(pairs, lambda pair: pair.unequal & pair.finite)
+    if share <= allowed_share:
         return _Finding(tolerance=_EXACT, mismatch_share=share)
-    reason = f"differs in {_percent(share)} of its values: {_worst_of(pairs, marks)}"
-    undecided = [pair.rounding.noise > 0 for pair in pairs if pair.rounding]
-    if share <= _share(undecided, pairs):
+    reason = f"differs in {_percent(share)} of its values: {worst}"
+    if share <= _marked(pairs, lambda pair: np.asarray(pair.rounding.noise > 0 if pair.rounding else False))[0]:
         remedy = "compare the scores that it comes from, or allow a share of `mismatch`"
         reason = f"{reason}. Rounding alone changes as many in the reference, so {remedy}"
         return _Finding(Status.INCONCLUSIVE, reason, _EXACT, share)
@@ -205,11 +199,9 @@ def _judge_exactly(pairs: Sequence[Pair], allowed_share: float) -> _Finding:
 
 
 def _judge_top1(pairs: Sequence[Pair], agreement: float, minimum: float) -> _Finding:
-    if agreement >= minimum:
+    if agreement >= minimum or not (choices := top1(pairs)):
         return _Finding(tolerance="argmax")
-    pair, rows = next((pair, rows) for pair in pairs if (rows := top1_rows(pair)) is not None and not rows.all())
-    sample = "" if pair.sample is None else f" of sample {pair.sample}"
-    reason = f"has another argmax in {_percent(1 - agreement)} of its rows, first in row {rows.argmin()}{sample}"
+    reason = f"has another argmax in {_percent(1 - agreement)} of its rows, first in {choices.first_miss}"
     return _Finding(Status.FAIL, reason, "argmax")
 
 
@@ -217,9 +209,10 @@ def _judge_as_stated(pairs: Sequence[Pair], tolerance: Tolerance, measured: Dist
     text = " ".join(f"{name}={limit:g}" for name, limit in fields_of(tolerance).items() if limit is not None)
     faults, share = [], None
     if tolerance.atol is not None or tolerance.rtol is not None:
-        marks = [pair.distance > (tolerance.atol or 0) + (tolerance.rtol or 0) * abs(pair.numbers[1]) for pair in pairs]
-        if (share := _share(marks, pairs)) > (tolerance.mismatch or 0):
-            faults.append(f"is outside {text} in {_percent(share)} of its values: {_worst_of(pairs, marks)}")
+        atol, rtol = tolerance.atol or 0, tolerance.rtol or 0
+        share, worst = _marked(pairs, lambda pair: pair.distance > atol + rtol * abs(pair.numbers[1]))
+        if share > (tolerance.mismatch or 0):
+            faults.append(f"is outside {text} in {_percent(share)} of its values: {worst}")
     if tolerance.rms is not None and measured.rms_error > tolerance.rms:
         faults.append(f"has an RMS error of {measured.rms_error:.3g}, over {tolerance.rms:g}")
     if tolerance.cosine is not None and measured.cosine < tolerance.cosine:
@@ -233,16 +226,22 @@ def _judge_as_stated(pairs: Sequence[Pair], tolerance: Tolerance, measured: Dist
 def _judge_by_default(pairs: Sequence[Pair], properties: OutputProperties, allowed_share: float | None) -> _Finding:
     if properties.is_decision:
         return _judge_exactly(pairs, allowed_share or 0)
-    tensors = [_scaled(pair, properties) for pair in pairs]
+    tensors = each_of(pairs, lambda pair: _scaled(pair, properties))
     limits = DefaultLimits(tensors, properties)
-    marks = [limits.outside(index) for index in range(len(pairs))]
-    # A grid has one scale, and so do logarithms. Without measured rounding, a tiny value may be all rounding.
-    if all(tensor.rounding for tensor in tensors) and not (properties.is_quantized or properties.is_probability):
-        for band in small_bands([tensor.expected for tensor in tensors]):
-            _mark_within(band, tensors, properties, marks)
-    if (share := _share(marks, pairs)) > (allowed_share or 0):
-        reason = f"differs beyond {properties.precision} rounding in {_percent(share)} of its values: "
-        return _Finding(Status.FAIL, reason + _worst_of(pairs, marks), limits.text, share)
+    bands = _limits_of_bands(tensors, properties) if limits.is_measured else []
+
+    def is_outside(pair: Pair) -> Array:
+        tensor = _scaled(pair, properties)
+        marks = limits.marks_in(tensor)
+        for band, own_limits in bands:
+            if (within := band.marks(tensor.expected)).any():
+                marks[within] |= own_limits.marks_in(tensor.part(within))
+        return marks
+
+    share, worst = _marked(pairs, is_outside)
+    if share > (allowed_share or 0):
+        reason = f"differs beyond {properties.precision} rounding in {_percent(share)} of its values: {worst}"
+        return _Finding(Status.FAIL, reason, limits.text, share)
     if allowed_share is None and (excess := limits.excess()):
         return _Finding(Status.FAIL, f"differs beyond {properties.precision} rounding: {excess}", limits.text, share)
     if (noise := limits.drowning_share()) is not None:
@@ -257,14 +256,18 @@ def _judge_by_default(pairs: Sequence[Pair], properties: OutputProperties, allow
     return _Finding(tolerance=limits.text, mismatch_share=share)
 
 
-def _mark_within(
-    band: Sequence[Array], tensors: Sequence[Scaled], properties: OutputProperties, marks: list[Array]
-) -> None:
-    """Add the values that are wrong on the band's own scale."""
-    present = [index for index, own in enumerate(band) if own.any()]
-    limits = DefaultLimits([tensors[index].part(band[index]) for index in present], properties)
-    for place, index in enumerate(present):
-        marks[index][band[index]] |= limits.outside(place)
+def _limits_of_bands(tensors: Sequence[Scaled], properties: OutputProperties) -> list[tuple[Band, DefaultLimits]]:
+    """Return the limits of the small values on their own scale. That takes measured rounding, which they may all be."""
+    if properties.is_quantized or properties.is_probability:  # a grid has one scale, and so do logarithms
+        return []
+    widths = {tensor.origin.shape[-1:] or (1,) for tensor in tensors}
+    has_columns = len(widths) == 1 and min(widths)[0] <= BLOCK_VALUES
+
+    def limits_of(band: Band) -> DefaultLimits:
+        return DefaultLimits(each_of(tensors, lambda tensor: tensor.part(band.marks(tensor.expected))), properties)
+
+    bands = bands_in((tensor.expected for tensor in tensors), has_columns=has_columns)
+    return [(band, limits_of(band)) for band in bands]
 
 
 def _scaled(pair: Pair, properties: OutputProperties) -> Scaled:
@@ -272,20 +275,20 @@ def _scaled(pair: Pair, properties: OutputProperties) -> Scaled:
     difference = actual - expected
     if properties.is_probability:  # a negative one has no logarithm, and must not count as zero
         difference = np.where(pair.numbers[0].real < 0, abs(difference) - 1e6 * pair.numbers[0].real, difference)
-    return Scaled(expected, np.asarray(difference), pair.rounding, pair.is_exact)
+    return Scaled(expected, np.asarray(difference), pair.rounding, pair.is_exact, pair.origin)
 
 
-def _worst_of(pairs: Sequence[Pair], marks: Sequence[Array]) -> str:
-    sizes = [
-        np.where(marked, 1 if pair.expected.dtype == object else pair.distance, -1)
-        for pair, marked in zip(pairs, marks, strict=True)
-    ]
-    pair, size = max(zip(pairs, sizes, strict=True), key=lambda both: float(both[1].max()))
-    return pair.describe(int(size.argmax()))
-
-
-def _share(marks: Iterable[Array], pairs: Sequence[Pair]) -> float:
-    return sum(int(marked.sum()) for marked in marks) / sum(pair.expected.size for pair in pairs)
+def _marked(pairs: Sequence[Pair], mark: Callable[[Pair], Array]) -> tuple[float, str]:
+    """Return the share of the values that `mark` marks, and a description of the one that is furthest off."""
+    count, total, largest, worst = 0, 0, -1.0, ""
+    for pair in pairs:
+        marks = mark(pair)
+        count, total = count + int(marks.sum()), total + pair.expected.size
+        if marks.any():
+            sizes = np.where(marks, 1 if pair.expected.dtype == object else pair.distance, -1)
+            if sizes.max() > largest:
+                largest, worst = float(sizes.max()), pair.describe(int(sizes.argmax()))
+    return count / total, worst
 
 
 def _percent(share: float) -> str:

@@ -1,22 +1,23 @@
-"""Line an engine's output up with its reference, and measure how far apart they are."""
+"""Line an engine's output up with its reference, a block at a time."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
+from runner.accuracy.blocks import BLOCK_VALUES, Block, Computed, blocks_of
 from runner.accuracy.model_info import shape_text
-from runner.accuracy.tensors import Array, leaves, numbers_of, sorted_keys, type_of
+from runner.accuracy.tensors import Array, Tensor, leaves, sorted_keys, type_of
 from runner.accuracy.tolerance.rounding import Rounding, rounding_at
 from runner.support.units import count_text
 from runner.worker.values import Bits, Scalar, Value
 
 _Map = dict[int | str, "Value | Scalar"]
-_NEGLIGIBLE_SHARE, _MIN_FOR_COSINE = 0.1, 4
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,18 @@ class OutputSample:
     """How far rounding moves each tensor of `expected`, by its place."""
 
 
+class Origin(NamedTuple):
+    """Where a block lies."""
+
+    tensor: object
+    """It is the same for all the blocks of one tensor, and for no other."""
+    shape: tuple[int, ...]
+    start: int = 0
+
+
 @dataclass(frozen=True)
 class Pair:
-    """Two tensors of one type and shape that is not empty."""
+    """Two tensors of one type and shape that is not empty, or the same block of each."""
 
     sample: int | None
     place: str
@@ -40,6 +50,11 @@ class Pair:
     actual: Array
     expected: Array
     rounding: Rounding | None
+    within: Origin | None = None
+
+    @property
+    def origin(self) -> Origin:
+        return self.within or Origin(id(self), self.expected.shape)
 
     @property
     def is_exact(self) -> bool:
@@ -71,25 +86,14 @@ class Pair:
         return np.asarray(np.maximum(distance, self.unequal) if self.is_exact else distance)
 
     def where(self, flat_index: int) -> str:
-        index = tuple(int(each) for each in np.unravel_index(flat_index, self.expected.shape))
+        flat_index += self.origin.start
+        index = tuple(int(each) for each in np.unravel_index(flat_index, self.origin.shape))
         within = f"[{self.keys[flat_index]!r}]" if self.keys else shape_text(index)
         return self.place.removesuffix("{}") + within + ("" if self.sample is None else f" of sample {self.sample}")
 
     def describe(self, flat_index: int) -> str:
         actual, expected = (_shown(array.reshape(-1)[flat_index]) for array in (self.actual, self.expected))
         return f"{actual} against {expected} at {self.where(flat_index)}"
-
-
-@dataclass(frozen=True)
-class Distances:
-    """How far an output is from its reference. All but `top1_agreement` are the worst of any one tensor."""
-
-    max_diff: float
-    max_diff_at: str
-    rms_error: float
-    cosine: float
-    top1_agreement: float | None
-    passing_tolerance: float
 
 
 def form_fault(actual: Value, expected: Value, place: str = "") -> str:
@@ -115,87 +119,40 @@ def form_fault(actual: Value, expected: Value, place: str = "") -> str:
 
 
 def pairs_of(samples: Sequence[OutputSample]) -> Iterator[Pair]:
-    """Yield each tensor that is not empty with its reference. The samples must have no `form_fault`."""
+    return iter(lined_up(samples))
+
+
+def lined_up(samples: Sequence[OutputSample]) -> Sequence[Pair]:
+    """Return each block of each tensor that is not empty, with its reference. The samples have no `form_fault`."""
+    makers: list[Callable[[], Pair]] = []
+    size = 0
     for number, sample in enumerate(samples):
         actual, keys = leaves(sample.actual), dict(_map_keys(sample.expected, ""))
         for place, tensor in leaves(sample.expected).items():
-            rounding = rounding_at(sample.spread, place)
-            if math.prod(tensor.shape):
-                yield Pair(
-                    number if len(samples) > 1 else None,
-                    place,
-                    keys.get(place, ()),
-                    numbers_of(actual[place]),
-                    numbers_of(tensor),
-                    rounding if rounding and rounding.noise.shape == tensor.shape else None,
-                )
+            if 0 in tensor.shape:
+                continue
+            size += math.prod(tensor.shape)
+            where = (number if len(samples) > 1 else None, place, keys.get(place, ()))
+            sides = (actual[place], tensor, rounding_at(sample.spread, place))
+            makers += [partial(_pair, *where, *sides, block) for block in blocks_of(tensor.shape)]
+    if size <= BLOCK_VALUES:
+        return [make() for make in makers]
+    return Computed(len(makers), lambda index: makers[index]())
 
 
-def distances(pairs: Sequence[Pair]) -> Distances:
-    """Measure how far numeric tensors are from their references."""
-    worst = max(pairs, key=lambda pair: float(pair.distance.max()))
-    agreeing = [rows for pair in pairs if (rows := top1_rows(pair)) is not None]
-    needed = max(float((pair.distance / (1 + abs(pair.numbers[1]))).max()) for pair in pairs)
-    return Distances(
-        max_diff=min(float(worst.distance.max()), np.finfo(np.float64).max.item()),
-        max_diff_at=worst.where(int(worst.distance.argmax())) if worst.distance.any() else "",
-        rms_error=max(map(_normalised_rms, pairs)),
-        cosine=min(map(_cosine, pairs)),
-        top1_agreement=float(np.concatenate(agreeing).mean()) if agreeing else None,
-        passing_tolerance=_rounded_up(min(needed, 1e300)),
-    )
-
-
-def top1_rows(pair: Pair) -> Array | None:
-    """For each row along the last axis that has a choice, whether the engine's largest value is the reference's."""
-    width = next((size for size in reversed(pair.expected.shape[min(1, pair.expected.ndim - 1) :]) if size > 1), 0)
-    if pair.expected.dtype.kind != "f" or not width:
-        return None
-    actual, expected = (np.nan_to_num(side, nan=-np.inf).reshape(-1, width) for side in (pair.actual, pair.expected))
-    chosen = np.take_along_axis(expected, actual.argmax(1)[:, None], 1)[:, 0]
-    return np.asarray(chosen == expected.max(1))
-
-
-def _normalised_rms(pair: Pair) -> float:
-    """Return the RMS error over the largest size on either side, as MIGraphX reports it."""
-    actual, expected = _unit_sized(pair)
-    return math.sqrt(float((abs(actual - expected) ** 2).mean()))
-
-
-def lowest_relevant_cosine(pairs: Sequence[Pair]) -> float:
-    """Return the lowest cosine of any tensor that matters.
-
-    A tensor that is tiny beside the others, or holds few values, may point anywhere, and is left out.
-    """
-    sizes = [float(abs(pair.numbers[1]).mean()) for pair in pairs]
-    negligible = _NEGLIGIBLE_SHARE * max(sizes)
-    relevant = [
-        pair
-        for pair, size in zip(pairs, sizes, strict=True)
-        if size > negligible and pair.expected.size >= _MIN_FOR_COSINE
-    ]
-    return min(map(_cosine, relevant), default=1.0)
-
-
-def _cosine(pair: Pair) -> float:
-    actual, expected = _unit_sized(pair)
-    norms = math.sqrt(float((abs(actual) ** 2).sum()) * float((abs(expected) ** 2).sum()))
-    if not norms:
-        return 0.0 if pair.distance.any() else 1.0
-    return max(-1.0, min(1.0, float((actual * expected.conj()).real.sum()) / norms))
-
-
-def _unit_sized(pair: Pair) -> tuple[Array, Array]:
-    actual, expected = pair.numbers
-    largest = max(float(abs(actual).max()), float(abs(expected).max())) or 1.0
-    return actual / largest, expected / largest
-
-
-def _rounded_up(number: float) -> float:
-    if number < 1e-300:
-        return 0.0 if number == 0 else 1e-300
-    unit = 10.0 ** (math.floor(math.log10(number)) - 1)
-    return float(f"{(math.floor(number / unit) + 1) * unit:.2g}")
+def _pair(
+    sample: int | None,
+    place: str,
+    keys: Sequence[int | str],
+    actual: Tensor,
+    expected: Tensor,
+    rounding: Rounding | None,
+    block: Block,
+) -> Pair:
+    is_measured = rounding is not None and rounding.noise.shape == expected.shape
+    rounding = rounding._replace(noise=block.numbers(rounding.noise)) if rounding and is_measured else None
+    origin = Origin((sample, place), expected.shape, block.start)
+    return Pair(sample, place, keys, block.numbers(actual), block.numbers(expected), rounding, origin)
 
 
 def _map_fault(actual: _Map, expected: _Map, place: str) -> str:

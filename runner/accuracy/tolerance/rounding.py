@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from runner.accuracy.blocks import blocks_of, pieces_of
 from runner.accuracy.model_info import OutputProperties
 from runner.accuracy.tensors import Array, Tensor, leaves, numbers_of, type_of
 from runner.accuracy.tolerance.row_sets import STORED_AS, sharing_a_ranking
@@ -56,8 +57,17 @@ def by_item(array: Array) -> Array:
 
 def gain_of(difference: Array, expected: Array) -> float:
     """By what share a tensor is larger than the expected one, as far as its difference follows that."""
-    energy = float((abs(expected) ** 2).sum())
-    return float((difference * expected.conj()).real.sum()) / energy if 0 < energy < math.inf else 0.0
+    return gain_from(gain_sums(difference, expected))
+
+
+def gain_sums(difference: Array, expected: Array) -> Array:
+    """Return the two sums of a gain, which add up over blocks."""
+    return np.array([(difference * expected.conj()).real.sum(), (abs(expected) ** 2).sum()])
+
+
+def gain_from(sums: Array) -> float:
+    along, energy = map(float, sums)
+    return along / energy if 0 < energy < math.inf else 0.0
 
 
 def probe_names(properties: Mapping[str, OutputProperties]) -> list[str]:
@@ -106,43 +116,58 @@ def _add_to(tallies: dict[str, _Tally], probed: Value, expected: Value, properti
     for place, tensor in leaves(expected).items():
         if place in found and found[place].shape == tensor.shape and type_of(tensor) != "string":
             with np.errstate(all="ignore"):
-                tallies.setdefault(place, _Tally()).add(
-                    on_scale(found[place], properties), on_scale(tensor, properties)
-                )
+                tallies.setdefault(place, _Tally()).add(found[place], tensor, properties)
 
 
 def spread_of_decimals(expected: Values, properties: Mapping[str, OutputProperties]) -> Values:
     """Return the rounding of stored outputs that were written with only four or five decimals."""
     spread: Values = {}
     for name, value in expected.items():
-        if isinstance(value, np.ndarray) and value.dtype == np.float32 and not properties[name].is_probability:
-            with np.errstate(all="ignore"):
-                fit = [np.array_equal(value, value.astype(np.float64).round(n).astype(np.float32)) for n in (3, 4, 5)]
-            if fit[2] and not fit[0]:
-                noise = np.full(value.shape, (1e-4 if fit[1] else 1e-5) / math.sqrt(12), np.float32)
-                spread[name] = {"": [noise, np.zeros(0)]}
+        if not isinstance(value, np.ndarray) or value.dtype != np.float32 or properties[name].is_probability:
+            continue
+        if _has_decimals(value, 5) and not _has_decimals(value, 3):
+            step = 1e-4 if _has_decimals(value, 4) else 1e-5
+            spread[name] = {"": [np.full(value.shape, step / math.sqrt(12), np.float32), np.zeros(0)]}
     return spread
+
+
+def _has_decimals(tensor: Array, count: int) -> bool:
+    with np.errstate(all="ignore"):
+        return all(
+            np.array_equal(each, each.astype(np.float64).round(count).astype(np.float32)) for each in pieces_of(tensor)
+        )
 
 
 class _Tally:
     def __init__(self) -> None:
-        self._squares: Array = np.zeros(())
+        self._norms: Array | None = None
+        """For each value, the root of the sum of its squared differences."""
         self._gains: list[float] = []
         self._corners: list[Array] = []
 
-    def add(self, probed: Array, expected: Array) -> None:
-        finite = np.isfinite(probed) & np.isfinite(expected)
-        difference = np.where(finite, probed - expected, 0)
-        self._squares = self._squares + abs(difference) ** 2
-        self._gains.append(gain_of(difference, np.where(finite, expected, 0)))
-        if difference.size:
-            items = by_item(difference.real)[:_KEPT_ITEMS]
-            self._corners.append(items[:, :: math.ceil(items.shape[1] / _KEPT_VALUES)].copy())
+    def add(self, probed: Tensor, expected: Tensor, properties: OutputProperties) -> None:
+        shape = expected.shape
+        if self._norms is None:
+            self._norms = np.zeros(shape, np.float32)
+        places, sums = _corner_places(shape), np.zeros(2)
+        corner = np.zeros(places.shape)
+        for block in blocks_of(shape):
+            ours, theirs = (on_scale(block.numbers(side), properties) for side in (expected, probed))
+            finite = np.isfinite(theirs) & np.isfinite(ours)
+            difference = np.where(finite, theirs - ours, 0)
+            self._norms[block.place] = np.hypot(self._norms[block.place], abs(difference))
+            sums += gain_sums(difference, np.where(finite, ours, 0))
+            is_here = (places >= block.start) & (places < block.start + difference.size)
+            corner[is_here] = difference.real.reshape(-1)[places[is_here] - block.start]
+        self._gains.append(gain_from(sums))
+        if corner.size:
+            self._corners.append(corner)
 
     def result(self) -> Value:
+        assert self._norms is not None
+        self._norms /= math.sqrt(len(self._gains))
         with np.errstate(all="ignore"):
-            noise = np.asarray(np.sqrt(self._squares / len(self._gains)), np.float32)
-            return [noise, np.array(self._gains), self._likeness()]
+            return [self._norms, np.array(self._gains), self._likeness()]
 
     def _likeness(self) -> Array:
         """Measure `Rounding.likeness`, on differences of two probes, which cancel the reference's own rounding."""
@@ -152,3 +177,10 @@ class _Tally:
         draws = ((a - b, c - d), (a - c, b - d), (a - d, b - c))
         cosines = np.concatenate([(x * y).sum(1) ** 2 / ((x**2).sum(1) * (y**2).sum(1)) for x, y in draws])
         return np.asarray(cosines[np.isfinite(cosines)] - 1 / a.shape[1])
+
+
+def _corner_places(shape: tuple[int, ...]) -> Array:
+    """Return the positions of some values in each of the first items of a batch."""
+    items, width = (shape[0], math.prod(shape[1:])) if len(shape) > 1 else (1, math.prod(shape))
+    within = np.arange(0, width, max(math.ceil(width / _KEPT_VALUES), 1))
+    return np.arange(min(items, _KEPT_ITEMS))[:, None] * width + within

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,35 +16,52 @@ _MAX_BANDS = 4
 _LOWEST_EXPONENT, _EXPONENTS = -1074, 2100
 
 
-def small_bands(tensors: Sequence[Array]) -> Iterator[list[Array]]:
-    """For each wide gap in the sizes of the values, or of their columns, the marks of those below it in each tensor.
+@dataclass(frozen=True)
+class Band:
+    """The values below a wide gap in their own sizes, or in the sizes of the last axis's columns.
 
     Zeros are in no band, since they say nothing of the scale that they were clipped from.
     """
-    sizes = [np.atleast_1d(abs(tensor)) for tensor in tensors]
-    for scales in (sizes, _column_sizes(sizes)):
-        for limit in _gaps(scales)[:_MAX_BANDS]:
-            yield [
-                ((size > 0) & (scale < limit)).reshape(tensor.shape)
-                for tensor, size, scale in zip(tensors, sizes, scales, strict=True)
-            ]
+
+    limit: float
+    column_sizes: Array | None = None
+
+    def marks(self, tensor: Array) -> Array:
+        sizes = np.atleast_1d(abs(tensor))
+        scales = sizes if self.column_sizes is None else self.column_sizes
+        return np.asarray((sizes > 0) & (scales < self.limit)).reshape(tensor.shape)
 
 
-def _column_sizes(sizes: Sequence[Array]) -> list[Array]:
-    """In each value's place, the mean of the last axis's column that it stands in, over all the tensors."""
-    if len({size.shape[-1] for size in sizes}) > 1:
-        return []
-    rows = [size.reshape(-1, size.shape[-1]) for size in sizes]
-    counts = sum(np.count_nonzero(each, axis=0) for each in rows)
-    means = sum(each.sum(axis=0) for each in rows) / np.maximum(counts, 1)
-    return [np.where(size > 0, means, 0) for size in sizes]
+def bands_in(tensors: Iterable[Array], *, has_columns: bool) -> list[Band]:
+    """`has_columns` says that the tensors' last axes are alike, so that a column's size is its mean over them all."""
+    octaves = np.zeros(_EXPONENTS)
+    sums, counts = np.zeros(()), np.zeros(())
+    for tensor in tensors:
+        sizes = np.atleast_1d(abs(tensor))
+        octaves += _by_octave(sizes[sizes > 0])
+        if has_columns:
+            rows = sizes.reshape(-1, sizes.shape[-1])
+            sums, counts = sums + rows.sum(axis=0), counts + np.count_nonzero(rows, axis=0)
+    bands = [Band(limit) for limit in _gaps(octaves)]
+    if has_columns:
+        means = sums / np.maximum(counts, 1)
+        bands += [Band(limit, means) for limit in _gaps(_by_octave(means[means > 0], counts[means > 0]))]
+    return bands
 
 
-def _gaps(scales: Sequence[Array]) -> list[float]:
+def small_bands(tensors: Sequence[Array]) -> Iterator[list[Array]]:
+    """For each band, its marks in each tensor."""
+    has_columns = len({np.atleast_1d(tensor).shape[-1] for tensor in tensors}) == 1
+    for band in bands_in(tensors, has_columns=has_columns):
+        yield [band.marks(tensor) for tensor in tensors]
+
+
+def _by_octave(sizes: Array, counts: Array | None = None) -> Array:
+    return np.bincount(np.frexp(sizes)[1] - _LOWEST_EXPONENT, counts, minlength=_EXPONENTS)
+
+
+def _gaps(counts: Array) -> list[float]:
     """A size within each gap, the largest first."""
-    counts = np.zeros(_EXPONENTS, np.int64)
-    for scale in scales:
-        counts += np.bincount(np.frexp(scale[scale > 0])[1] - _LOWEST_EXPONENT, minlength=_EXPONENTS)
     octaves, below = np.flatnonzero(counts), np.cumsum(counts)
     tops = octaves[:-1][np.diff(octaves) > _EMPTY_OCTAVES]
-    return [2.0 ** int(top + _LOWEST_EXPONENT) for top in tops[::-1] if below[top] >= _MIN_VALUES]
+    return [2.0 ** int(top + _LOWEST_EXPONENT) for top in tops[::-1] if below[top] >= _MIN_VALUES][:_MAX_BANDS]

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from runner.accuracy.model_info import batch_size_in
+from runner.accuracy.model_info import batch_size_in, shape_text
 from runner.kinds.model.kind import model_of
 from runner.records import CaseResult, Row
 from runner.reports.display import Display, Part, difference_text, gpu_indexes_text, metric_text
 from runner.reports.rows import verdict_of
-from runner.reports.text import one_line, quantity_text, share_text
+from runner.reports.text import one_line, quantity_text, share_text, shortened
 from runner.specs.job import Job
 
 NOTABLE_CPU_SHARE = 0.05
 
+_MAX_INPUTS = 6
 _CPU_PROVIDER = "CPUExecutionProvider"
 _TIMINGS = {
     "latency": {"latency_p50": "p50", "latency_p90": "p90", "latency_p99": "p99", "latency_mean": "mean"},
@@ -57,7 +58,27 @@ class ModelDisplay(Display):
         return []
 
     def figures(self, row: Row) -> dict[str, str]:
-        return timing_figures(row)
+        return {**_input_figures(row), **timing_figures(row)}
+
+
+def _input_figures(row: Row) -> dict[str, str]:
+    """Return the timed sample's shapes, and what else was checked."""
+    details = verdict_of(row).details
+    inputs = [
+        f"{name} {shape_text(tuple(each['shape']))}"
+        for name, each in details.get("inputs", {}).items()
+        if each.get("shape") is not None
+    ]
+    if len(inputs) > _MAX_INPUTS:
+        inputs[_MAX_INPUTS:] = [f"and {len(inputs) - _MAX_INPUTS} more"]
+    layers = details.get("layers", {})
+    figures = {
+        "inputs": ", ".join(inputs),
+        "dimensions": ", ".join(f"{name}={size}" for name, size in details.get("dims", {}).items() if "[" not in name),
+        "edge cases passed": "; ".join(details.get("edge_cases_passed", {}).values()),
+        "layers checked": str(layers.get("checked") or ""),
+    }
+    return {heading: shortened(one_line(text), 400) for heading, text in figures.items()}
 
 
 def timing_figures(row: Row) -> dict[str, str]:

@@ -15,6 +15,8 @@ from runner.records import Status
 from runner.specs.model import ModelSpec, Tolerance
 from runner.worker.protocol import Failure, GroupResult, Response
 
+FAILED_EDGE_CASE = "edge_case_failed"
+"""The key in a verdict's details of the name of the first edge case that went wrong, or that the worker died in."""
 _SWITCH = "--edge-cases off, or `edge_cases: off` in a suite, leaves such samples out"
 # With one of these in an option, the engine is built for the timed shapes alone, or saves what it compiled last.
 _SHAPE_OPTIONS = ("shapeInformation", "trt_profile_", "reshape_input", "compiled_model", "cuda_graph", "hip_graph")

@@ -38,6 +38,8 @@ from runner.suite.value_types import (
 )
 
 DIMENSION = whole_number(1)
+AXIS_SIZE = whole_number(0)
+"""An axis may be empty, as a decoder's past is at first."""
 _FRACTION = between(SHARE, 0, 1, remedy="Write a share from 0 to 1, or a percentage such as 5%.")
 _LIMIT = between(NUMBER, 0)
 
@@ -106,7 +108,7 @@ def _read_axis(node: Node) -> int | str | SizeRange:
     text = TEXT.read(node)
     if text.startswith("-") or text == "?":
         raise node.error(f"{shown(node)} leaves the size open", "Write a size, or a name such as batch.")
-    return whole_number(0).read(node) if is_number(text) else text
+    return AXIS_SIZE.read(node) if is_number(text) else text
 
 
 def _read_shape(node: Node) -> tuple[int | str | SizeRange, ...]:
@@ -234,7 +236,7 @@ _OPTIMIZATION_WORDS = {"none": "off", "disable": "off", "disabled": "off", "fals
 _PRECISION_WORDS = {"float32": "fp32", "float16": "fp16", "half": "fp16", "bfloat16": "bf16"}
 
 MODEL_KEYS = (
-    Key("onnx", SOURCE, "The ONNX model: a path, or {url}, {hub, file}, {prepare} or {model}."),
+    Key("onnx", SOURCE, "The ONNX or .ort model: a path, or {url}, {hub, file}, {prepare} or {model}."),
     Key("tf", SOURCE, "A frozen TensorFlow graph, in place of onnx.", also=("tensorflow",)),
     Key("engine", _ENGINE, "What executes the model: ort (the default), migraphx, onnx-mlir, file.py or module:Class."),
     Key("provider", ValueType(_read_provider, {"type": "string"}), "onnxruntime's execution provider.", also=("ep",)),
@@ -258,8 +260,8 @@ MODEL_KEYS = (
     Key("warmup", whole_number(0), "Untimed runs before the timed ones.", also=("warm_up", "warmups")),
     Key("iterations", DIMENSION, "Timed runs.", also=("iters",)),
     Key("duration", DURATION, "How long to keep timing.", field="duration_s"),
-    Key("inputs", mapping_of(_INPUT), "The shape and content of inputs, by name."),
-    Key("dims", mapping_of(DIMENSION), "The sizes of named dimensions.", also=("dimensions",)),
+    Key("inputs", mapping_of(_INPUT), "The shape and content of inputs, by name or by a pattern with * and ?."),
+    Key("dims", mapping_of(AXIS_SIZE), "The sizes of named dimensions.", also=("dimensions",)),
     Key("batch", DIMENSION, "The batch size.", also=("batch_size",)),
     Key("dynamic_batch", _SIZE_RANGE, "Compile once for batches from min to max, and check each size."),
     Key("fill", NUMBER, "One value for every element of every input."),

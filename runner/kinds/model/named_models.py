@@ -40,13 +40,18 @@ def _models_of(typed: str) -> list[NamedModel]:
     if not path.is_dir():
         return [NamedModel(_name_of(path), str(path))]
     if not (models := list(_models_in(path, DEEPEST_SEARCH))):
-        raise UsageError(f"the folder {typed} holds no .onnx file", "Name a model, or a folder that has one.")
+        raise UsageError(
+            f"the folder {typed} holds no .onnx file and no .ort file", "Name a model, or a folder that has one."
+        )
     return models
 
 
 def _models_in(folder: Path, levels: int) -> Iterator[NamedModel]:
     entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
-    files = [entry for entry in entries if entry.suffix.lower() == ".onnx" and not entry.is_dir()]
+    plain = [entry for entry in entries if not entry.is_dir()]
+    files = [file for file in plain if file.suffix.lower() == ".onnx"] or [
+        file for file in plain if file.suffix == ".ort"
+    ]
     if files and set_folders(folder):
         chosen = [file for file in files if file.name == "model.onnx"] or files
         if len(chosen) > 1:

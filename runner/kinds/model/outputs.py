@@ -10,6 +10,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from runner.accuracy.blocks import map_values
 from runner.accuracy.model_info import Part
 from runner.accuracy.reference.cached import CachedReference
 from runner.accuracy.tensors import holds_nan
@@ -18,7 +19,7 @@ from runner.records import OutputResult, Status
 from runner.specs.model import ModelSpec, Tolerance
 from runner.support.files import UnsafeFile, open_untrusted, read_untrusted
 from runner.worker import protocol
-from runner.worker.values import BadValues, Values, load_values
+from runner.worker.values import BadValues, Values
 
 MAX_OUTPUT_BYTES = 8 << 30
 """The limit on the outputs of one run. Where there is a reference, it is far lower: see `size_limit_beside`."""
@@ -115,7 +116,7 @@ def read_values(out: Path, name: str, limit_bytes: int) -> Values:
     """Read a file of values that a worker wrote. Raises `UnreadableOutputs`."""
     try:
         with open_untrusted(out, name, limit_bytes=limit_bytes) as file:
-            return load_values(file)
+            return map_values(file)
     except UnsafeFile as error:
         raise UnreadableOutputs(f"the worker's outputs cannot be read: {error}") from error
     except (BadValues, OSError) as error:

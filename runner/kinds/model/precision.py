@@ -10,8 +10,9 @@ from typing import Literal
 
 import numpy as np
 
+from runner.accuracy.blocks import pieces_of
 from runner.accuracy.model_info import COARSENESS, STORED_OUTPUTS, ModelInfo, OutputProperties, coarsest
-from runner.accuracy.tensors import Array, leaves, numbers_of
+from runner.accuracy.tensors import Array, leaves, type_of
 from runner.accuracy.tolerance.rounding import on_scale, rounding_at
 from runner.kinds.model.habits import gpu_qdq_rules, undoes_int8
 from runner.kinds.model.outputs import Outputs
@@ -112,14 +113,17 @@ def _shown_in(
     signal = error = noise = 0.0
     for found, wanted, probed in zip(actual, expected, spread, strict=True):
         for place, tensor in leaves(wanted[name]).items():
-            if numbers_of(tensor).dtype.kind != "f":
+            if not type_of(tensor).startswith(("float", "bfloat")):
                 continue
-            values = on_scale(tensor, properties)
-            finite = np.isfinite(values)
-            signal += _squares(values[finite])
-            error += _squares(on_scale(leaves(found[name])[place], properties)[finite] - values[finite])
+            for ours, theirs in zip(pieces_of(tensor), pieces_of(leaves(found[name])[place]), strict=False):
+                if ours.shape != theirs.shape:  # rows that were rightly swapped for fewer
+                    break
+                values = on_scale(ours, properties)
+                finite = np.isfinite(values)
+                signal += _squares(values[finite])
+                error += _squares(on_scale(theirs, properties)[finite] - values[finite])
             if rounding := rounding_at(probed.get(name), place):
-                noise += _squares(rounding.noise)
+                noise += sum(map(_squares, pieces_of(rounding.noise)))
     signal, error, noise = map(math.sqrt, (signal, error, noise))
     if not signal:
         return "unknown"

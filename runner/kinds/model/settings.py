@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from runner.errors import suggest
-from runner.kinds.model.keys import DIMENSION, MODEL_KEYS
+from runner.kinds.model.keys import AXIS_SIZE, MODEL_KEYS
 from runner.kinds.model.kind import model_of
 from runner.specs.base import Setting
 from runner.specs.job import Job, Toggles
@@ -60,7 +60,12 @@ class ModelMatrix(MatrixRules):
         self, job: Job, key: str, nodes: Sequence[Node], toggles: Toggles, like: Sequence[Setting]
     ) -> Sequence[Setting]:
         _check_model_key(model_of(job), key, nodes, toggles)
-        return [_MODEL_SETTINGS.get(key, DIMENSION).read(node) for node in nodes]
+        return [_MODEL_SETTINGS.get(key, AXIS_SIZE).read(node) for node in nodes]
+
+    def within(self, job: Job, matrix: Mapping[str, Sequence[Setting]]) -> Job:
+        varied = {key: values for key, values in matrix.items() if key == BATCH or key not in _BUILT_IN}
+        ends = {key: (min(map(int, values)), max(map(int, values))) for key, values in varied.items() if values[1:]}
+        return replace(job, work=replace(model_of(job), matrix_dims=ends))
 
     def applied(self, job: Job, key: str, value: Setting) -> Job:
         spec = model_of(job)
@@ -113,4 +118,4 @@ def _check_model_key(work: ModelSpec, key: str, nodes: Sequence[Node], toggles: 
 
 
 def _is_size(node: Node) -> bool:
-    return bool(re.fullmatch(r"[1-9]\d*", node.text or ""))
+    return bool(re.fullmatch(r"0|[1-9]\d*", node.text or ""))

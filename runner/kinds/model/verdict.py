@@ -14,7 +14,14 @@ from msgspec.structs import replace
 from runner.accuracy.model_info import InputGroup, shape_text
 from runner.accuracy.reference.cached import CachedReference, reference_version
 from runner.accuracy.unsupported import with_culprit
-from runner.kinds.model.edge_cases import EdgeFindings, EdgeJudge, EdgeMemory, coverage_notes, edge_case_text
+from runner.kinds.model.edge_cases import (
+    FAILED_EDGE_CASE,
+    EdgeFindings,
+    EdgeJudge,
+    EdgeMemory,
+    coverage_notes,
+    edge_case_text,
+)
 from runner.kinds.model.engine_choice import engine_name
 from runner.kinds.model.external_engine import EngineFile
 from runner.kinds.model.golden import save_golden
@@ -135,7 +142,7 @@ class _Judge:
             ),
             software=response.software,
             workload=self._workload(),
-            details=self._details(design, edges) | precision.details | (layers.details if layers else {}),
+            details=self._details(design, edges, progress) | precision.details | (layers.details if layers else {}),
             doubts=(*unchecked, *(layers.doubts if layers else ())),
             bare_reason=overall.bare_reason,
         )
@@ -309,7 +316,7 @@ class _Judge:
             workload["engine_sha256"] = engine_file.sha256
         return workload
 
-    def _details(self, design: Design | None, edges: EdgeFindings) -> dict[str, Any]:
+    def _details(self, design: Design | None, edges: EdgeFindings, progress: Progress) -> dict[str, Any]:
         info, response = self._info, self._response
         shapes = info.groups[-1].shapes
         details = {
@@ -326,7 +333,11 @@ class _Judge:
             "warmup_runs": response.groups[-1].warmup_runs if response.groups else 0,
         }
         by_size = {result.name: usable_samples(result) for result in response.groups if result.name}
+        failed = [group for group, _ in edges.wrong] or [
+            each for each in info.edge_groups if each.name == progress.group
+        ]
         optional = {
+            FAILED_EDGE_CASE: failed[0].name if failed else "",
             "weights": info.weights,
             "operator_ms": response.operator_ms,
             "samples_ms": by_size,

@@ -131,7 +131,8 @@ def prepare(job: Job, runtime: Runtime) -> ModelWork:
         from runner.kinds.model import task_work
 
         task = task_work.prepare(job, runtime, model)
-    identity = f"{checksum}+{content_key(weights)}" if weights else checksum
+    parts = {**weights, **{library.name: file_sha256(library) for library in operator_libraries(spec)}}
+    identity = f"{checksum}+{content_key(parts)}" if parts else checksum
     layers = prepare_layer_check(_spec_as_run(job), runnable, prepared, _library_names(spec), _reference_timeout_s(job))
     return ModelWork(job, prepared, runnable, identity, obtain(table) if table else None, task, engine_file, layers)
 
@@ -174,13 +175,15 @@ def preview(job: Job, context: LaunchContext) -> Command:
 
 
 def model_file(source: Source) -> Path:
-    """Return the model's file: the source itself, or the one .onnx file in its folder."""
+    """Return the model's file: the source itself, or the one model in its folder."""
     path = obtain(source)
     if not path.is_dir():
         return path
-    models = sorted(path.glob("*.onnx"))
+    models = sorted(path.glob("*.onnx")) or sorted(path.glob("*.ort"))
     if len(models) != 1:
-        raise SetupError(f"the folder {path} holds {len(models)} .onnx files, not one", "Name the model's file.")
+        raise SetupError(
+            f"the folder {path} holds {len(models)} .onnx or .ort files, not one", "Name the model's file."
+        )
     return models[0]
 
 

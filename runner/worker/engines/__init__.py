@@ -45,6 +45,9 @@ def open_engine(request: Request, journal: Journal) -> Engine:
     name = request.engine.name
     if request.model.format == "tf" and name != "migraphx":
         raise EngineFailure("error", f"{name} reads no TensorFlow graph. Use --engine migraphx.", has_remedy=True)
+    if request.model.path.endswith(".ort") and name in ("migraphx", "onnx-mlir"):
+        cause = f"{name} does not read onnxruntime's .ort format. Check the ONNX model, or use --engine ort."
+        raise EngineFailure("unsupported", cause, has_remedy=True)
     module, class_name = _ENGINES.get(name, ("external", "ExternalEngine"))
     engine: Engine = getattr(importlib.import_module(f"{__name__}.{module}"), class_name)(request, journal)
     return engine

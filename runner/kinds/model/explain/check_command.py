@@ -7,9 +7,11 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
+from runner.assets.sources import obtain
 from runner.errors import UsageError
 from runner.kinds.model.engine_choice import engine_name
 from runner.kinds.model.external_engine import find_engine_file
@@ -29,6 +31,13 @@ def check_command(job: Job, attempt: Attempt) -> str:
     options = [*_release_options(job, attempt), *_engine_options(job), *_job_options(job, attempt)]
     words = [word for name, value in options for word in _option_words(name, value)]
     return masked(shlex.join(["dlm", "check", ".", *words]))
+
+
+def library_files(job: Job) -> dict[str, Path]:
+    """Return the job's operator libraries, by their paths within a reproducer."""
+    return {
+        f"operators/{number}/{path.name}": path for number, path in enumerate(map(obtain, model_of(job).custom_ops))
+    }
 
 
 def is_portable(job: Job, attempt: Attempt) -> bool:
@@ -95,6 +104,7 @@ def _engine_options(job: Job) -> Iterator[tuple[str, object]]:
         yield "--disable-offload-copy", True
     if engine.exhaustive_tune:
         yield "--exhaustive-tune", True
+    yield from (("--custom-ops", name) for name in library_files(job))
     if engine.calibration_table:
         yield "--calibration-table", TABLE_FILE
 
@@ -102,6 +112,8 @@ def _engine_options(job: Job) -> Iterator[tuple[str, object]]:
 def _job_options(job: Job, attempt: Attempt) -> Iterator[tuple[str, object]]:
     if job.fast_math:
         yield "--fast-math", True
+    if (layers := model_of(job).layers) is not None:
+        yield "--layers", "on" if layers else "off"
     if limits := {name: limit for name, limit in asdict(model_of(job).tolerance).items() if limit is not None}:
         yield "--tolerance", json.dumps(limits).replace('"', "")
     if attempt.verdict.status is Status.TIMEOUT:

@@ -7,18 +7,22 @@ step runs a cut as a model of its own, and the steps halve what is left.
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from runner.accuracy.graph.cutting import CannotCut, Cut, CuttableGraph, node_label
+from runner.accuracy.layers.cuts import Layering
+from runner.accuracy.model_info import InputGroup
 from runner.errors import SetupError
 from runner.explain.experiments import OutOfTime
 from runner.explain.records import ConfirmedCase, Notes, Observation
 from runner.explain.symptoms import FailureSymptom, has_wrong_output
+from runner.kinds.model.edge_cases import FAILED_EDGE_CASE, edge_case_text
 from runner.kinds.model.explain.subgraphs import FailingSubgraph, SubgraphTester
 from runner.kinds.model.kind import model_of
+from runner.kinds.model.layer_findings import first_wrong_layer
 from runner.kinds.model.work import model_file, prepared_inputs
-from runner.records import Status
+from runner.records import Status, Verdict
 from runner.specs.model import Tolerance
 from runner.support.units import count_text
 
@@ -71,9 +75,9 @@ class NodeSearch:
         experiments, job = self._confirmed.experiments, self._confirmed.job
         graph = CuttableGraph(model_file(spec.source))
         prepared = prepared_inputs(experiments.limited(job))
-        failed_sizes = [test.name for test in verdict.tests if test.status.is_red]
-        group = next((number for number, each in enumerate(prepared.facts.groups) if each.name in failed_sizes), 0)
-        samples = min(prepared.facts.groups[group].samples, MAX_SAMPLES)
+        groups = prepared.facts.all_groups
+        group = _failing_group(verdict, groups)
+        samples = min(groups[group].samples, MAX_SAMPLES)
 
         tolerances = [Tolerance()]
         reference_paths: list[Path | None] = [None]
@@ -88,6 +92,8 @@ class NodeSearch:
                 how = " against the reference model" if reference_graph else ""
                 if tolerance != Tolerance():
                     how += " at its tolerance"
+                if groups[group].purpose:
+                    how = f" of {edge_case_text(groups[group])}{how}"
                 for sample in range(samples):
                     feeds = prepared.values("inputs", group, sample)
                     tester = SubgraphTester(experiments, job, self._failure, graph, feeds, tolerance, reference_graph)
@@ -114,7 +120,7 @@ class Reduction:
 
     def carry_out(self) -> None:
         try:
-            if not self._find_end():
+            if not (self._start_at_wrong_layer() or self._find_end()):
                 return
             self._keep_one_output()
             self._find_start()
@@ -123,6 +129,17 @@ class Reduction:
         except OutOfTime:
             self._notes.tried.append(f"cutting the model: {self._size()} still fail, and are the reproducer")
             raise
+
+    def _start_at_wrong_layer(self) -> bool:
+        """Try the first layer that the check layer by layer found wrong. It is False where that passes alone."""
+        graph, end = self._graph, first_wrong_layer(self._best.observation.experiment.verdict)
+        if not end or end not in (layering := Layering(graph, self._outputs)).ends:
+            return False
+        title = f"the first wrong layer, {layering.layer(end).title}"
+        cut = layering.cut_of(end)
+        return self._fails(cut, title) or self._fails(
+            _with_quantizers_around(graph, cut), f"{title}, in its quantizers"
+        )
 
     def _find_end(self) -> bool:
         """Shorten the model from its end. False where the failure has nothing to do with its nodes."""
@@ -141,7 +158,9 @@ class Reduction:
 
     def _keep_one_output(self) -> None:
         cut, results = self._best.cut, self._best.observation.experiment.verdict.outputs
-        if wrong := [result.name for result in results if result.status is Status.FAIL]:
+        if wrong := [
+            each.name for each in results if each.status is Status.FAIL and each.name in self._graph.producers
+        ]:
             kept = [max(wrong, key=lambda name: self._order.index(self._graph.producers[name]))]
         else:
             last = max(cut.nodes, key=self._order.index)
@@ -239,6 +258,24 @@ class Reduction:
             self._best = self._notes.reduced = FailingSubgraph(self._tester, cut, observation)
             return True
         return False
+
+
+def _failing_group(verdict: Verdict, groups: Sequence[InputGroup]) -> int:
+    """Return the first size of the batch, or else the edge case, on which the job went wrong."""
+    failed = [each.name for each in verdict.tests if each.status.is_red]
+    failed += [each.case for each in verdict.outputs if each.status is Status.FAIL]
+    failed += [verdict.details.get(FAILED_EDGE_CASE)]
+    return next((number for number, group in enumerate(groups) if group.name in failed), 0)
+
+
+def _with_quantizers_around(graph: CuttableGraph, cut: Cut) -> Cut:
+    """Widen a layer by the quantizers before it and a dequantizer after it, without which some kernels are not made."""
+    sources = (graph.producers.get(name) for name in graph.needs(cut))
+    before = {each for each in sources if each is not None and graph.nodes[each].op_type == "QuantizeLinear"}
+    for position, node in enumerate(graph.nodes):
+        if node.op_type == "DequantizeLinear" and node.input[0] in cut.outputs:
+            return graph.cut(node.output, {*cut.nodes, *before, position})
+    return graph.cut(cut.outputs, cut.nodes | before)
 
 
 def _error(observation: Observation) -> float:

@@ -22,9 +22,10 @@ from runner.explain.experiments import ExperimentRunner
 from runner.explain.records import ExportedCase, Observation
 from runner.explain.symptoms import FailureSymptom
 from runner.kinds.model.engine_choice import engine_name
-from runner.kinds.model.explain.check_command import TABLE_FILE, check_command, is_portable
+from runner.kinds.model.explain.check_command import TABLE_FILE, check_command, is_portable, library_files
 from runner.kinds.model.external_engine import find_engine_file
 from runner.kinds.model.kind import model_of
+from runner.kinds.model.opinion_record import opinion_in
 from runner.kinds.model.work import prepared_inputs
 from runner.specs.job import Job
 from runner.specs.model import ModelSpec, Tolerance
@@ -48,11 +49,15 @@ class FailingSubgraph:
 
     def export(self, folder: Path) -> ExportedCase:
         """Write the cut as a folder that `dlm check` runs."""
-        job = self.tester.export(self.cut, folder)
+        is_doubted = opinion_in(self.observation.experiment.verdict).doubts_reference
+        job = self.tester.export(self.cut, folder, with_expected=not is_doubted)
         if table := model_of(job).engine.calibration_table:
             shutil.copyfile(obtain(table), folder / TABLE_FILE)
         if engine := find_engine_file(engine_name(job)):
             shutil.copyfile(engine.path, folder / engine.path.name)
+        for name, library in library_files(job).items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(library, folder / name)
         experiment = self.observation.experiment
         remarks = ["Run it in this folder."]
         if not is_portable(job, experiment.attempt):
@@ -115,7 +120,7 @@ class SubgraphTester:
             with suppress(CannotCut):
                 self._values([name for position in order for name in source.needs(Cut(frozenset([position]), ()))])
 
-    def export(self, cut: Cut, folder: Path) -> Job:
+    def export(self, cut: Cut, folder: Path, *, with_expected: bool = True) -> Job:
         """Write a cut with its inputs, and the reference's outputs where it has any. Returns the job that checks it.
 
         The budget does not apply, or a search that used it up would leave nothing.
@@ -125,6 +130,8 @@ class SubgraphTester:
         try:
             expected = self._values(cut.outputs)
         except CannotCut:
+            expected = {}
+        if not with_expected:
             expected = {}
         model = self.graph.model_of(cut, values, expected)
         self.graph.save(model, folder / MODEL_FILE)
