@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 from numpy.random import Generator
@@ -82,7 +82,7 @@ def _likely_axis(length: Port, ports: Sequence[Port]) -> AxisOf | None:
         return None
 
     def likeness(port: Port) -> tuple[int, bool]:
-        shared = len(os.path.commonprefix([port.name, length.name]))
+        shared = len(list(takewhile(bool, map(str.__eq__, port.name, length.name))))
         is_stem = shared >= min(len(port.name), 3)
         return shared if is_stem else 0, any(not isinstance(size, int) for size in (port.dims or ())[1:])
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from runner.accuracy.inputs.patterns import with_inputs_by_name
 from runner.accuracy.model_info import Port
 from runner.assets.external_weights import weight_files
 from runner.assets.sources import download_only, obtain
@@ -170,7 +171,7 @@ class Task:
         """Say whether the engine or the model caused a shortfall, by scoring the model on the reference too."""
         assert self.request is not None
         try:
-            own = score_on_reference(self.request, self.model, _checksums(self.model), timeout_s=self.job.timeout_s)
+            own = _on_reference(model_of(self.job), self.request, self.model, self.job.timeout_s)
             is_quantized = outline_of(self.model).is_quantized
         except (SetupError, OSError) as error:
             return f"whether the engine or the model is at fault is unknown: {error}"
@@ -214,7 +215,7 @@ def _inputs_of(outline: Outline, spec: ModelSpec) -> tuple[Port, ...]:
     if not (spec.task and spec.task.kind == "image-classification" and len(outline.inputs) == 1):
         return outline.inputs
     port = outline.inputs[0]
-    shape = spec.inputs.get(port.name, InputSpec()).shape or port.dims
+    shape = with_inputs_by_name(spec, outline.inputs).inputs.get(port.name, InputSpec()).shape or port.dims
     if not shape or spec.task.preprocess.size:
         return outline.inputs
     sides = (spec.dims.get(size) if isinstance(size, str) else size for size in shape[1:])
@@ -228,6 +229,11 @@ def _check_gate(task: TaskSpec, prepared: CachedBatches) -> None:
         raise SetupError(f"with {classes} classes, a gate on top5 cannot fail", "Leave `metric` out, to gate on top1.")
 
 
+def _on_reference(spec: ModelSpec, request: BatchRequest, model: Path, timeout_s: float = 0) -> Scores:
+    libraries = tuple(str(obtain(source)) for source in spec.custom_ops)
+    return score_on_reference(request, model, _checksums(model), timeout_s=timeout_s, custom_ops=libraries)
+
+
 def _baseline_scores(spec: ModelSpec, request: BatchRequest, model: Path) -> Scores | None:
     task = request.task
     if task.min_relative is None:
@@ -235,7 +241,7 @@ def _baseline_scores(spec: ModelSpec, request: BatchRequest, model: Path) -> Sco
     baseline = obtain(task.baseline) if task.baseline else model
     outline = outline_of(baseline)
     request = replace(request, inputs=_inputs_of(outline, spec), outputs=outline.outputs)
-    scores = score_on_reference(request, baseline, _checksums(baseline))
+    scores = _on_reference(spec, request, baseline)
     if scores.not_finite or task.gated_score not in scores.values:
         fault = "gives NaN or infinity" if scores.not_finite else f"gives no {task.gated_score}"
         raise SetupError(f"on the reference, the baseline {task.baseline_name or baseline.name} {fault}")

@@ -264,7 +264,7 @@ def _failing_group(verdict: Verdict, groups: Sequence[InputGroup]) -> int:
     """Return the first size of the batch, or else the edge case, on which the job went wrong."""
     failed = [each.name for each in verdict.tests if each.status.is_red]
     failed += [each.case for each in verdict.outputs if each.status is Status.FAIL]
-    failed += [verdict.details.get(FAILED_EDGE_CASE)]
+    failed += [verdict.details[FAILED_EDGE_CASE]] if FAILED_EDGE_CASE in verdict.details else []
     return next((number for number, group in enumerate(groups) if group.name in failed), 0)
 
 
