@@ -23,7 +23,7 @@ MOVERS = frozenset(
 QUANTIZING_INSIDE = frozenset({"DynamicQuantizeMatMul", "DynamicQuantizeLSTM"})
 PRODUCTS = frozenset({"Conv", "ConvTranspose", "MatMul", "Gemm"})
 
-_RANDOM = frozenset(
+RANDOM_OPERATORS = frozenset(
     {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
 )
 _DECISIONS = frozenset(
@@ -51,7 +51,7 @@ def output_properties(graph: Graph, feeds: Values) -> dict[str, OutputProperties
         read = [known[name] for each in (node, *inner) for name in each.input if name in known]
         if node.op_type in ("Shape", "Size"):
             continue
-        if read or any(each.op_type in _RANDOM for each in (node, *inner)):
+        if read or any(each.op_type in RANDOM_OPERATORS for each in (node, *inner)):
             own = [_own_properties(graph, each, feeds, on_data=item(each.input, 0) in known) for each in (node, *inner)]
             known.update(dict.fromkeys(filter(None, node.output), _joined([*read, *own])))
     ranked = rankings(graph)
@@ -93,7 +93,7 @@ def _joined(parts: Iterable[OutputProperties]) -> OutputProperties:
 
 def _is_random(graph: Graph, node: pb.NodeProto, feeds: Values) -> bool:
     if node.op_type != "Dropout" or not item(node.input, 2):
-        return node.op_type in _RANDOM
+        return node.op_type in RANDOM_OPERATORS
     ratio, training = (feeds.get(name, graph.constant(name)) for name in node.input[1:3])
     return all(not isinstance(value, np.ndarray) or bool(value.any()) for value in (ratio, training))
 

@@ -19,6 +19,7 @@ from runner.worker.values import BIT_WIDTHS, Bits, Value, Values, check_storable
 Dims = tuple[int | None, ...]
 # Shape inference reads the values of inputs such as sizes, pads and scales, and those are short.
 _LONGEST_SETTING = 64
+_FIRST_DEQUANTIZER = 19
 
 
 class CannotRun(Exception):
@@ -34,13 +35,23 @@ class SingleNode:
         self.inputs: Values = {name: values[name] for name in names_read_by(node) if name in values}
         self.outputs = [name for name in node.output if name]
 
+    @property
+    def opset(self) -> int:
+        return max(
+            (each.version for each in self.graph.model.opset_import if each.domain in ("", "ai.onnx")), default=0
+        )
+
     def on_onnx(self, *, widened: bool = False) -> Values:
         """Run it on `onnx.reference`, with `widened` in float64. Raises `CannotRun`."""
         from onnx.reference import ReferenceEvaluator
 
         inputs = {name: _widened(value) for name, value in self.inputs.items()} if widened else self.inputs
+        model = self._model(inputs, {})
+        if self.node.op_type == "DequantizeLinear":  # it has only the later versions, which add types and no more
+            for each in model.opset_import:
+                each.version = each.version if each.domain else max(each.version, _FIRST_DEQUANTIZER)
         try:
-            evaluator = ReferenceEvaluator(self._model(inputs, {}))
+            evaluator = ReferenceEvaluator(model)
             results = evaluator.run(None, {name: _to_onnx(value) for name, value in inputs.items()})
             outputs = {name: _from_onnx(result) for name, result in zip(self.outputs, results, strict=True)}
             for value in outputs.values():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from runner.accuracy.model_info import batch_size_in, shape_text
 from runner.kinds.model.kind import model_of
+from runner.kinds.model.opinion_record import opinion_in
 from runner.records import CaseResult, Row
 from runner.reports.display import Display, Part, difference_text, gpu_indexes_text, metric_text
 from runner.reports.rows import verdict_of
@@ -76,6 +77,7 @@ def _input_figures(row: Row) -> dict[str, str]:
         "inputs": ", ".join(inputs),
         "dimensions": ", ".join(f"{name}={size}" for name, size in details.get("dims", {}).items() if "[" not in name),
         "edge cases passed": "; ".join(details.get("edge_cases_passed", {}).values()),
+        "second opinion": opinion_in(verdict_of(row)).text,
         "layers checked": str(layers.get("checked") or ""),
     }
     return {heading: shortened(one_line(text), 400) for heading, text in figures.items()}

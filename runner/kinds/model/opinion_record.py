@@ -8,7 +8,7 @@ from typing import Literal, get_args
 import msgspec
 from msgspec.structs import replace
 
-from runner.records import Status, Verdict
+from runner.records import Verdict
 from runner.specs.base import Frozen
 
 DETAILS_KEY = "second_opinion"
@@ -31,14 +31,12 @@ class OpinionRecord(Frozen, frozen=True):
 
 
 def with_records(verdict: Verdict, records: Sequence[OpinionRecord]) -> Verdict:
-    """Store the strongest of a launch's records. A row that passed also gets it as a note, since it has no reason."""
+    """Store the strongest of a launch's records. One that doubts anything is a note too, unless the reason has it."""
     if not records:
         return verdict
     record = min(records, key=lambda each: get_args(Finding).index(each.finding))
     verdict = replace(verdict, details=verdict.details | {DETAILS_KEY: msgspec.to_builtins(record)})
-    if verdict.status is not Status.PASS and record.finding in ("agrees", "none"):
-        return verdict
-    if record.text in verdict.reason:
+    if record.finding in ("agrees", "none") or record.text in verdict.reason:
         return verdict
     doubts = (record.text,) if record.finding in ("reference-wrong", "disputed") else ()
     return replace(verdict, notes=(*verdict.notes, record.text), doubts=(*verdict.doubts, *doubts))

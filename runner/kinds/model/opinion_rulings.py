@@ -141,6 +141,11 @@ class _Group:
             return self._without_answer(result) if opinion.problem else (result, None)
         dispute = opinion.dispute_on(name)
         second = None if opinion.problem else self._against_second(name, opinion)
+        is_unsettled = self.shares_kernels and dispute is not None and dispute.standing == "unsettled"
+        if second and second.status is Status.PASS and dispute and is_unsettled:
+            record = _record_of(dispute)
+            reason = f"matches onnx.reference and not the reference, and either may be right: {record.text}"
+            return replace(result, status=Status.INCONCLUSIVE, reason=reason, passing_tolerance=None), record
         if second and second.status is Status.PASS:
             return replace(second, case=result.case), _vindication(dispute)
         if dispute is None:
