@@ -1,14 +1,15 @@
-"""How many planted faults the default tolerances catch, and how many sound engines they fail.
+"""How many faults that are planted in an engine the default checks catch, and how many sound engines they fail.
 
-A fault counts when it moves some row of the batch beyond the cut-off. That comes from outside the tolerance under test:
-it is a multiple of the model's rounding, taken as its distance from the same model computed in fp32.
+The engine is onnxruntime, which gets the fault in whatever model it is given: the whole one, or the probe of its layers.
+Every fault counts that changes any bit of an output or of a layer's result.
 """
 
 import argparse
 import json
 import sys
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -23,136 +24,165 @@ from runner.suite.loading import load_suite
 from runner.support.bundled import bundled
 from runner.worker.failures import EngineFailure
 from tests.rigs import faults
+from tests.rigs.layers import ProbeHere
 from tests.rigs.models import judge_outputs, prepare_here, run_engine, samples_of
 
-TARGET = 0.99
-CUT_OFF_MULTIPLE = 5
-SMALLEST_CUT_OFF = {"fp32": 1e-3, "fp16": 2e-2, "int8": 0}
+TARGET = 0.98
 BATCH = 2
 # A sound engine does not saturate, whatever the CPU.
 EXACT_KERNELS = {"session.x64quantprecision": "1"}
-
-# Entries of the built-in suite, each with its fp32 original.
-GENERATED = {
-    **{f"smoke-{net}-{kind}": f"smoke-{net}-fp32" for net in ("conv", "transformer") for kind in SMALLEST_CUT_OFF},
-    **{name: name for name in ("generated-unet3d", "generated-detector", "generated-inception")},
+PRECISIONS = ("fp32", "fp16", "int8")
+SUITES = (bundled("models.yaml"), Path(__file__).with_name("untuned.yaml"))
+SETS = {
+    "generated": [
+        *(f"smoke-{net}-{precision}" for net in ("conv", "transformer") for precision in PRECISIONS),
+        *("generated-unet3d", "generated-detector", "generated-inception", "generated-shufflenet-int8"),
+    ],
+    "real": [
+        *("minilm-fp32", "minilm-int8", "minilm-int8-qdq", "distilbert-sst2-int8", "bert-base-fp16"),
+        *(f"resnet50-{precision}" for precision in PRECISIONS),
+    ],
+    "untuned": [f"{net}-{precision}" for net in ("distilgpt2", "vit") for precision in PRECISIONS],
 }
-DOWNLOADED = {"minilm-fp32": "minilm-fp32", "minilm-int8": "minilm-fp32"}
-EXPORTED = {
-    **{f"resnet50-{kind}": "resnet50-fp32" for kind in SMALLEST_CUT_OFF},
-    "distilbert-sst2-int8": "distilbert-sst2-fp32",
-    "bert-base-fp16": "bert-base-fp32",
-}
-SETS = {"generated": GENERATED, "downloaded": DOWNLOADED, "exported": EXPORTED}
 
 
-def distance(samples, expected):
-    """The largest relative distance of any row of the batch, in any output and sample."""
-    largest = 0.0
-    for found, wanted in zip(samples, expected, strict=True):
-        for name, value in wanted.items():
-            rows, others = (np.float64(side).reshape(len(value), -1) for side in (value, found[name]))
-            size = np.sqrt((rows**2).mean())
-            largest = max(largest, np.nan_to_num(np.sqrt(((others - rows) ** 2).mean(1)).max() / size, nan=np.inf))
-    return float(largest)
+def model_sources():
+    return {entry.job.model: entry.job.work for suite in SUITES for entry in load_suite(str(suite)).entries}
+
+
+def precision_of(name):
+    return next((precision for precision in PRECISIONS if precision in name), "fp32")
 
 
 def status_of(prepared, outputs):
     return worst_status(result.status for result in judge_outputs(prepared, outputs))
 
 
-def sound_engines(model, original, precision):
-    """Stand-ins for engines that are right and round otherwise: each a model, and settings of onnxruntime."""
-    engines = {"optimised": (model, {"session_options": EXACT_KERNELS})}
-    if precision == "fp16":
-        engines["in fp32"] = (original, {})
-        engines["rounding every result"] = (faults.rounding_every_result(original), {"optimization": "off"})
-    elif precision == "int8" and (unrounded := faults.skipping_quantization(model)):
-        engines["unrounded activations"] = (unrounded, {"optimization": "off"})
-    return {name: (proto.SerializeToString(), settings) for name, (proto, settings) in engines.items()}
+def run(model, inputs, **settings):
+    return run_engine(model.SerializeToString(), inputs, **(settings or {"session_options": EXACT_KERNELS}))
 
 
-def try_model(name, path, original_path, options, scratch):
-    """Yields a record for each sound launch and each fault."""
-    model, original = onnx.load(path), onnx.load(original_path)
-    precision = next((kind for kind in ("fp16", "int8") if name.endswith(kind)), "fp32")
-    engines = sound_engines(model, original, precision)
-    # Clipping is no rounding, so a QDQ model is measured against one that clips too.
-    finer = engines.get("unrounded activations", (original_path, {}))
-    random = np.random.default_rng(0)
-    for seed in range(options.seeds):
-        prepared = prepare_here(path, scratch, seed=seed, dims={"batch": BATCH})
-        inputs, expected = samples_of(prepared, "inputs"), samples_of(prepared, "expected")
-        for engine, (content, settings) in engines.items():
-            status = status_of(prepared, run_engine(content, inputs, **settings))
-            yield {"model": name, "seed": seed, "sound": engine, "status": status}
-        rounding = distance(run_engine(finer[0], inputs, **finer[1]), expected)
-        cut_off = max(CUT_OFF_MULTIPLE * rounding, SMALLEST_CUT_OFF[precision])
-        for number in range(seed, options.faults, options.seeds):
-            kind = faults.KINDS[(number + number // len(faults.KINDS)) % len(faults.KINDS)]
-            if (outputs := faulty_outputs(model, kind, inputs, expected, random)) is not None:
-                record = {"model": name, "seed": seed, "fault": kind, "status": status_of(prepared, outputs)}
-                yield {**record, "effect": distance(outputs, expected), "rounding": rounding, "cut_off": cut_off}
+def are_equal(samples, others):
+    pairs = zip(samples, others, strict=True)
+    return all(np.array_equal(one[name], other[name], equal_nan=True) for one, other in pairs for name in one)
 
 
-def faulty_outputs(model, kind, inputs, expected, random):
-    if kind == "wrong batch row":
-        return faults.with_wrong_row(expected, random)
-    faulty = faults.plant(model, kind, random)
-    try:
-        return faulty and run_engine(faulty.SerializeToString(), inputs, session_options=EXACT_KERNELS)
-    except EngineFailure:  # such a fault needs no tolerance to be caught
-        return None
+class Trial:
+    """One model on one seed's inputs."""
+
+    def __init__(self, path, model, seed, scratch):
+        self._path, self._model, self._scratch = path, model, scratch
+        self._prepared = prepare_here(path, scratch / "reference", seed=seed, dims={"batch": BATCH}, edge_cases=False)
+        self._inputs = samples_of(self._prepared, "inputs")
+        self._has_layers = self._prepared.facts.is_quantized
+        self._sound = run(model, self._inputs)
+
+    @cached_property
+    def _probe(self):
+        return ProbeHere(self._path, self._prepared, self._scratch / "probe")
+
+    @cached_property
+    def _sound_layers(self):
+        return run(self._probe.model, self._probe.inputs)
+
+    def sound_runs(self, original):
+        """Yield the statuses of stand-ins for engines that are right and round otherwise. `original` is in fp32."""
+        yield "optimised", self._status(self._sound, self._sound_layers if self._has_layers else None)
+        if original:
+            yield "in fp32", self._status(run(original, self._inputs))
+            rounding = faults.rounding_every_result(original)
+            yield "rounding every result", self._status(run(rounding, self._inputs, optimization="off"))
+        elif unrounded := faults.skipping_quantization(self._model):
+            yield "unrounded activations", self._status(run(unrounded, self._inputs, optimization="off"))
+
+    def _status(self, outputs, layers=None):
+        return Status.FAIL if layers and self._probe.wrong(layers) else status_of(self._prepared, outputs)
+
+    def fault(self, kind, random):
+        """Return which checks catch one fault, or None where the engine refuses it or it changes nothing."""
+        if kind == "wrong batch row":
+            caught = status_of(self._prepared, faults.with_wrong_row(self._sound, random)) is Status.FAIL
+            return {"at": "an output", "end to end": caught, "by default": caught, "with layers": caught}
+        if not (faulty := faults.plant(self._model, kind, random)):
+            return None
+        fault = faults.Fault(self._model, faulty)
+        try:
+            outputs = run(faulty, self._inputs)
+            del faulty
+            end_to_end = with_layers = status_of(self._prepared, outputs) is Status.FAIL
+            if not end_to_end:
+                layers = run(fault.struck(self._probe.model), self._probe.inputs)
+                if are_equal(layers, self._sound_layers) and are_equal(outputs, self._sound):
+                    return None
+                with_layers = bool(self._probe.wrong(layers))
+        except EngineFailure:  # such a fault needs no tolerance to be caught
+            return None
+        by_default = with_layers if self._has_layers else end_to_end
+        return {"at": str(fault), "end to end": end_to_end, "by default": by_default, "with layers": with_layers}
 
 
-def summary(records):
-    counts = {}
+def try_model(name, sources, options):
+    """Yield a record for each sound run and each fault."""
+    path = obtain(sources[name].source)
+    model, random = onnx.load(path), np.random.default_rng(options.first_seed)
+    original = onnx.load(obtain(sources[name.replace("fp16", "fp32")].source)) if "fp16" in name else None
+    for place in range(options.seeds):
+        seed = options.first_seed + place
+        with tempfile.TemporaryDirectory() as scratch:
+            trial = Trial(path, model, seed, Path(scratch))
+            for engine, status in trial.sound_runs(original):
+                yield {"model": name, "seed": seed, "sound": engine, "status": status}
+            for number in range(place, options.faults, options.seeds):
+                kind = faults.KINDS[(number + number // len(faults.KINDS)) % len(faults.KINDS)]
+                if caught := trial.fault(kind, random):
+                    yield {"model": name, "seed": seed, "fault": kind, **caught}
+
+
+def tallies_of(records):
+    """Count by set of models and precision."""
+    tallies = defaultdict(Counter)
     for record in records:
-        for tally in (counts.setdefault(record["model"], Counter()), counts.setdefault("all", Counter())):
+        group = next((title for title, names in SETS.items() if record["model"] in names), "other")
+        for tally in (tallies[group, precision_of(record["model"])], tallies["all", precision_of(record["model"])]):
             if "sound" in record:
-                tally.update({"sound": 1, record["status"]: 1})
-                continue
-            side = "beyond" if record["effect"] >= record["cut_off"] else "within"
-            tally.update({side: 1, f"caught {side}": record["status"] == Status.FAIL})
-            tally["cut-off"] = max(tally["cut-off"], record["cut_off"])
-    counts["all"] = counts.pop("all")
-    rows = [
-        [name, tally["sound"], tally[Status.FAIL], tally[Status.INCONCLUSIVE]]
-        + ["" if name == "all" else f"{tally['cut-off']:.2g}"]
-        + [f"{tally[f'caught {side}']} of {tally[side]}" for side in ("beyond", "within")]
-        for name, tally in counts.items()
-    ]
-    titles = ["model", "sound runs", "failed", "inconclusive", "largest cut-off", "caught beyond it", "caught within"]
-    return tabulate(rows, titles, tablefmt="github", disable_numparse=True), counts["all"]
+                tally.update(["sound runs", f"sound, {record['status']}"])
+            else:
+                tally.update(["faults", *(key for key, value in record.items() if value is True)])
+    order = [*SETS, "other", "all"]
+    return dict(sorted(tallies.items(), key=lambda each: (order.index(each[0][0]), PRECISIONS.index(each[0][1]))))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "models", nargs="*", default=["generated"], help=f"entries, or {', '.join(SETS)} (needs PyTorch)"
-    )
-    parser.add_argument("--seeds", type=int, default=10, help="for each model")
+    parser.add_argument("models", nargs="*", default=["generated"], help=f"entries, or {', '.join(SETS)}")
+    parser.add_argument("--seeds", type=int, default=3, help="for each model")
+    parser.add_argument("--first-seed", type=int, default=0, help="of the inputs and the faults")
     parser.add_argument("--faults", type=int, default=60, help="for each model")
     parser.add_argument("--records", type=Path, help="add each result to this JSON Lines file, and sum up all of it")
     options = parser.parse_args()
     onnxruntime.set_default_logger_severity(4)
-    sources = {entry.job.model: entry.job.work for entry in load_suite(str(bundled("models.yaml"))).entries}
-    originals = GENERATED | DOWNLOADED | EXPORTED
+    sources = model_sources()
     has_earlier = options.records and options.records.exists()
     records = list(map(json.loads, options.records.read_text().splitlines())) if has_earlier else []
     for name in (name for word in options.models for name in SETS.get(word, [word])):
         print(name, file=sys.stderr)
-        path, original = (obtain(sources[each].source) for each in (name, originals[name]))
-        with tempfile.TemporaryDirectory() as scratch:
-            for record in try_model(name, path, original, options, scratch):
-                records.append(record)
-                if options.records:
-                    with options.records.open("a") as file:
-                        print(json.dumps(record), file=file)
-    table, total = summary(records)
-    caught = total["caught beyond"] / total["beyond"]
-    print(f"{table}\n\ncaught {caught:.1%} (target {TARGET:.0%}); {total[Status.FAIL]} false failures (target 0)")
-    return 0 if caught >= TARGET and not total[Status.FAIL] else 1
+        for record in try_model(name, sources, options):
+            records.append(record)
+            if options.records:
+                with options.records.open("a") as file:
+                    print(json.dumps(record), file=file)
+
+    tallies = tallies_of(records)
+    columns = ["sound runs", "sound, fail", "sound, inconclusive", "faults", "by default", "end to end", "with layers"]
+    rows = [[*key, *(tally[column] for column in columns)] for key, tally in tallies.items()]
+    print(tabulate(rows, ["models", "precision", *columns], tablefmt="github"))
+    for record in records:
+        if record.get("by default") is False:
+            print(f"missed: {record['model']}, {record['fault']} at {record['at']}")
+    is_met = all(
+        tally["by default"] >= TARGET * tally["faults"] and not tally["sound, fail"] for tally in tallies.values()
+    )
+    return 0 if is_met else 1
 
 
 if __name__ == "__main__":

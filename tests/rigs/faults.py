@@ -24,6 +24,34 @@ def plant(model, kind, random):
     return model if planted else None
 
 
+class Fault:
+    """What `plant` changed, as an engine's fault: it strikes the same weight or node in any model that has that."""
+
+    def __init__(self, model, faulty):
+        weights = {tensor.name: tensor for tensor in model.graph.initializer}
+        self._weights = [copy.deepcopy(each) for each in faulty.graph.initializer if each != weights.get(each.name)]
+        pairs = zip(model.graph.node, faulty.graph.node, strict=True)
+        self._nodes = {old.output[0]: (old, copy.deepcopy(new)) for old, new in pairs if old != new}
+
+    def __str__(self):
+        return ", ".join([*self._nodes, *(tensor.name for tensor in self._weights)])
+
+    def struck(self, model):
+        model = copy.deepcopy(model)
+        weights = {tensor.name: tensor for tensor in model.graph.initializer}
+        for tensor in self._weights:
+            (weights.get(tensor.name) or model.graph.initializer.add()).CopyFrom(tensor)
+        for node in model.graph.node:
+            if node.output[0] in self._nodes:
+                old, new = self._nodes[node.output[0]]
+                inputs = [
+                    own if was == now else now for own, was, now in zip(node.input, old.input, new.input, strict=True)
+                ]
+                node.CopyFrom(new)
+                node.input[:] = inputs
+        return model
+
+
 def with_wrong_row(samples, random):
     """An engine's outputs, where one row of the batch holds its neighbour's values in one output."""
     name = _pick(random, list(samples[0]))

@@ -52,7 +52,7 @@ def test_every_field_of_every_spec_has_a_key():
     specs += [PathSource, UrlSource, HubSource, PreparedSource]
     without = {f"{s.__name__}.{name}" for s in specs for name in s.__struct_fields__ if (s, name) not in found}
     set_by_commands = {"EngineSpec.verbose", "ModelSpec.profile_operators", "Release.named_contexts", "Release.rebuild"}
-    set_by_commands |= {"Release.builtin", "Release.verification", "ClusterSpec.name"}
+    set_by_commands |= {"ModelSpec.matrix_dims", "Release.builtin", "Release.verification", "ClusterSpec.name"}
     assert without == set_by_commands
 
 
