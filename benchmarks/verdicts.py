@@ -1,6 +1,6 @@
 """How many faults that are planted in an engine the default checks catch, and how many sound engines they fail.
 
-The engine is onnxruntime, which gets the fault in whatever model it is given: the whole one, or the probe of its layers.
+The engine is onnxruntime, which has the fault in whatever model it gets: the whole one, or the probe of its layers.
 Every fault counts that changes any bit of an output or of a layer's result.
 """
 

@@ -24,6 +24,8 @@ _PRODUCTS = INTEGER_PRODUCTS | {
 }
 _WITHOUT_WEIGHTS = ("MultiHeadAttention", "GroupQueryAttention")
 _SELECTING = ("TopK", "NonMaxSuppression")
+# They would hide a wrong scale or offset in the product before them.
+_NORMALISATIONS = ("InstanceNormalization", "GroupNormalization", "LayerNormalization", "RMSNormalization")
 _CONVERTING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 
 
@@ -101,7 +103,7 @@ class Layering:
         for position, node in self._data_nodes.items():
             is_product = node.op_type in _PRODUCTS or self._holds_product(node)
             has_weights = is_product and self._has_weights(node)
-            if has_weights or node.op_type in _SELECTING:
+            if has_weights or node.op_type in _SELECTING or node.op_type in _NORMALISATIONS:
                 self._cuts.update(filter(self._may_be_real, after_product.intersection(node.input)))
             elif is_product:
                 self._cuts.update(filter(self._may_be_real, after_weights.intersection(node.input)))
