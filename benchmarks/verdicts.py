@@ -1,7 +1,7 @@
 """How many faults that are planted in an engine the default checks catch, and how many sound engines they fail.
 
 The engine is onnxruntime, which has the fault in whatever model it gets: the whole one, or the probe of its layers.
-Every fault counts that changes any bit of an output or of a layer's result.
+Every fault counts that changes any bit of any layer's result.
 """
 
 import argparse
@@ -101,8 +101,7 @@ class Trial:
     def fault(self, kind, random):
         """Return which checks catch one fault, or None where the engine refuses it or it changes nothing."""
         if kind == "wrong batch row":
-            caught = status_of(self._prepared, faults.with_wrong_row(self._sound, random)) is Status.FAIL
-            return {"at": "an output", "end to end": caught, "by default": caught, "with layers": caught}
+            return self._wrong_row(random)
         if not (faulty := faults.plant(self._model, kind, random)):
             return None
         fault = faults.Fault(self._model, faulty)
@@ -111,14 +110,27 @@ class Trial:
             del faulty
             end_to_end = with_layers = status_of(self._prepared, outputs) is Status.FAIL
             if not end_to_end:
-                layers = run(fault.struck(self._probe.model), self._probe.inputs)
-                if are_equal(layers, self._sound_layers) and are_equal(outputs, self._sound):
+                probe = fault.struck(self._probe.model)
+                with_layers = bool(self._probe.wrong(run(probe, self._probe.inputs)))
+                if not with_layers and are_equal(self._unoptimised(probe), self._unoptimised(self._probe.model)):
                     return None
-                with_layers = bool(self._probe.wrong(layers))
         except EngineFailure:  # such a fault needs no tolerance to be caught
             return None
+        return self._record(str(fault), end_to_end, with_layers)
+
+    def _wrong_row(self, random):
+        name, row = random.choice(list(self._sound[0])), random.integers(BATCH)
+        end_to_end = status_of(self._prepared, faults.with_row_of_neighbour(self._sound, name, row)) is Status.FAIL
+        with_layers = end_to_end or bool(self._probe.wrong(faults.with_row_of_neighbour(self._sound_layers, name, row)))
+        return self._record(name, end_to_end, with_layers)
+
+    def _unoptimised(self, probe):
+        """A fault may change a fusion, and so some bits, although it changes no result itself."""
+        return run(probe, self._probe.inputs, optimization="off", session_options=EXACT_KERNELS)
+
+    def _record(self, place, end_to_end, with_layers):
         by_default = with_layers if self._has_layers else end_to_end
-        return {"at": str(fault), "end to end": end_to_end, "by default": by_default, "with layers": with_layers}
+        return {"at": place, "end to end": end_to_end, "by default": by_default, "with layers": with_layers}
 
 
 def try_model(name, sources, options):

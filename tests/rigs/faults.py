@@ -55,7 +55,10 @@ class Fault:
 def with_wrong_row(samples, random):
     """An engine's outputs, where one row of the batch holds its neighbour's values in one output."""
     name = _pick(random, list(samples[0]))
-    row = random.integers(len(samples[0][name]))
+    return with_row_of_neighbour(samples, name, random.integers(len(samples[0][name])))
+
+
+def with_row_of_neighbour(samples, name, row):
     faulty = copy.deepcopy(samples)
     for outputs in faulty:
         outputs[name][row] = outputs[name][row - 1]

@@ -24,8 +24,11 @@ _PRODUCTS = INTEGER_PRODUCTS | {
 }
 _WITHOUT_WEIGHTS = ("MultiHeadAttention", "GroupQueryAttention")
 _SELECTING = ("TopK", "NonMaxSuppression")
-# They would hide a wrong scale or offset in the product before them.
-_NORMALISATIONS = ("InstanceNormalization", "GroupNormalization", "LayerNormalization", "RMSNormalization")
+# They would hide a wrong scale or offset in the product before them. One that is written out starts with a mean.
+_NORMALISATIONS = {
+    *("InstanceNormalization", "GroupNormalization", "LayerNormalization", "RMSNormalization", "ReduceMean"),
+    *("SkipLayerNormalization", "SimplifiedLayerNormalization", "SkipSimplifiedLayerNormalization"),
+}
 _CONVERTING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 
 
@@ -103,7 +106,7 @@ class Layering:
         for position, node in self._data_nodes.items():
             is_product = node.op_type in _PRODUCTS or self._holds_product(node)
             has_weights = is_product and self._has_weights(node)
-            if has_weights or node.op_type in _SELECTING or node.op_type in _NORMALISATIONS:
+            if has_weights or node.op_type in _SELECTING or self._starts_normalisation(node):
                 self._cuts.update(filter(self._may_be_real, after_product.intersection(node.input)))
             elif is_product:
                 self._cuts.update(filter(self._may_be_real, after_weights.intersection(node.input)))
@@ -126,6 +129,13 @@ class Layering:
             reached = {end for name in node.output for end in ends[name]}
             for name in self._graph.reads[position]:
                 ends[name] |= reached
+
+    def _starts_normalisation(self, node: pb.NodeProto) -> bool:
+        """Whether a node is a normalisation, or the sum with a skip connection that engines fuse into one."""
+        if node.op_type != "Add" or not all(map(self._graph.varies, node.input)):
+            return node.op_type in _NORMALISATIONS
+        readers = self._graph.whole.consumers.get(node.output[0], ())
+        return any(reader.op_type in _NORMALISATIONS for reader, _ in readers)
 
     def _holds_product(self, node: pb.NodeProto) -> bool:
         return any(each.op_type in _PRODUCTS for each in self._graph.whole.inner_nodes(node))
