@@ -10,7 +10,10 @@ models:
       args: [$model, --task, text-generation]
       pip: *pytorch
       sources:
-        model: {hub: distilbert/distilgpt2, file: model.safetensors, with_files: [config.json]}
+        model:
+          hub: distilbert/distilgpt2
+          file: model.safetensors
+          with_files: [config.json, tokenizer.json, tokenizer_config.json]
   - name: distilgpt2-fp16
     onnx: {prepare: dlm:prepare/to_fp16.py, args: [$model], sources: {model: {model: distilgpt2-fp32}}}
   - name: distilgpt2-int8

@@ -2,17 +2,11 @@
 
 import pytest
 
+from tests.rigs.engines import OPENVINO, OPENVINO_ON_CPU
 from tests.rigs.models import save_model
 from tests.rigs.prepared import generated, quantized
 
 pytestmark = pytest.mark.slow
-
-RELEASE = {"pip": ["onnxruntime-openvino==1.24.1"]}
-# On a CPU that has bfloat16, OpenVINO would compute in that by default.
-ON_CPU = {
-    "provider": "openvino",
-    "provider_options": {"device_type": "CPU", "load_config": '{"CPU": {"INFERENCE_PRECISION_HINT": "f32"}}'},
-}
 
 
 def test_a_sound_independent_engine_passes_and_no_cpu_work_is_filed_under_it(run_suite, tmp_path):
@@ -24,7 +18,7 @@ def test_a_sound_independent_engine_passes_and_no_cpu_work_is_filed_under_it(run
         "transformer-int8": quantized("transformer", "--ops", "MatMul"),
         "declined": save_model(tmp_path / "declined.onnx", text),
     }
-    jobs = run_suite(RELEASE, {name: {"onnx": source, **ON_CPU} for name, source in sources.items()})
+    jobs = run_suite(OPENVINO, {name: {"onnx": source, **OPENVINO_ON_CPU} for name, source in sources.items()})
     declined = jobs.pop("declined")
     assert [(job["status"], job["ran_on"], job["reason"]) for job in jobs.values()] == [("pass", "OpenVINO", "")] * 4
     assert "does not show whether it made int8 kernels" in " ".join(jobs["conv-int8"]["notes"])
