@@ -1,8 +1,9 @@
-"""The statuses that `dlm run` gives to real engines with its default checks. A `fail` needs a fault of that engine's."""
+"""The statuses that `dlm run` gives to real engines by default. Each `fail` must be a known fault of that engine's."""
 
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -14,19 +15,25 @@ from tabulate import tabulate
 from benchmarks.verdicts import SETS, model_sources
 from runner.assets.sources import obtain
 from tests.rigs.command import DLM
-from tests.rigs.engines import OPENVINO, OPENVINO_ON_CPU
 from tests.rigs.gpus import GpuHost
-from tests.rigs.prepared import quantized
+from tests.rigs.openvino import OPENVINO, OPENVINO_ON_CPU
+from tests.rigs.prepared import dynamically_quantized, quantized
 from tests.rigs.rocm_on_cpu import provider_python
 
 ENGINES = ("onnxruntime", "openvino", "migraphx", "migraphx-provider")
-STATUSES = ("pass", "fail", "inconclusive", "unsupported")
+STATUSES = ("pass", "fail", "inconclusive", "unsupported", "known fault")
 _FORMS = {
     "qdq": (),
     "qdq-uint8": ("--activations", "uint8"),
     "qdq-per-tensor": ("--per-tensor",),
     "operator": ("--form", "operator"),
-    "dynamic": ("--form", "dynamic"),
+}
+# Engines and models, as patterns, with the fault that makes such a run no sound one.
+KNOWN_FAULTS = {
+    ("migraphx.*", "generated-detector"): "its Resize",
+    ("migraphx.*", ".*-operator|generated-shufflenet-int8"): "its QLinearConv",
+    ("migraphx.*", ".*-dynamic|minilm-int8|distil.*-int8"): "its MatMulInteger wraps the zero point",
+    ("migraphx-provider", "(conv|inception|shufflenet)-qdq-uint8"): "it drops the clamps that stand for ReLUs",
 }
 
 
@@ -39,6 +46,7 @@ def entries_for(words):
             continue
         for net in ("conv", "transformer", "inception", "shufflenet"):
             entries |= {f"{net}-{form}": quantized(net, *options) for form, options in _FORMS.items()}
+            entries[f"{net}-dynamic"] = dynamically_quantized(net)
     return entries
 
 
@@ -60,6 +68,11 @@ def rows_on(engine, entries, seed, folder):
     return json.loads(done.stdout)["jobs"]
 
 
+def outcome_of(engine, row):
+    is_known = any(re.fullmatch(one, engine) and re.fullmatch(other, row["model"]) for one, other in KNOWN_FAULTS)
+    return "known fault" if is_known and row["status"] == "fail" else row["status"]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -75,8 +88,8 @@ def main():
         for row in rows:
             remarks = [row["reason"]] if row["status"] != "pass" else [note for note in row["notes"] if "layer" in note]
             for remark in remarks:
-                print(f"{engine}, {row['model']}: {row['status']}: {remark}")
-        counts = Counter(row["status"] for row in rows)
+                print(f"{engine}, {row['model']}: {outcome_of(engine, row)}: {remark}")
+        counts = Counter(outcome_of(engine, row) for row in rows)
         table.append([engine, *(counts.pop(status, 0) for status in STATUSES), counts.total()])
     print(tabulate(table, ["engine", *STATUSES, "other"], tablefmt="github"))
     return 1 if any(row[2] for row in table) else 0

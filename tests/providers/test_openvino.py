@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.rigs.engines import OPENVINO, OPENVINO_ON_CPU
 from tests.rigs.models import save_model
+from tests.rigs.openvino import OPENVINO, OPENVINO_ON_CPU
 from tests.rigs.prepared import generated, quantized
 
 pytestmark = pytest.mark.slow

@@ -105,11 +105,3 @@ def private_podman():
         return Engine(folder, argv, {"CONTAINERS_CONF": f"{folder}/containers.conf"})
 
     return _running(make)
-
-
-OPENVINO = {"pip": ["onnxruntime-openvino==1.24.1"]}
-# On a CPU that has bfloat16, OpenVINO would compute in that by default.
-OPENVINO_ON_CPU = {
-    "provider": "openvino",
-    "provider_options": {"device_type": "CPU", "load_config": '{"CPU": {"INFERENCE_PRECISION_HINT": "f32"}}'},
-}

@@ -14,5 +14,10 @@ def quantized(name, *options, output="model.onnx"):
     }
 
 
+def dynamically_quantized(name):
+    sources = {"model": generated(f"{name}.onnx")}
+    return {"prepare": "dlm:prepare/quantize.py", "args": ["$model", "--form", "dynamic"], "sources": sources}
+
+
 def calibration_table(name):
     return quantized(name, "--form", "table", output="calibration.flatbuffers")

@@ -59,7 +59,8 @@ def activation_bounds(graph: Graph, quantizer: pb.NodeProto) -> Bounds:
         step, offset = float(scale.item()), int(zero.item())
         if any(math.isclose((highest - lowest) * step, width, rel_tol=1e-5) for width in _ACTIVATION_WIDTHS):
             return (lowest - offset) * step, (highest - offset) * step
-    return (0.0 if (zero == lowest).all() else None), (0.0 if (zero == highest).all() else None)
+    # A range that ends at zero from below is that of scores beside a mask, and no activation's.
+    return (0.0 if (zero == lowest).all() else None), None
 
 
 def stands_for_activation(graph: Graph, quantizer: pb.NodeProto) -> bool:
