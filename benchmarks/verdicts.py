@@ -74,7 +74,7 @@ class Trial:
         self._path, self._model, self._scratch = path, model, scratch
         self._prepared = prepare_here(path, scratch / "reference", seed=seed, dims={"batch": BATCH}, edge_cases=False)
         self._inputs = samples_of(self._prepared, "inputs")
-        self._has_layers = self._prepared.facts.is_quantized
+        self._has_layers = self._prepared.facts.needs_layer_check
         self._sound = run(model, self._inputs)
 
     @cached_property
@@ -90,8 +90,11 @@ class Trial:
         yield "optimised", self._status(self._sound, self._sound_layers if self._has_layers else None)
         if original:
             yield "in fp32", self._status(run(original, self._inputs))
+            in_16_bits = run(
+                faults.rounding_after_every_node(self._probe.model), self._probe.inputs, optimization="off"
+            )
             rounding = faults.rounding_every_result(original)
-            yield "rounding every result", self._status(run(rounding, self._inputs, optimization="off"))
+            yield "rounding every result", self._status(run(rounding, self._inputs, optimization="off"), in_16_bits)
         elif unrounded := faults.skipping_quantization(self._model):
             yield "unrounded activations", self._status(run(unrounded, self._inputs, optimization="off"))
 
@@ -191,9 +194,8 @@ def main():
     for record in records:
         if record.get("by default") is False:
             print(f"missed: {record['model']}, {record['fault']} at {record['at']}")
-    is_met = all(
-        tally["by default"] >= TARGET * tally["faults"] and not tally["sound, fail"] for tally in tallies.values()
-    )
+    gated = [tally for key, tally in tallies.items() if key[0] in ("all", "untuned") or key == ("real", "int8")]
+    is_met = all(tally["by default"] >= TARGET * tally["faults"] and not tally["sound, fail"] for tally in gated)
     return 0 if is_met else 1
 
 

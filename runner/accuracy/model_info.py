@@ -177,8 +177,7 @@ class ModelInfo(Frozen, frozen=True):
     """The quantizers whose clamp stands for a ReLU or a Clip."""
     declared_outputs: tuple[Port, ...] = ()
     """The outputs as the reference's model declares them."""
-    is_quantized: bool = False
-    """Whether the model quantizes activations, or multiplies by quantized weights."""
+    needs_layer_check: bool = False
     possible_habits: tuple[HabitName, ...] = ()
     """The habits of single products that would change the model."""
     edge_groups: tuple[InputGroup, ...] = ()

@@ -71,7 +71,7 @@ def _add_verdict_options(add: _Add) -> None:
     add("--atol", type=_limit("atol"), metavar="X", help="the absolute difference allowed")
     add("--rtol", type=_limit("rtol"), metavar="X", help="the difference allowed relative to the reference")
     add("--argmax", action="store_true", help="compare only the position of each row's largest value")
-    add("--layers", **_like("layers", "on|off"), help="check layer by layer too (default: on if the model quantizes)")
+    add("--layers", **_like("layers", "on|off"), help="check layer by layer too (default: on if quantized or 16-bit)")
     add("--output-name", **_many("NAME", str), help="run and compare only this output; for TensorFlow, any node")
     add("--reference-model", type=_existing, metavar="FILE", help="compare with this model's outputs")
     add("--reference-timeout", **_like("reference_timeout", "TIME"), help="the reference's limit (default: --timeout)")

@@ -104,7 +104,7 @@ class ModelSpec(Frozen, frozen=True, tag="model"):
     profile_operators: bool = False
     """Whether to record each operator type's time, as `operator_ms` in the verdict's details."""
     layers: bool | None = None
-    """Whether to check the model layer by layer too. Default: where it quantizes."""
+    """Whether to check the model layer by layer too. Default: where it quantizes, or is a 16-bit network."""
     edge_cases: bool | None = None
     """Whether to add untimed samples of other shapes and values. Default: where the inputs are drawn."""
     custom_ops: tuple[Source, ...] = ()

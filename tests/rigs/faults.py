@@ -5,6 +5,8 @@ import copy
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from runner.accuracy.graph.reading import Graph
+
 KINDS = ("wrong scale", "wrong zero point", "swapped operator", "transposed weight", "zeroed weight", "wrong batch row")
 _SWAPS = {"Add": "Sub", "Mul": "Add", "Relu": "Abs", "Erf": "Tanh", "Softmax": "Sigmoid", "Sigmoid": "Tanh"}
 _SWAPS |= {"GlobalAveragePool": "GlobalMaxPool", "QLinearAdd": "QLinearMul"}
@@ -87,6 +89,20 @@ def rounding_every_result(model, to=TensorProto.FLOAT16):
         if node.op_type in layers or (is_inexact and node.op_type in ("Add", "Mul", "Div", "Sub")):
             name, node.output[0] = node.output[0], f"{node.output[0]}/wide"
             round_trip(node.output[0], name)
+    return _with_nodes(model, nodes)
+
+
+def rounding_after_every_node(model):
+    """An fp16 model that really rounds each result. On a CPU, onnxruntime keeps those within a graph in fp32."""
+    model, nodes = copy.deepcopy(model), []
+    types = Graph(model).types
+    for node in model.graph.node:
+        nodes.append(node)
+        if types.get(name := node.output[0]) == "float16" and node.op_type != "Constant":
+            node.output[0] = f"{name}/unrounded"
+            nodes.append(helper.make_node("Cast", node.output[:1], [f"{name}/held"], to=TensorProto.DOUBLE))
+            nodes.append(helper.make_node("Max", [f"{name}/held"] * 2, [f"{name}/kept"]))
+            nodes.append(helper.make_node("Cast", [f"{name}/kept"], [name], to=TensorProto.FLOAT16))
     return _with_nodes(model, nodes)
 
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from runner.accuracy.graph.cutting import Cut, CuttableGraph
 from runner.accuracy.graph.output_properties import HALF_TYPES, MOVERS, requantizes
 from runner.accuracy.graph.protos import pb
-from runner.accuracy.graph.quantizing import INTEGER_PRODUCTS, packed_block_size, rounds_to_grid
-from runner.accuracy.graph.reading import SHAPE_READERS, attribute, item, node_text
+from runner.accuracy.graph.quantizing import INTEGER_PRODUCTS, is_quantized, packed_block_size, rounds_to_grid
+from runner.accuracy.graph.reading import SHAPE_READERS, Graph, attribute, item, node_text
 from runner.accuracy.layers.info import Layer
 from runner.accuracy.model_info import coarsest
 from runner.accuracy.tensors import is_real
@@ -30,6 +30,13 @@ _NORMALISATIONS = {
     *("SkipLayerNormalization", "SimplifiedLayerNormalization", "SkipSimplifiedLayerNormalization"),
 }
 _CONVERTING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+
+
+def needs_layer_check(graph: Graph) -> bool:
+    """Whether a model's rounding can hide a fault: it quantizes, or has several products in 16 bits."""
+    products = [node for node in graph.nodes if node.op_type in _PRODUCTS]
+    in_16_bits = sum(graph.types.get(item(node.output, 0)) in HALF_TYPES for node in products)
+    return in_16_bits > 1 or is_quantized(graph)
 
 
 class Layering:

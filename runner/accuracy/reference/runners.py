@@ -11,9 +11,9 @@ from runner.accuracy.blocks import spilled
 from runner.accuracy.graph.model_files import check_weight_sizes, weight_checksums
 from runner.accuracy.graph.output_properties import output_properties
 from runner.accuracy.graph.qdq import count_pairs, qdq_products, relu_quantizers
-from runner.accuracy.graph.quantizing import is_quantized
 from runner.accuracy.graph.reading import Graph, item, read_graph
 from runner.accuracy.inputs.input_roles import Role, axis_sizes, role_of
+from runner.accuracy.layers.cuts import needs_layer_check
 from runner.accuracy.model_info import ModelInfo, OutputProperties
 from runner.accuracy.reference.product_habits import possible_habits
 from runner.specs.model import Precision
@@ -71,7 +71,7 @@ class OnnxRunner:
             qdq_pairs=count_pairs(graph),
             relu_quantizers=tuple(node.name or item(node.output, 0) for node in relu_quantizers(graph)),
             declared_outputs=graph.outputs,
-            is_quantized=is_quantized(graph),
+            needs_layer_check=needs_layer_check(graph),
             possible_habits=possible_habits(graph),
             custom_ops=tuple(Path(library).name for library in custom_ops),
         )

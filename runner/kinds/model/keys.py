@@ -276,7 +276,7 @@ MODEL_KEYS = (
         "tolerance", _TOLERANCES, "One number for atol and rtol, or a mapping. Default: by precision.", ("tolerances",)
     ),
     Key("argmax", SWITCH, "Compare the position of each row's largest value."),
-    Key("layers", SWITCH, "Also check the model layer by layer. Default: on for a model that quantizes."),
+    Key("layers", SWITCH, "Also check the model layer by layer. Default: on for a quantized or 16-bit model."),
     Key("reference_model", SOURCE, "Another model, whose outputs are the reference."),
     Key("reference_provider", ValueType(_read_provider, {"type": "string"}), "Make the reference on this provider."),
     Key("reference_timeout", DURATION, "The time limit for making the reference.", field="reference_timeout_s"),

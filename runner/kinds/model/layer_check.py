@@ -89,7 +89,7 @@ def prepare_layer_check(
 ) -> LayerCheck | None:
     """Return the check of a job that has one. `spec` has the precision that the engine converts to."""
     facts = prepared.facts
-    if not (facts.is_quantized if spec.layers is None else spec.layers):
+    if not (facts.needs_layer_check if spec.layers is None else spec.layers):
         return None
     if spec.format != "onnx":
         return _unavailable("a TensorFlow graph cannot be cut")
