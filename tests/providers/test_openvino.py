@@ -2,6 +2,8 @@
 
 import pytest
 
+from runner.worker.engines.ort_saturation import saturates
+from runner.worker.protocol import EngineSettings
 from tests.rigs.models import save_model
 from tests.rigs.openvino import OPENVINO, OPENVINO_ON_CPU
 from tests.rigs.prepared import generated, quantized
@@ -22,5 +24,6 @@ def test_a_sound_independent_engine_passes_and_no_cpu_work_is_filed_under_it(run
     declined = jobs.pop("declined")
     assert [(job["status"], job["ran_on"], job["reason"]) for job in jobs.values()] == [("pass", "OpenVINO", "")] * 4
     assert "does not show whether it made int8 kernels" in " ".join(jobs["conv-int8"]["notes"])
+    assert jobs["conv-int8"]["details"]["layers"]["habits"] == (["even-weights"] if saturates(EngineSettings()) else [])
     assert (declined["status"], declined["ran_on"]) == ("unsupported", "CPU")
     assert "Binarizer" in declined["reason"]
