@@ -1,7 +1,5 @@
 """The check layer by layer: what it catches, what it lets pass, and what a row says of it."""
 
-import json
-
 import numpy as np
 import onnx
 import pytest
@@ -142,7 +140,7 @@ def test_a_fault_that_rounding_hides_is_named_and_explained(dlm, tmp_path):
 
     explained = explain(dlm)
     assert "MatMul 'product3'" in explained.finding("node")["subject"]
-    assert "the first wrong layer, MatMul node 'product3'" in json.dumps(explained.document)
+    assert "the first wrong layer, MatMul node 'product3': fail" in explained.stderr
 
 
 def test_the_probe_runs_once_and_its_finding_holds_in_every_round(dlm, tmp_path):
@@ -187,13 +185,8 @@ def test_only_coarse_models_are_checked_unless_asked(dlm, tmp_path):
 def test_a_probe_shares_the_models_external_weights(dlm, tmp_path, request, executor):
     model = deep_network(tmp_path / "model.onnx", "qdq")
     onnx.save(onnx.load(model), model, save_as_external_data=True, location="weights.bin", size_threshold=1024)
-    release = (
-        {"pip": ["onnxruntime==1.23.2"], "base": request.getfixturevalue("base_image")} if executor == "docker" else {}
-    )
-    suite = {
-        "models": [{"name": "m", "onnx": "model.onnx", "iterations": 1}],
-        "releases": {"r": release} if release else {},
-    }
-    dlm.write("models.yaml", json.dumps(suite))
-    row = dlm("run", "--release", "r" if release else "local", "--executor", executor, "--format", "json").job
+    options, env = [], {}
+    if executor == "docker":
+        options, env = ["--release", "ort-1.23.2"], {"DLM_BASE_IMAGE": request.getfixturevalue("base_image")}
+    row = dlm("check", model, *options, "--executor", executor, *QUICK, "--format", "json", env=env).job
     assert (row["status"], row["details"]["layers"]["checked"] > DEPTH) == ("pass", True)

@@ -96,13 +96,13 @@ def rounding_after_every_node(model):
     """An fp16 model that really rounds each result. On a CPU, onnxruntime keeps those within a graph in fp32."""
     model, nodes = copy.deepcopy(model), []
     types = Graph(model).types
+    model.graph.initializer.append(numpy_helper.from_array(np.array(0), "rounding/first"))
     for node in model.graph.node:
         nodes.append(node)
         if types.get(name := node.output[0]) == "float16" and node.op_type != "Constant":
             node.output[0] = f"{name}/unrounded"
-            nodes.append(helper.make_node("Cast", node.output[:1], [f"{name}/held"], to=TensorProto.DOUBLE))
-            nodes.append(helper.make_node("Max", [f"{name}/held"] * 2, [f"{name}/kept"]))
-            nodes.append(helper.make_node("Cast", [f"{name}/kept"], [name], to=TensorProto.FLOAT16))
+            nodes.append(helper.make_node("SequenceConstruct", node.output[:1], [f"{name}/held"]))
+            nodes.append(helper.make_node("SequenceAt", [f"{name}/held", "rounding/first"], [name]))
     return _with_nodes(model, nodes)
 
 

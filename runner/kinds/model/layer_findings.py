@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sized
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,10 +14,9 @@ from runner.accuracy.model_info import Habit, HabitName
 from runner.kinds.model.habits import DESIGNS, FP16_SUMS, SATURATION
 from runner.kinds.model.values import ValueVerdict
 from runner.records import OutputResult, Status, Verdict
-from runner.support.units import count_text
 
 DETAILS_KEY = "layers"
-LAYER_CASE = "layer"
+LAYER_CASE = "a layer's end"
 """The `case` of the `OutputResult` of a wrong layer."""
 
 
@@ -63,7 +63,7 @@ class LayerFindings:
             )
         if loose := [layer for layer in self.layers if layer.is_loose]:
             doubts.append(
-                f"{len(loose)} of its {count_text(len(self.layers), 'layer')} could not be cut where they quantize, "
+                f"{self._some(loose)} could not be cut at every quantizer, "
                 f"and had int8's wider tolerance; the first is {loose[0].title}"
             )
         return doubts
@@ -107,10 +107,12 @@ class LayerFindings:
     def _title(self, finding: Finding) -> str:
         return self.layers[finding.layer].title
 
-    def _some(self, findings: list[Finding]) -> str:
-        return f"{len(findings)} of its {count_text(len(self.layers), 'layer')}"
+    def _some(self, some: Sized) -> str:
+        return f"{len(some)} of its {len(self.layers)} layers" if self.layers[1:] else "its one layer"
 
     def _extent(self) -> str:
+        if len(self.layers) == 1:
+            return ""
         count = len(self._wrong)
         if count == 1:
             which = "the only wrong layer"
