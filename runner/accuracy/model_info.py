@@ -21,7 +21,14 @@ model under test, where another model is the reference."""
 
 
 HabitName = Literal[
-    "dropped-clamps", "lost-relus", "fp16-sums", "even-weights", "int8-activations", "rounded-bias", "rounded-weights"
+    "dropped-clamps",
+    "lost-relus",
+    "fp16-sums",
+    "even-weights",
+    "int8-activations",
+    "rounded-bias",
+    "rounded-weights",
+    "floored-softmax",
 ]
 
 
@@ -37,7 +44,7 @@ class Habit(Frozen, frozen=True):
     after_optimiser: bool = False
     """Whether it applies to the graph as onnxruntime hands that to a provider, with quantizers moved and added."""
     at: tuple[str, ...] = ()
-    """For a habit of single products, the outputs of those that have it. Default: all that can."""
+    """For a habit of single kernels, the outputs of those that have it. Default: all that can."""
 
 
 class ReferenceRequest(Frozen, frozen=True):
@@ -179,7 +186,7 @@ class ModelInfo(Frozen, frozen=True):
     """The outputs as the reference's model declares them."""
     needs_layer_check: bool = False
     possible_habits: tuple[HabitName, ...] = ()
-    """The habits of single products that would change the model."""
+    """The habits of single kernels that would change the model."""
     edge_groups: tuple[InputGroup, ...] = ()
     """Untimed samples of other shapes and values. Their files are numbered on from those of `groups`."""
     edge_notes: tuple[str, ...] = ()

@@ -49,5 +49,7 @@ def _request_for(request: Request, probe: Probe, out: Path) -> Request:
     )
     # The job's own run has shown who does the work. Cuts add copies, which would count as the CPU's.
     options = {name: text for name, text in request.engine.session_options.items() if not name.startswith(_SAVING)}
+    if request.engine.name == "ort":  # in 1.17, a probe in fp16 overwrites its own results from the second call on
+        options["enable_mem_pattern"] = "0"
     engine = replace(request.engine, max_cpu_share=1.0, session_options=options)
     return Request(model, str(out), (Group(probe.inputs, timed=False),), engine)

@@ -119,6 +119,21 @@ def test_float_parameters_between_quantizers_are_rounded_by_design(tmp_path, wei
     assert not probe.findings(results_of(probe, session_options={"session.disable_quant_qdq": "1"}))
 
 
+def test_a_quantized_softmax_passes_with_its_habit_and_no_lower(tmp_path):
+    text = """(float[64,4] x) => (float[64,4] y) { q = QuantizeLinear(x, scale, zero) d = DequantizeLinear(q, scale, zero)
+        s = Softmax(d) o = QuantizeLinear(s, step, none) y = DequantizeLinear(o, step, none) }"""
+    tensors = {"scale": 0.05, "zero": np.uint8(128), "step": 1 / 255, "none": np.uint8(0)}
+    probe = probe_of(save_model(tmp_path / "model.onnx", text, **tensors), tmp_path)
+    (finding,) = probe.findings(results_of(probe))
+    assert (finding.outcome, finding.habit.name) == ("right", "floored-softmax")
+    assert probe.wrong(results_of(probe, scaled(probe.model, "step", 1.005)))
+
+
+def test_a_habit_that_only_adds_up_over_fp16_layers_is_recognised(dlm, tmp_path):
+    row = checked(dlm, packed_product(tmp_path / "model.onnx", fused=True, dtype=np.float16))
+    assert (row["status"], any("8-bit activations" in note for note in row["notes"])) == ("pass", True)
+
+
 def test_layers_in_a_branch_are_cut_too(tmp_path):
     text = """(float[16,64] x) => (float[16,64] y) {
         y = If(yes) <then_branch = a() => (float[16,64] t) {
@@ -139,7 +154,7 @@ def test_a_fault_that_rounding_hides_is_named_and_explained(dlm, tmp_path):
     assert [layer["nodes"] for layer in row["details"]["layers"]["wrong"]] == ["MatMul node 'product3'"]
 
     explained = explain(dlm)
-    assert "MatMul 'product3'" in explained.finding("node")["subject"]
+    assert explained.finding("node")["summary"].startswith("The output first goes wrong at MatMul 'product3'")
     assert "the first wrong layer, MatMul node 'product3': fail" in explained.stderr
 
 

@@ -17,7 +17,8 @@ HEADS = "h = MatMul(x, w) raw = MatMul(h, to_score) s = Sigmoid(raw) b = MatMul(
 BEST = f"""(float[600,16] x) => (float[80,4] boxes) {{ {HEADS}
     flat = Reshape(s, row) values, chosen = TopK(flat, count) boxes = Gather(all, chosen) }}"""
 SUPPRESSED = f"""(float[600,16] x) => (float[] boxes) {{ {HEADS}
-    scores = Reshape(s, by_class) corners = Reshape(all, by_picture) kept = NonMaxSuppression(corners, scores, count, half)
+    scores = Reshape(s, by_class) corners = Reshape(all, by_picture)
+    kept = NonMaxSuppression(corners, scores, count, half)
     chosen = Gather<axis=1>(kept, last) boxes = Gather(all, chosen) }}"""
 
 

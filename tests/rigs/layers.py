@@ -9,11 +9,11 @@ from runner.accuracy.layers import info
 from runner.accuracy.layers.cached import CachedProbe
 from runner.accuracy.layers.examining import examine
 from runner.accuracy.layers.making import write_probe
-from runner.kinds.model.habits import product_habits
+from runner.kinds.model.habits import kernel_habits
 from runner.worker.protocol import Response
 from runner.worker.values import load_file
 
-ORT_HABITS = product_habits(Response(software={"engine": "ort"}))
+ORT_HABITS = kernel_habits(Response(software={"engine": "ort"}))
 
 
 class ProbeHere:

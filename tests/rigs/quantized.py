@@ -37,10 +37,11 @@ def deep_network(path, form="fp32", *, reduce_range=True):
     return path
 
 
-def packed_product(path, *, fused):
+def packed_product(path, *, fused, dtype=np.float32):
     """A product with 4-bit weights in blocks of 32, as MatMulNBits at level 4 or as DequantizeLinear and MatMul."""
-    random, head = np.random.default_rng(0), "(float[4,96] x) => (float[4,32] y)"
-    scales = random.uniform(0.01, 0.05, (3, 32)).astype(np.float32)
+    kind = "float16" if dtype is np.float16 else "float"
+    random, head = np.random.default_rng(0), f"({kind}[4,96] x) => ({kind}[4,32] y)"
+    scales = random.uniform(0.01, 0.05, (3, 32)).astype(dtype)
     if fused:
         node = "y = com.microsoft.MatMulNBits<K=96, N=32, bits=4, block_size=32, accuracy_level=4>(x, packed, scales)"
         packed = random.integers(0, 256, (32, 3, 16), np.uint8)

@@ -170,7 +170,7 @@ def _title(nodes: Sequence[pb.NodeProto]) -> str:
     moving = [node for node in nodes if node.op_type not in _CONVERTING]
     steps = computing_nodes(nodes) or moving or nodes[-1:]
     leading = [node for node in steps if node.op_type in _PRODUCTS] or steps[:1]
-    title = " and ".join(map(node_text, leading[:3]))
+    title = " with ".join(map(node_text, leading[:3]))
     if item(steps[-1].output, 0) == item(leading[-1].output, 0):
         return title
     return f"{title} through {node_text(steps[-1])}"

@@ -19,7 +19,7 @@ from runner.accuracy.layers.trials import LayerTrial
 from runner.accuracy.model_info import Habit
 from runner.accuracy.opinion.known_limits import is_unreliable
 from runner.accuracy.opinion.single_node import CannotRun, SingleNode
-from runner.accuracy.reference.product_habits import products_for
+from runner.accuracy.reference.kernel_habits import nodes_for
 from runner.accuracy.tolerance.distances import distances
 from runner.accuracy.tolerance.pairs import OutputSample, form_fault, pairs_of
 from runner.records import Status
@@ -92,7 +92,7 @@ class _Examiner:
         for habit in self._request.habits:
             if habit.name == "fp16-sums":
                 yield habit
-            elif products := products_for(layer, habit):
+            elif products := nodes_for(layer, habit):
                 choices = dict.fromkeys([tuple(products), *((name,) for name in products)])
                 yield from (replace(habit, at=names) for names in choices)
 
@@ -117,9 +117,11 @@ def _described(
     if not layer.is_on_grid:
         return finding
     share = sum(int((pair.actual != pair.expected).sum()) for pair in pairs) / sum(pair.actual.size for pair in pairs)
+    sides = {"lower": np.less, "higher": np.greater}
+    ways = [way for way, test in sides.items() if any(test(pair.actual, pair.expected).any() for pair in pairs)]
     reason = (
         f"is off by up to {count_text(round(measured.max_diff), 'step')}, at a cosine of {measured.cosine:.6g}: "
-        f"{share * 100:.3g}% of its integers differ"
+        f"{share * 100:.3g}% of its integers {f'are {ways[0]}' if len(ways) == 1 else 'differ'}"
     )
     return replace(finding, reason=reason, mismatch_share=share)
 

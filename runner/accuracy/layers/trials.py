@@ -88,8 +88,9 @@ class LayerTrial:
         So an integer may be a step out only where its value lies next to a midpoint.
         """
         model = copy.deepcopy(self.graph.model)
-        identity = pb.NodeProto(op_type="Identity", input=self._last.input[:1], output=self._last.output)
-        Graph(model).producers[self._layer.tensor].CopyFrom(identity)
+        # The quantizer stays, since a habit may need its scale.
+        Graph(model).producers[self._layer.tensor].output[0] = f"{self._layer.tensor}/rounded"
+        model.graph.node.add(op_type="Identity", input=self._last.input[:1], output=self._last.output)
         model.graph.output[0].ClearField("type")
         expected = self._run(model, habit)
         nearest = []

@@ -13,7 +13,7 @@ from runner.accuracy.graph.qdq import drop_clamps
 from runner.accuracy.graph.reading import Graph, read_graph
 from runner.accuracy.model_info import Habit
 from runner.accuracy.reference.exact_kernels import avoid_saturation, avoid_shortcuts, widen_bfloat16
-from runner.accuracy.reference.product_habits import give_habit, products_for
+from runner.accuracy.reference.kernel_habits import give_habit, nodes_for
 from runner.accuracy.reference.rounding_noise import add_noise
 from runner.specs.model import Precision
 from runner.worker.engines.ort_session import Session
@@ -85,7 +85,7 @@ class _Opener:
         if habit:
             if habit.name in ("dropped-clamps", "lost-relus"):
                 unrounded = drop_clamps(graph, habit)
-            elif products_for(graph, habit):
+            elif nodes_for(graph, habit):
                 give_habit(graph, habit)
             graph, is_edited = Graph(graph.model), True
         if noise := self.noise:

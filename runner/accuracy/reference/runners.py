@@ -15,7 +15,7 @@ from runner.accuracy.graph.reading import Graph, item, read_graph
 from runner.accuracy.inputs.input_roles import Role, axis_sizes, role_of
 from runner.accuracy.layers.cuts import needs_layer_check
 from runner.accuracy.model_info import ModelInfo, OutputProperties
-from runner.accuracy.reference.product_habits import possible_habits
+from runner.accuracy.reference.kernel_habits import possible_habits
 from runner.specs.model import Precision
 from runner.worker.failures import EngineFailure
 from runner.worker.values import Values

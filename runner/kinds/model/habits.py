@@ -69,8 +69,13 @@ DESIGNS: dict[HabitName, Design] = {
         "by design, onnxruntime quantizes the float weights of a product between quantizers. "
         "To keep them, set the session option session.disable_quant_qdq=1",
     ),
+    "floored-softmax": Design(
+        "with a whole number of steps for a probability of 1",
+        "by design, onnxruntime's QLinearSoftmax rounds that number down, so probabilities may be 0.4% low. "
+        "To avoid that, leave Softmax unquantized",
+    ),
 }
-"""The habits of single products."""
+"""The habits of single kernels."""
 
 
 @dataclass(frozen=True)
@@ -107,14 +112,15 @@ def undoes_int8(rules: QdqRules, response: Response) -> bool:
     return rules.conversion_undoes_int8 and response.converted_to in (("fp16",), ("bf16",))
 
 
-def product_habits(response: Response) -> tuple[Habit, ...]:
+def kernel_habits(response: Response) -> tuple[Habit, ...]:
     """Return the habits that this engine's products may have by design. A guess would excuse a fault like them."""
     software = response.software
+    if software.get("engine") != "ort":
+        return Habit("rounded-bias"), Habit("int8-activations")
+    habits = [Habit("rounded-bias"), Habit("int8-activations", (DEQUANTIZED_WEIGHTS,))]
     if software.get("provider") == OPENVINO_PROVIDER:
-        return Habit("rounded-bias"), Habit("even-weights"), Habit("int8-activations"), Habit("rounded-weights")
-    if software.get("engine") == "ort":
-        return Habit("rounded-bias"), Habit("int8-activations", (DEQUANTIZED_WEIGHTS,)), Habit("rounded-weights")
-    return Habit("rounded-bias"), Habit("int8-activations")
+        habits.append(Habit("even-weights"))
+    return (*habits, Habit("rounded-weights"), Habit("floored-softmax"))
 
 
 def sums_in_fp16(response: Response) -> tuple[Habit, ...]:
@@ -181,10 +187,12 @@ def _lost_relu(info: ModelInfo) -> str:
 
 
 def _likely_habits(info: ModelInfo, response: Response, in_layers: tuple[Habit, ...] | None) -> list[Habit]:
-    """Return the habits of single products that are worth a reference of the whole model.
+    """Return the habits of single kernels that are worth a reference of the whole model.
 
     Other shapes may get other kernels than the layers did, so each habit is also tried at every product.
     """
     habits = [*(in_layers or ()), *(replace(habit, at=()) for habit in in_layers or ())]
-    habits += [habit for habit in product_habits(response) if in_layers is None and habit.name in info.possible_habits]
+    # In 16 bits, a habit may stay within each layer's rounding and still add up.
+    if in_layers is None or any(properties.half != "fp32" for properties in info.outputs.values()):
+        habits += [habit for habit in kernel_habits(response) if habit.name in info.possible_habits]
     return [habit for habit in dict.fromkeys(habits) if habit.name != "rounded-bias"]  # too small to show end to end

@@ -14,7 +14,7 @@ from runner.accuracy.layers.info import ProbeRequest
 from runner.accuracy.reference.cached import CachedReference
 from runner.errors import SetupError
 from runner.kinds.model.edge_cases import shape_option
-from runner.kinds.model.habits import product_habits, sums_in_fp16
+from runner.kinds.model.habits import kernel_habits, sums_in_fp16
 from runner.kinds.model.layer_findings import LayerFindings
 from runner.kinds.model.log_causes import has_cause_in_log, with_causes_from
 from runner.kinds.model.outputs import UnreadableOutputs, read_message, read_values, size_limit_beside
@@ -74,7 +74,7 @@ class LayerCheck:
             return LayerFindings(problem=problem)
         actual = partial(self._results, context.out, protocol.output_file)
         exact = partial(self._results, context.out, protocol.exact_file) if answer.exact_written else None
-        habits = (*product_habits(response), *sums_in_fp16(response))
+        habits = (*kernel_habits(response), *sums_in_fp16(response))
         found = self.probe.findings(actual, exact, self.converted_to, habits, timeout_s=self.timeout_s)
         return LayerFindings(self.probe.plan.layers, found, self.group, has_fast_math=bool(answer.fast_math))
 

@@ -85,13 +85,10 @@ class LayerFindings:
         if not self._wrong:
             if end_to_end.status is Status.PASS or self.doubts:
                 return end_to_end
-            remark = "Layer by layer, on the reference's inputs, the engine is right"
+            remark = "No single layer is wrong when it is fed the reference's values"
             return dataclasses.replace(end_to_end, reason=f"{end_to_end.reason}. {remark}")
         first = self._wrong[0]
-        if end_to_end.status is Status.FAIL:
-            outputs = f"End to end, {end_to_end.reason}"
-        else:
-            outputs = "End to end, rounding hides it"
+        outputs = f"End to end, {end_to_end.reason or 'it stays within the tolerance'}"
         sentences = [f"{self._title(first)} {first.reason}", self._extent(), self._cause(first)]
         reason = ". ".join([*(each for each in sentences if each and each not in outputs), outputs])
         results = (*end_to_end.outputs, *map(self._result, self._wrong))
@@ -129,7 +126,7 @@ class LayerFindings:
             return (
                 "Fast math is on, and loosens no layer's tolerance; to accept that, use --layers off or `layers: off`"
             )
-        return "onnx.reference agrees with the reference there" if finding.is_seconded else ""
+        return "onnx.reference agrees with the reference" if finding.is_seconded else ""
 
     def _result(self, finding: Finding) -> OutputResult:
         return OutputResult(

@@ -32,6 +32,7 @@ GRADUAL_SHARE = 0.25
 """An error builds up where the failing cut keeps this share of it without its first or its last node."""
 
 _MAX_NAMED = 8
+_CONVERTERS = ("QuantizeLinear", "DequantizeLinear")
 
 
 class NodeSearch:
@@ -120,7 +121,8 @@ class Reduction:
 
     def carry_out(self) -> None:
         try:
-            if not (self._start_at_wrong_layer() or self._find_end()):
+            self._start_at_wrong_layer()
+            if not self._find_end():
                 return
             self._keep_one_output()
             self._find_start()
@@ -130,25 +132,25 @@ class Reduction:
             self._notes.tried.append(f"cutting the model: {self._size()} still fail, and are the reproducer")
             raise
 
-    def _start_at_wrong_layer(self) -> bool:
-        """Try the first layer that the check layer by layer found wrong. It is False where that passes alone."""
+    def _start_at_wrong_layer(self) -> None:
+        """Try the first layer that the check layer by layer found wrong."""
         graph, end = self._graph, first_wrong_layer(self._best.observation.experiment.verdict)
         if not end or end not in (layering := Layering(graph, self._outputs)).ends:
-            return False
+            return
         title = f"the first wrong layer, {layering.layer(end).title}"
         cut = layering.cut_of(end)
-        return self._fails(cut, title) or self._fails(
-            _with_quantizers_around(graph, cut), f"{title}, in its quantizers"
-        )
+        if not self._fails(cut, title):
+            self._fails(_with_quantizers_around(graph, cut), f"{title}, in its quantizers")
 
     def _find_end(self) -> bool:
         """Shorten the model from its end. False where the failure has nothing to do with its nodes."""
-        graph, order = self._graph, self._order
+        graph, whole = self._graph, self._best.cut
+        order = [position for position in self._order if position in whole.nodes]
         varying = [any(map(graph.varies, graph.nodes[position].output)) for position in order]
         lengths = [length for length, varies in enumerate(varying[:-1], start=1) if varies]
 
         def fails(length: int) -> bool:
-            return self._fails(graph.start(order, length, self._outputs), f"the first {length} of {len(order)} nodes")
+            return self._fails(graph.start(order, length, whole.outputs), f"the first {length} of {len(order)} nodes")
 
         if bisect_left(lengths, True, key=fails) == 0 and self._tester.look_at_nothing().state == "present":
             self._notes.tried.append("cutting the model: an empty one of its opset fails too, so no node is at fault")
@@ -213,6 +215,7 @@ class Reduction:
         nodes = [self._graph.nodes[position] for position in self._order if position in cut.nodes]
         labels = [node_label(node) for node in nodes]
         named = " + ".join(labels) if len(labels) <= _MAX_NAMED else f"{labels[0]} ... {labels[-1]}"
+        last = next((node for node in reversed(nodes) if node.op_type not in _CONVERTERS), nodes[-1])
         growth = self._builds_up()
         evidence = (
             f"The cut: {outcome}",
@@ -229,7 +232,7 @@ class Reduction:
             )
             self._notes.found("node", "rounding", summary, *evidence)
         else:
-            self._notes.found("node", named, self._sentence(named, labels[-1]), *evidence)
+            self._notes.found("node", named, self._sentence(named, node_label(last)), *evidence)
 
     def _sentence(self, named: str, last: str) -> str:
         cut = self._best.cut
@@ -252,6 +255,7 @@ class Reduction:
 
     def _fails(self, cut: Cut, title: str) -> bool:
         """Run a cut. One that fails becomes the best, since each that is tried is a part of the best so far."""
+        cut = _with_quantized_weights(self._graph, cut)
         observation = self._tester.look(cut, title)
         self._looked.add(cut)
         if observation and observation.state == "present":
@@ -266,6 +270,13 @@ def _failing_group(verdict: Verdict, groups: Sequence[InputGroup]) -> int:
     failed += [each.case for each in verdict.outputs if each.status is Status.FAIL]
     failed += [verdict.details[FAILED_EDGE_CASE]] if FAILED_EDGE_CASE in verdict.details else []
     return next((number for number, group in enumerate(groups) if group.name in failed), 0)
+
+
+def _with_quantized_weights(graph: CuttableGraph, cut: Cut) -> Cut:
+    """Keep the dequantizers of a cut's weights. With floats in their place, the engine would choose other kernels."""
+    constants = [name for name in graph.needs(cut) if name in graph.producers and not graph.varies(name)]
+    dequantized = [name for name in constants if graph.nodes[graph.producers[name]].op_type == "DequantizeLinear"]
+    return Cut(cut.nodes | graph.cut(dequantized).nodes, cut.outputs)
 
 
 def _with_quantizers_around(graph: CuttableGraph, cut: Cut) -> Cut:

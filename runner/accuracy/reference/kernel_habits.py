@@ -1,4 +1,4 @@
-"""Rewrite a model's products so that the reference computes them as some engine's integer kernels do."""
+"""Rewrite single nodes so that the reference computes them as some engine's integer kernels do."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from runner.accuracy.model_info import DEQUANTIZED_WEIGHTS, Habit, HabitName
 _INT8_LEVEL = 4
 
 
-def products_for(graph: Graph, habit: Habit) -> list[str]:
-    """Return the outputs of the products that a habit would change."""
+def nodes_for(graph: Graph, habit: Habit) -> list[str]:
+    """Return the outputs of the nodes that a habit would change."""
     if habit.name not in _RULES:
         return []
     names = [node.output[0] for node in graph.nodes if _RULES[habit.name].applies(graph, node, habit)]
@@ -24,17 +24,18 @@ def products_for(graph: Graph, habit: Habit) -> list[str]:
 
 
 def possible_habits(graph: Graph) -> tuple[HabitName, ...]:
-    return tuple(name for name in _RULES if products_for(graph, Habit(name, (DEQUANTIZED_WEIGHTS,))))
+    return tuple(name for name in _RULES if nodes_for(graph, Habit(name, (DEQUANTIZED_WEIGHTS,))))
 
 
 def give_habit(graph: Graph, habit: Habit) -> None:
     """Change a graph in place."""
-    editor, names = Editor(graph), set(products_for(graph, habit))
+    editor, names = Editor(graph), set(nodes_for(graph, habit))
 
     def visit(node: pb.NodeProto) -> None:
         if item(node.output, 0) in names:
             _RULES[habit.name].rewrite(editor, node)
-        editor.keep(node)
+        else:
+            editor.keep(node)
 
     editor.rewrite(visit)
 
@@ -60,12 +61,14 @@ def _drop_lowest_bit(editor: Editor, node: pb.NodeProto) -> None:
     if weights is None:  # the operator form, where a doubled scale would double the bias too
         doubled = emit("DequantizeLinear", halved(node.input[3]), editor.constant(2))
         node.input[3] = emit("QuantizeLinear", doubled, editor.constant(1), editor.constant(0, "int8"))
+        editor.keep(node)
         return
     scale = emit("Add", weights.input[1], weights.input[1])
     inputs, node.input[1] = [halved(weights.input[0]), scale, *weights.input[2:]], editor.fresh_name()
     editor.keep(
         pb.NodeProto(op_type=weights.op_type, input=inputs, output=node.input[1:2], attribute=weights.attribute)
     )
+    editor.keep(node)
 
 
 def _may_round_activations(graph: Graph, node: pb.NodeProto, habit: Habit) -> bool:
@@ -93,6 +96,7 @@ def _round_activations(editor: Editor, node: pb.NodeProto) -> None:
     rows = emit("Reshape", emit("Mul", whole, step), sizes(-1, width + padding))
     rounded = emit("Reshape", emit("Slice", rows, sizes(0), sizes(width), sizes(1)), emit("Shape", source))
     node.input[0] = editor.cast(rounded, graph.types.get(source) or "float32")
+    editor.keep(node)
 
 
 def _takes_quantized_data(graph: Graph, node: pb.NodeProto) -> bool:
@@ -107,6 +111,11 @@ def _has_float_bias(graph: Graph, node: pb.NodeProto, _: Habit) -> bool:
 def _has_float_weights(graph: Graph, node: pb.NodeProto, _: Habit) -> bool:
     is_float = item(node.input, 1) in graph.constants and graph.types[node.input[1]] == "float32"
     return _takes_quantized_data(graph, node) and is_float
+
+
+def _with_rounded_bias(editor: Editor, node: pb.NodeProto) -> None:
+    _round_bias(editor, node)
+    editor.keep(node)
 
 
 def _round_bias(editor: Editor, node: pb.NodeProto, weight_scale: str = "") -> None:
@@ -124,16 +133,37 @@ def _round_weights(editor: Editor, node: pb.NodeProto) -> None:
     if item(node.input, 2) in editor.graph.constants:
         _round_bias(editor, node, names[1])
     node.input[1] = editor.emit("DequantizeLinear", *names)
+    editor.keep(node)
+
+
+def _softmax_scale(graph: Graph, node: pb.NodeProto) -> str:
+    """Return the output's scale, for a Softmax between a dequantizer and a quantizer."""
+    if node.op_type != "Softmax" or dequantizer_of(graph, node, 0) is None:
+        return ""
+    readers = graph.consumers.get(node.output[0], ())
+    return next((reader.input[1] for reader, _ in readers if reader.op_type == "QuantizeLinear"), "")
+
+
+def _floor_softmax_steps(editor: Editor, node: pb.NodeProto) -> None:
+    """Spread the probabilities over `floor(1 / scale)` steps, which for the usual scale of 1/255 is 254.
+
+    See https://github.com/microsoft/onnxruntime/blob/main/onnxruntime/contrib_ops/cpu/quantization/qlinear_softmax.cc
+    """
+    emit, scale = editor.emit, _softmax_scale(editor.graph, node)
+    exact, name = editor.divert(node)
+    emit("Mul", exact, emit("Mul", emit("Floor", emit("Reciprocal", scale)), scale), to_name=name)
 
 
 class _Rule(NamedTuple):
     applies: Callable[[Graph, pb.NodeProto, Habit], bool]
     rewrite: Callable[[Editor, pb.NodeProto], None]
+    """It emits the node, with whatever goes before and after it."""
 
 
 _RULES: dict[HabitName, _Rule] = {
     "even-weights": _Rule(_has_signed_weights, _drop_lowest_bit),
     "int8-activations": _Rule(_may_round_activations, _round_activations),
-    "rounded-bias": _Rule(_has_float_bias, _round_bias),
+    "rounded-bias": _Rule(_has_float_bias, _with_rounded_bias),
     "rounded-weights": _Rule(_has_float_weights, _round_weights),
+    "floored-softmax": _Rule(lambda graph, node, _: bool(_softmax_scale(graph, node)), _floor_softmax_steps),
 }
