@@ -120,7 +120,8 @@ def test_float_parameters_between_quantizers_are_rounded_by_design(tmp_path, wei
 
 
 def test_a_quantized_softmax_passes_with_its_habit_and_no_lower(tmp_path):
-    text = """(float[64,4] x) => (float[64,4] y) { q = QuantizeLinear(x, scale, zero) d = DequantizeLinear(q, scale, zero)
+    text = """(float[64,4] x) => (float[64,4] y) {
+        q = QuantizeLinear(x, scale, zero) d = DequantizeLinear(q, scale, zero)
         s = Softmax(d) o = QuantizeLinear(s, step, none) y = DequantizeLinear(o, step, none) }"""
     tensors = {"scale": 0.05, "zero": np.uint8(128), "step": 1 / 255, "none": np.uint8(0)}
     probe = probe_of(save_model(tmp_path / "model.onnx", text, **tensors), tmp_path)
