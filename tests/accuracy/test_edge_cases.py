@@ -42,7 +42,9 @@ def test_what_the_user_gave_is_kept(tmp_path):
 def test_a_case_that_the_reference_refuses_is_left_out_with_a_note(tmp_path):
     cases, prepared = cases_of(tmp_path, "(float[n,6] x) => (float[2,3] y) { y = Reshape(x, to) }", to=[2, 3])
     assert not cases
-    assert prepared.facts.edge_notes == ("the edge case with a batch of 3 was left out: the reference refuses it",)
+    (note,) = prepared.facts.edge_notes
+    assert note.startswith("the edge case with a batch of 3 was left out: the reference refuses it (")
+    assert "cannot be reshaped" in note
 
 
 @pytest.mark.parametrize(

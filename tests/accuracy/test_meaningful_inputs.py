@@ -84,6 +84,23 @@ def test_a_length_matches_its_axis(tmp_path, name, shape):
     assert 25 <= batch.min() < 50
 
 
+def test_a_feature_that_is_named_like_a_length_stays_random(tmp_path):
+    text = "(float[n,9] table, int64[n,1] loan_length) => (float[] y) { f = Cast<to=1>(loan_length) y = Mul(table, f) }"
+    assert (
+        prepare_here(save_model(tmp_path / "m.onnx", text), tmp_path / "made").facts.recipes["loan_length"] == "random"
+    )
+
+
+def test_a_merged_decoder_passes_although_one_branch_leaves_an_output_empty(dlm, tmp_path):
+    text = """(float[batch,new,4] inputs_embeds, float[batch,past,4] past_key, bool[1] use_cache_branch)
+        => (float[] y, float[] encoder_key) {
+        y, encoder_key = If(use_cache_branch) <
+            then_branch = a() => (float[] t, float[] e) { t = Concat<axis=1>(past_key, inputs_embeds) e = Neg(nothing) },
+            else_branch = b() => (float[] u, float[] f) { u = Neg(inputs_embeds) f = Tanh(inputs_embeds) }> }"""
+    row = checked(dlm, save_model(tmp_path / "model.onnx", text, nothing=weights(0, 1, 4, spread=1)))
+    assert (row["status"], row["details"]["edge_cases_passed"]["empty-cache"]) == ("pass", "an empty cache")
+
+
 def test_an_inputs_own_name_outranks_a_pattern_and_a_pattern_must_match(tmp_path):
     model = decoder(tmp_path / "model.onnx")
     inputs = {"past*": InputSpec(fill=1), "past*value": InputSpec(fill=2), "*": InputSpec(fill=0)}
@@ -106,6 +123,7 @@ def test_a_matrix_changes_only_the_axes_that_it_names(dlm, tmp_path):
     save_model(tmp_path / "model.onnx", text, table=weights(2))
     dlm.write("models.yaml", "models: [{name: m, onnx: model.onnx, iterations: 1, matrix: {batch: [1, 4]}}]")
     rows = dlm("run", "--format", "json").jobs
+    assert all("no size but 1 was found for tokens" in " ".join(row["notes"]) for row in rows)
     assert [(row["status"], row["workload"]["shapes"]) for row in rows] == [
         ("pass", "x=[1,1,4]"),
         ("pass", "x=[4,1,4]"),

@@ -30,6 +30,8 @@ def larger_batches(drawer: Drawer) -> Iterator[Sizes]:
     unlike = next((size for size in _BATCH_SIZES if size not in taken), 2)
     for size in dict.fromkeys((unlike, 2)):
         yield Sizes(f"a batch of {size}", dict.fromkeys(axes, size))
+    if new := drawer.search.plan.new_token_axes:  # after a past, GroupQueryAttention takes a batch or several tokens
+        yield Sizes(f"a batch of {unlike} and one new token", dict.fromkeys(axes, unlike) | dict.fromkeys(new, 1))
     if len(axes) > 1:  # a first axis need not count the batch, as that of a recurrent state does not
         for axis in axes:
             yield Sizes(f"{axis}={unlike}", {axis: unlike})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import textwrap
 from functools import cached_property
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from runner.records import Status
 from runner.specs.model import ModelSpec
 from runner.worker.failures import EngineFailure
 from runner.worker.values import Values
+
+_LONGEST_CAUSE = 160
 
 
 class Unfit(Exception):
@@ -44,12 +47,12 @@ class Vetter:
             if builder.runner is not builder.reference:
                 builder.runner.run(candidate.samples[:1], builder.names)
         except EngineFailure as failure:
-            print(f"the reference refuses the edge case with {candidate.purpose}: {failure}")
-            raise Unfit("the reference refuses it") from failure
+            cause = failure.message.rpartition("Status Message: ")[2].strip()
+            raise Unfit(f"the reference refuses it ({textwrap.shorten(cause, _LONGEST_CAUSE)})") from failure
         if not candidate.has_nonfinite and not all(map(is_finite, expected)):
             raise Unfit("its reference is not finite")
         if name := self._undeclared_output(expected[0]):
-            raise Unfit(f"the model declares another shape for its output '{name}'")
+            raise Unfit(f"the model fixes the shape of its output '{name}'. Export it with those axes open too")
         builder.add_spread(number, _jittered(candidate, seed=0), expected)
         if not self._is_stable(number, candidate, expected):
             raise Unfit("rounding alone moves its reference too far")

@@ -14,7 +14,7 @@ from runner.accuracy.inputs.input_roles import is_named_mask
 from runner.accuracy.model_info import Port, Shape
 from runner.accuracy.tensors import is_whole
 
-_CACHE = re.compile(r"past|cache|(^|[._/])kv([._/\d]|$)|present", re.IGNORECASE)
+_CACHE = re.compile(r"past|cache|(^|[._/])kv([._/\d]|$)|present|(^|[._/])(key|value)s?[._]?\d", re.IGNORECASE)
 _OF_ENCODER = re.compile(r"encode|cross", re.IGNORECASE)
 _NEW_TOKENS = re.compile(r"inputs?_?(ids|embeds)|tokens?$|^ids$|^x$|hidden_states?$", re.IGNORECASE)
 _SWITCH = re.compile(r"use_?(cache|past)", re.IGNORECASE)

@@ -16,6 +16,7 @@ from runner.accuracy.model_info import Port, Shape
 from runner.accuracy.tensors import Array, is_whole
 
 _LENGTH = re.compile(r"(^|[_./])(seq)?(len|lens|lengths?)($|[_./:\d])|[a-z](Len|Lens|Lengths?)$")
+_BARE_LENGTH = re.compile(r"((seq|sequence|input|src)_?)?(len|lens|lengths?)", re.IGNORECASE)
 _OF_GENERATION = re.compile(r"(^|_)(max|min|target|out|output|hop|win|window|frame|chunk|n_?fft)_", re.IGNORECASE)
 
 
@@ -93,4 +94,8 @@ def _likely_axis(length: Port, ports: Sequence[Port]) -> AxisOf | None:
     if not axes:
         return None
     open_axes = [place for place, size in axes if not isinstance(size, int)]
-    return AxisOf(data.name, open_axes[0] if open_axes else max(axes, key=lambda axis: axis[1] or 0)[0])
+    if open_axes:
+        return AxisOf(data.name, open_axes[0])
+    if likeness(data)[0] or _BARE_LENGTH.fullmatch(length.name):  # `loan_length` beside a table is just a feature
+        return AxisOf(data.name, max(axes, key=lambda axis: axis[1] or 0)[0])
+    return None

@@ -17,6 +17,7 @@ _COMMON_SIZES = (32, 64, 224, 16, 128, 256, 8, 28, 299, 384, 416, 512, 640)
 # 1 comes last: it broadcasts against anything, so that a model accepts it says little.
 _SIZES = (*_COMMON_SIZES, *(size for size in range(100, 0, -1) if size not in _COMMON_SIZES))
 
+_MAX_NAMED = 4
 _Axis = int | str
 
 
@@ -62,6 +63,16 @@ class ShapePlan:
         """The open axes of past tokens, where a switch tells the model whether there are any."""
         pasts = self._decoder.pasts if self._decoder and self._decoder.switch else ()
         return self._names_of(pasts) - set(self._sizes)
+
+    @property
+    def new_token_axes(self) -> set[str]:
+        return self._names_of([self._decoder.new] if self._decoder else []) - set(self._sizes)
+
+    def guess_notes(self, guess: Mapping[str, int]) -> list[str]:
+        """Say where only a size of 1 was left, which tests little since it broadcasts."""
+        names = [name for name, size in guess.items() if size == 1 and name not in self._batch_axes | self._lone_axes]
+        remedy = "To test more, give sizes with --dim or --input-dim; in a suite, `dims` or `inputs`"
+        return [f"no size but 1 was found for {', '.join(names[:_MAX_NAMED])}. {remedy}"] if names else []
 
     def mask_notes(self, shapes: Mapping[str, Shape]) -> list[str]:
         """Say where a decoder's mask does not cover its tokens."""

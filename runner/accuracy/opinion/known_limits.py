@@ -54,6 +54,12 @@ def _has_ignored_setting(node: pb.NodeProto, single: SingleNode) -> bool:
     return bool(item(node.input, 4)) or any(field.name in ignored for field in node.attribute)
 
 
+def _pools_wrongly(node: pb.NodeProto, single: SingleNode) -> bool:
+    """Its indices leave out the channel, and it pads SAME_LOWER wrongly. Under a dilation its shape still counts."""
+    is_dilated = any(size > 1 for field in node.attribute if field.name == "dilations" for size in field.ints)
+    return bool(item(node.output, 1)) or (_text_of(node, "auto_pad", b"") == b"SAME_LOWER" and not is_dilated)
+
+
 def _overflows(node: pb.NodeProto, single: SingleNode) -> bool:
     """It converts to int32 before it saturates, so the large numbers of a mask wrap round."""
     values, scale = (single.inputs.get(name) for name in node.input[:2])
@@ -71,8 +77,7 @@ _FAULTS: dict[str, _Test] = {
     "BatchNormalization": lambda _, single: 9 <= single.opset < 14,
     # It gives every group the first one's bias.
     "ConvTranspose": lambda node, _: attribute(node, "group", 1) > 1,
-    # Its indices leave out the channel.
-    "MaxPool": lambda node, _: bool(item(node.output, 1)),
+    "MaxPool": _pools_wrongly,
     "QuantizeLinear": _overflows,
     # Rounding decides a position that falls on a pixel's edge.
     "Resize": lambda node, _: _text_of(node, "mode", b"nearest") == b"nearest",

@@ -57,7 +57,7 @@ def _propose(builder: ReferenceBuilder, search: Search, choice: Choice) -> None:
         dynamic_inputs=plan.dynamic_inputs(shapes),
         recipes={port.name: search.maker.recipe(port, shapes, choice.style) for port in builder.ports},
         dims=plan.dims(choice.guess, step),
-        notes=(*builder.notes, *plan.notes, *plan.mask_notes(shapes), *positive),
+        notes=(*builder.notes, *plan.notes, *plan.guess_notes(choice.guess), *plan.mask_notes(shapes), *positive),
     )
 
 

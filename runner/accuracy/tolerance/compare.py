@@ -111,7 +111,8 @@ def compare_output(
     Its `reason` goes on from the output's name: "has the shape [2], and the reference has [3]".
     """
     if properties.random_node:  # its shape may be random too, as after a NonZero
-        return OutputResult(name, Status.INCONCLUSIVE, f"is random, from the {properties.random_node}; leave it out")
+        remedy = "leave it out, or give 0 to any input that scales its noise"
+        return OutputResult(name, Status.INCONCLUSIVE, f"is random, from the {properties.random_node}; {remedy}")
     for sample in samples:
         if fault := form_fault(sample.actual, sample.expected):
             return OutputResult(name, Status.FAIL, fault)

@@ -116,7 +116,7 @@ class _Judge:
         precision = describe_precision(self._spec, self._info, response, conversions)
         design = next((outcome.design for outcome in outcomes.values() if outcome.design), None)
         timed = response.groups[len(groups) - 1 : len(groups)]
-        unchecked = (*edges.unchecked, *self._rerun_notes(overall))
+        unchecked = (*edges.unchecked, *self._rerun_notes()) if overall.status is Status.PASS else ()
         verdict = Verdict(
             overall.status,
             overall.reason,
@@ -179,9 +179,9 @@ class _Judge:
                 outcomes[group.name] = dataclasses.replace(last, reason=reason)
         return outcomes
 
-    def _rerun_notes(self, overall: ValueVerdict) -> list[str]:
+    def _rerun_notes(self) -> list[str]:
         is_missing = any(result.samples_ms and not result.rerun_written for result in self._response.groups)
-        return [NOT_RERUN] if is_missing and overall.status is Status.PASS else []
+        return [NOT_RERUN] if is_missing else []
 
     def _edge_findings(self) -> EdgeFindings:
         memory = self._evidence.edge_memory

@@ -126,7 +126,7 @@ class Migraphx:
         for name, value in inputs.items():
             if not isinstance(value, Bits) and not (isinstance(value, np.ndarray) and value.dtype.kind in "biuf"):
                 raise EngineFailure(
-                    "unsupported", f"MIGraphX takes only real tensors, and input '{name}' is none", "parse"
+                    "unsupported", f"MIGraphX takes only real tensors, and input '{name}' is not one", "parse"
                 )
         suffix = ":0" if self._model.format == "tf" else ""
         return {
