@@ -147,6 +147,16 @@ def test_an_output_of_nothing_but_nan_is_evidence_only_where_nan_was_fed():
     assert [judged(each, nan, nan_is_meant=True).status for each in (nan, number)] == [PASS, FAIL]
 
 
+@pytest.mark.parametrize("width", [2, 1000])
+def test_no_output_passes_at_a_low_cosine_however_wide_its_rounding(width):
+    expected = np.resize(np.float32([1, 0]), width)
+    turned = np.resize(np.float32([0.39, 0.92]), width)
+    wide = {"": [np.full(width, 0.9, np.float32), np.zeros(0)]}
+    samples = [OutputSample(expected * 9, expected * 9, wide), OutputSample(turned, expected, wide)]
+    result = compare_output("y", samples, OutputProperties(precision="int8"), Criteria())
+    assert (result.status, round(result.cosine, 2)) == (INCONCLUSIVE, 0.39)
+
+
 def test_the_figures():
     result = judged(np.float32([[3, 4], [2, 1]]), np.float32([[3, 4], [0, 1]]))
     assert (result.max_diff, result.max_diff_at, result.mismatch_share) == (2, "[1,0]", 0.25)

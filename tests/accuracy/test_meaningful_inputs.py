@@ -95,10 +95,19 @@ def test_a_merged_decoder_passes_although_one_branch_leaves_an_output_empty(dlm,
     text = """(float[batch,new,4] inputs_embeds, float[batch,past,4] past_key, bool[1] use_cache_branch)
         => (float[] y, float[] encoder_key) {
         y, encoder_key = If(use_cache_branch) <
-            then_branch = a() => (float[] t, float[] e) { t = Concat<axis=1>(past_key, inputs_embeds) e = Neg(nothing) },
+            then_branch = a() => (float[] t, float[] e) {
+                t = Concat<axis=1>(past_key, inputs_embeds) e = Neg(nothing) },
             else_branch = b() => (float[] u, float[] f) { u = Neg(inputs_embeds) f = Tanh(inputs_embeds) }> }"""
     row = checked(dlm, save_model(tmp_path / "model.onnx", text, nothing=weights(0, 1, 4, spread=1)))
     assert (row["status"], row["details"]["edge_cases_passed"]["empty-cache"]) == ("pass", "an empty cache")
+
+
+def test_counts_that_a_model_works_out_get_no_rounding_noise(tmp_path):
+    # A speech model finds each phoneme's frames so.
+    text = """(float[8,1] x) => (float[8,24] y) { a = Abs(x) frames = Ceil(a) ends = CumSum(frames, first)
+        is_within = Less(steps, ends) path = Cast<to=1>(is_within) y = Mul(path, x) }"""
+    model = save_model(tmp_path / "model.onnx", text, first=np.int64(0), steps=np.arange(24, dtype=np.float32))
+    assert prepare_here(model, tmp_path / "made").values("spread")["y"][""][0].max() < 1e-4
 
 
 def test_an_inputs_own_name_outranks_a_pattern_and_a_pattern_must_match(tmp_path):

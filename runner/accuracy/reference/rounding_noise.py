@@ -273,6 +273,7 @@ def _data_tensors(graph: Graph) -> tuple[set[str], set[str]]:
             continue
         varying.update(node.output)
         looks_up = node.op_type in ("Gather", "DequantizeLinear")
-        if node.op_type in _SUMS or looks_up or reads & inexact:
+        is_count = node.op_type in ("Ceil", "Floor", "Round")  # as the frames of a phoneme are
+        if node.op_type in _SUMS or looks_up or (reads & inexact and not is_count):
             inexact.update(name for name in node.output if graph.types.get(name, "") in ("", *_JITTER))
     return varying - {""}, inexact - {""}

@@ -13,7 +13,7 @@ import numpy as np
 from runner.accuracy.tensors import Array
 from runner.accuracy.tolerance.pairs import Pair
 
-_NEGLIGIBLE_SHARE, _MIN_FOR_COSINE = 0.1, 4
+_NEGLIGIBLE_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -93,11 +93,11 @@ def distances(pairs: Sequence[Pair]) -> Distances:
 def lowest_relevant_cosine(pairs: Sequence[Pair]) -> float:
     """Return the lowest cosine of any tensor that matters.
 
-    A tensor that is tiny beside the others, or holds few values, may point anywhere, and is left out.
+    A tensor that is tiny beside the others may point anywhere, and is left out.
     """
     sized = [(each.size / each.length * each.largest, each) for each in _sums_by_tensor(pairs)]
     negligible = _NEGLIGIBLE_SHARE * max(size for size, _ in sized)
-    return min((each.cosine for size, each in sized if size > negligible and each.length >= _MIN_FOR_COSINE), default=1)
+    return min((each.cosine for size, each in sized if size > negligible), default=1)
 
 
 def top1(pairs: Sequence[Pair]) -> Top1 | None:
