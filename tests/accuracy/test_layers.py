@@ -10,13 +10,12 @@ from runner.worker.engines.ort_saturation import saturates
 from runner.worker.protocol import EngineSettings
 from tests.rigs import faults
 from tests.rigs.explain import explain
-from tests.rigs.faulty_engines import checked, faulty_engine
+from tests.rigs.faulty_engines import checked, faulty_engine, scaling
 from tests.rigs.layers import ProbeHere
 from tests.rigs.models import QUICK, prepare_here, run_engine, save_model, weights
 from tests.rigs.quantized import DEPTH, deep_network, packed_product
 
 EXACT = {"session.x64quantprecision": "1"}
-ONE_PERCENT = "change('w3_scale', lambda old: old * 1.01)"
 
 
 def probe_of(model, folder):
@@ -146,7 +145,8 @@ def test_layers_in_a_branch_are_cut_too(tmp_path):
 
 
 def test_a_fault_that_rounding_hides_is_named_and_explained(dlm, tmp_path):
-    model, engine = deep_network(tmp_path / "model.onnx", "qdq"), faulty_engine(tmp_path, loading=ONE_PERCENT)
+    model = deep_network(tmp_path / "model.onnx", "qdq")
+    engine = faulty_engine(tmp_path, loading=scaling(model, "w3_scale", 1.01))
     assert checked(dlm, model, "--engine", engine, "--layers", "off")["status"] == "pass"
     row = checked(dlm, model, "--engine", engine)
     assert row["status"] == "fail"
@@ -161,8 +161,8 @@ def test_a_fault_that_rounding_hides_is_named_and_explained(dlm, tmp_path):
 
 def test_the_probe_runs_once_and_its_finding_holds_in_every_round(dlm, tmp_path):
     count = f"open({str(tmp_path / 'loads')!r}, 'a').write('p' if is_probe else 'm')"
-    engine = faulty_engine(tmp_path, loading=f"{count}\n{ONE_PERCENT}")
     model = deep_network(tmp_path / "model.onnx", "qdq")
+    engine = faulty_engine(tmp_path, loading=f"{count}\n{scaling(model, 'w3_scale', 1.01)}")
     row = checked(dlm, model, "--engine", engine, "--rounds", "3")
     loads = (tmp_path / "loads").read_text()
     assert (row["status"], loads.count("p"), loads.count("m")) == ("fail", 1, len(row["attempts"]))

@@ -107,7 +107,7 @@ def test_a_row_counts_the_int8_kernels_that_migraphx_really_made(on_migraphx):
         "flat": quantized("transformer", "--ops", "MatMul", "--per-tensor", "--flatten", "--float-results"),
         "unsigned": quantized("transformer", "--ops", "MatMul", "--activations", "uint8"),
     }
-    entries = {name: {"onnx": source} for name, source in forms.items()}
+    entries = {name: {"onnx": source, "layers": False, "edge_cases": False} for name, source in forms.items()}
     entries["converted"] = {**entries["flat"], "precision": "fp16"}
     jobs = on_migraphx(entries, "--env", "STAND_IN_PRINT=1")
     for name, count in {"symmetric": 16, "flat": 16, "unsigned": 0, "converted": 0}.items():

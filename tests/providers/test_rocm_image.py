@@ -23,7 +23,8 @@ def test_the_int8_smoke_set_is_green_on_rocm_7_1(dlm, docker_client, base_image,
         assert result.status == 0
         for job in result.jobs:
             gpu = int(re.fullmatch(r"MIGraphX gpu(\d)", job["ran_on"])[1])
-            assert re.findall(r"HIP sees (\S+)", Path(job["log"]).read_text()) == [host.render_node(gpu)]
+            assert set(re.findall(r"HIP sees (\S+)", Path(job["log"]).read_text())) == {host.render_node(gpu)}
+            assert job["details"]["layers"]["checked"]
             kernels = job["details"]["int8_products"]
             assert (job["details"]["precision"], kernels["ran"]) == ("int8", kernels["of"])
             (reference,) = (note.partition(":")[0] for note in job["notes"] if note.startswith("matched"))

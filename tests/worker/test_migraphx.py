@@ -141,8 +141,9 @@ def test_without_offload_copy_buffers_are_on_the_device_and_no_copy_is_timed(tmp
     np.testing.assert_allclose(answer.outputs()["y"], X @ WEIGHT, atol=1e-5)
     calls = answer.log.splitlines()
     assert calls[:3] == ["offload_copy=0", "fast_math=1", "exhaustive_tune_flag=1"]
-    assert calls[-6:] == ["finish"] * 4 + ["hipFree"] * 2
-    assert [call for call in calls if "Memcpy" in call] == ["hipMemcpy 1", "hipMemcpy 2", "hipMemcpy 1"]
+    checked_run, timed_runs = ["hipMemcpy 1", "finish", "hipMemcpy 2"], ["hipMemcpy 1", *["finish"] * 4]
+    assert [call for call in calls if "Memcpy" in call or call == "finish"] == checked_run + timed_runs + checked_run
+    assert calls[-2:] == ["hipFree"] * 2
     assert answer.response.options["timed"] == "device-resident"
 
 
@@ -156,7 +157,7 @@ def test_a_full_device_is_out_of_memory(tmp_path):
 
 def test_a_crash_leaves_its_place_its_last_words_and_what_was_finished(tmp_path):
     groups = {f"batch={n}": ({"x": normal(n, 8)},) for n in (1, 2)}
-    python, env = old_gpu_python(tmp_path), {"ABORT_AT_FINISH": "7"}
+    python, env = old_gpu_python(tmp_path), {"ABORT_AT_FINISH": "8"}
     answer = run(tmp_path, dense_model(), groups, python=python, engine={"target": "gpu"}, env=env)
     assert answer.exit_code == -signal.SIGABRT
     assert "offload_copy=1\nfast_math=0" in answer.log

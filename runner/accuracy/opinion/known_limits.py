@@ -1,7 +1,6 @@
 """Where the word of `onnx.reference` does not count: it is known to be wrong, or ONNX allows several results.
 
-The faults are those of onnx 1.24, each held against the operator's text in
-https://github.com/onnx/onnx/blob/main/docs/Operators.md and docs/Changelog.md beside it.
+The faults are those of onnx 1.24, found by running it beside onnxruntime on many forms of each operator.
 """
 
 from __future__ import annotations

@@ -137,7 +137,8 @@ def _key_of(request: ReferenceRequest) -> str:
         paths = [*value_files(folder, "input").values(), *value_files(folder, "output").values()]
         stored.append({path.name: file_sha256(path) for path in paths})
     versions = (_METHOD, reference_version(), request.tensorflow_python)
-    return content_key(versions, replace(request.spec, inputs_file=None), checksums, stored)
+    formats = [name and name.endswith(".ort") for name in (request.model, request.reference_model)]
+    return content_key(versions, replace(request.spec, inputs_file=None), checksums, formats, stored)
 
 
 def _cached(request: ReferenceRequest, key: str, timeout_s: float) -> CachedReference:
