@@ -18,6 +18,7 @@ settings.load_profile(os.environ.get("DLM_TEST_PROFILE", "quick"))
 
 def pytest_configure():
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # tests import onnxruntime themselves
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each start of dlm compiles all of it again
     # Under nohup, dlm would inherit an ignored SIGHUP and outlive the tests' hang-ups. A handler is not inherited.
     if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
         signal.signal(signal.SIGHUP, lambda *_: None)
