@@ -49,6 +49,25 @@ def test_a_small_fault_is_found_in_its_own_layer_and_no_other(tmp_path, form, te
     assert "'product3" in wrong.title
 
 
+@pytest.mark.parametrize(
+    "lookup",
+    [
+        "g = Gather(table, ids) e = DequantizeLinear(g, scale, zero)",
+        "d = DequantizeLinear(table, scale, zero) e = Gather(d, ids)",
+    ],
+    ids=["dequantized after", "dequantized before"],
+)
+def test_a_normalisation_does_not_hide_a_wrong_zero_point_of_a_lookup(tmp_path, lookup):
+    text = f"""(int64[2,8] ids) => (float[2,8,16] y) {{
+        {lookup} s = Add(e, places) y = LayerNormalization(s, gain) }}"""
+    constants = {"table": weights(50, 16, spread=30).astype(np.int8), "scale": 0.01, "zero": np.int8(1)}
+    model = save_model(tmp_path / "model.onnx", text, places=weights(8, 16), gain=weights(16), **constants)
+    probe = probe_of(model, tmp_path)
+    assert not probe.wrong(results_of(probe))
+    (wrong,) = probe.wrong(results_of(probe, scaled(probe.model, "zero", 2)))
+    assert wrong.tensor == "s"
+
+
 def test_an_engine_may_round_a_midpoint_the_other_way_and_may_not_truncate(tmp_path):
     text = "(float[8,64] x) => (int8[8,64] y) { r = Round(x) h = Add(r, half) y = QuantizeLinear(h, one, zero) }"
     probe = probe_of(save_model(tmp_path / "ties.onnx", text, half=0.5, one=1.0, zero=np.int8(0)), tmp_path)

@@ -23,7 +23,7 @@ from runner.support.cached_child import run_child
 from runner.worker.values import Values, load_file, save_values
 
 # Raise it with any change to a probe, or to how its results are examined.
-_METHOD = 2
+_METHOD = 3
 
 ReadResults = Callable[[int], Values]
 """Returns an engine's results for one of a probe's samples."""

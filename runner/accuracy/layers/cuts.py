@@ -118,7 +118,7 @@ class Layering:
             elif is_product:
                 self._cuts.update(filter(self._may_be_real, after_weights.intersection(node.input)))
             reads = set(self._graph.reads[position]) - self._cuts
-            if is_product or reads & after_product:
+            if is_product or self._is_quantized_lookup(node) or reads & after_product:
                 after_product.update(node.output)
             if has_weights or reads & after_weights:
                 after_weights.update(node.output)
@@ -143,6 +143,15 @@ class Layering:
             return node.op_type in _NORMALISATIONS
         readers = self._graph.whole.consumers.get(node.output[0], ())
         return any(reader.op_type in _NORMALISATIONS for reader, _ in readers)
+
+    def _is_quantized_lookup(self, node: pb.NodeProto) -> bool:
+        """Whether a node gives real rows of a quantized table. Like a product, it has a scale and an offset."""
+        if node.op_type == "GatherBlockQuantized":
+            return True
+        source = self._graph.whole.producers.get(item(node.input, 0))
+        if source is None or {node.op_type, source.op_type} != {"Gather", "DequantizeLinear"}:
+            return False
+        return not self._graph.varies(source.input[0])
 
     def _holds_product(self, node: pb.NodeProto) -> bool:
         return any(each.op_type in _PRODUCTS for each in self._graph.whole.inner_nodes(node))
