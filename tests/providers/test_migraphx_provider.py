@@ -101,6 +101,19 @@ def test_matching_the_second_reference_needs_the_same_evidence_as_matching_the_f
     assert "cannot show whether the engine converted" in notes_of(jobs["converted"])
 
 
+def test_a_second_reference_that_rounding_drowns_decides_nothing(on_migraphx, tmp_path):
+    text = """(float[2,16] x) => (float[2,16] y) {
+        t = Tanh(x) q = QuantizeLinear(t, coarse, zero) d = DequantizeLinear(q, coarse, zero) y = Add(d, x) }"""
+    model = save_model(tmp_path / "model.onnx", text, coarse=1e4, zero=np.int8(0))
+    gains = {"near": "1.01", "far": "3"}
+    jobs = on_migraphx(
+        {name: {"onnx": model, "layers": False, "env": {"STAND_IN_GAIN": gain}} for name, gain in gains.items()}
+    )
+    assert [job["status"] for job in jobs.values()] == ["inconclusive", "fail"]
+    assert re.match("against the reference without clamps, .* under rounding alone", jobs["near"]["reason"])
+    assert "matched" not in notes_of(jobs["near"])
+
+
 def test_a_row_counts_the_int8_kernels_that_migraphx_really_made(on_migraphx):
     forms = {
         "symmetric": quantized("transformer", "--ops", "MatMul"),

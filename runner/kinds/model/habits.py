@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -87,7 +87,7 @@ class Recognition:
     is_explained: bool = False
     design: Design | None = None
     results: tuple[OutputResult, ...] = ()
-    """Against the reference of that design, which a sound engine may match instead of the first."""
+    """Against the reference of that design, which a sound engine may match instead of the first. None of them fails."""
 
     @classmethod
     def by_design(cls, design: Design, results: tuple[OutputResult, ...]) -> Recognition:
@@ -131,41 +131,56 @@ def sums_in_fp16(response: Response) -> tuple[Habit, ...]:
 def recognise(
     outputs: Outputs,
     group: int,
+    missed: Sequence[OutputResult],
     response: Response,
     second_reference: SecondReference,
     in_layers: tuple[Habit, ...] | None = None,
 ) -> Recognition:
     """Compare a group's wrong outputs with the references that have this engine's known habits.
 
-    `in_layers` are those that the check layer by layer found, where it was made.
+    `missed` are the results against the first. `in_layers` are the habits that the check layer by layer found, where
+    it was made.
     """
     info = outputs.prepared.facts
+    undecided: list[Recognition] = []
 
-    def results_with(habit: Habit) -> tuple[OutputResult, ...]:
+    def results_with(habit: Habit, design: Design | None = None) -> tuple[OutputResult, ...]:
         """Return the results against the reference with a habit, or nothing unless they all pass."""
-        results = outputs.against(second_reference(habit)).compare(group)
-        return tuple(results) if worst_status(result.status for result in results) is Status.PASS else ()
+        results = tuple(outputs.against(second_reference(habit)).compare(group))
+        status = worst_status(result.status for result in results)
+        if design and status is Status.INCONCLUSIVE and _is_far_nearer(results, missed):
+            cause = f"The outputs are far nearer to the reference {design.reference}, which decides nothing"
+            undecided.append(Recognition(cause, design=design, results=results))
+        return results if status is Status.PASS else ()
 
     try:
         for habit in _likely_habits(info, response, in_layers):
-            if results := results_with(habit):
+            if results := results_with(habit, DESIGNS[habit.name]):
                 return Recognition.by_design(DESIGNS[habit.name], results)
         if (rules := gpu_qdq_rules(response)) and info.qdq_pairs:
             habits = [Habit("dropped-clamps", rules.takes, rules.reuses_quantized, not undoes_int8(rules, response))]
             if _may_be_optimised(outputs, response):
                 habits.append(replace(habits[0], after_optimiser=True))
             for habit in habits:
-                if results := results_with(habit):
+                if results := results_with(habit, _DROPPED_CLAMPS):
                     return Recognition.by_design(_DROPPED_CLAMPS, results)
                 if info.relu_quantizers and results_with(replace(habit, name="lost-relus")):
                     return Recognition(_lost_relu(info), is_explained=True)
-            return Recognition("It also misses the reference without the clamps that MIGraphX drops by design")
+            otherwise = Recognition("It also misses the reference without the clamps that MIGraphX drops by design")
+            return next(iter(undecided), otherwise)
         is_fp16 = any(properties.precision == "fp16" for properties in info.outputs.values())
         if is_fp16 and any(map(results_with, sums_in_fp16(response))):
             return Recognition(FP16_SUMS)
     except SetupError as error:
         return Recognition(f"The reference with this engine's known habits could not be made: {error.cause}")
-    return Recognition()
+    return next(iter(undecided), Recognition())
+
+
+def _is_far_nearer(results: Sequence[OutputResult], missed: Sequence[OutputResult]) -> bool:
+    """Whether a habit accounts for most of each failure. Any fault could hide in a reference that is merely noisy."""
+    errors = {each.name: each.rms_error or 0 for each in missed if each.status is Status.FAIL}
+    undecided = (each for each in results if each.status is not Status.PASS and each.name in errors)
+    return all(each.rms_error is not None and each.rms_error < errors[each.name] / 4 for each in undecided)
 
 
 def _may_be_optimised(outputs: Outputs, response: Response) -> bool:

@@ -108,8 +108,14 @@ class ValueJudge:
         recognition = Recognition()
         has_mismatches = any(each.status is Status.FAIL and each.mismatch_share for each in results)
         if (has_wrong_values or has_mismatches) and self._second_reference and self._spec.format == "onnx":
-            recognition = recognise(self._outputs, number, self._response, self._second_reference, self._layer_habits)
+            recognition = recognise(
+                self._outputs, number, results, self._response, self._second_reference, self._layer_habits
+            )
         if recognition.design and self.has_own_reference:
+            status, doubt = summary(list(recognition.results))
+            if status is not Status.PASS:
+                doubt = f"against the reference {recognition.design.reference}, {doubt}"
+                return ValueVerdict(status, doubt, outputs=recognition.results)
             return dataclasses.replace(self._matched(number, recognition.results), design=recognition.design)
         ruling = Ruling(results) if recognition.is_explained else self._ruling(number, results)
         if ruling.results != results:
