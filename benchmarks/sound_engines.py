@@ -34,6 +34,7 @@ KNOWN_FAULTS = {
     ("migraphx.*", ".*-operator|generated-shufflenet-int8"): "its QLinearConv",
     ("migraphx.*", ".*-dynamic|minilm-int8|distil.*-int8"): "its MatMulInteger wraps the zero point",
     ("migraphx-provider", "(conv|inception|shufflenet)-qdq-uint8"): "it drops the clamps that stand for ReLUs",
+    ("openvino", "vit-int8"): "it quantizes some +inf to -128, where ONNX saturates at 127",
 }
 
 
