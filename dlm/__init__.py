@@ -1,7 +1,7 @@
 """Run and read dlm from Python. docs/python.md describes every name here."""
 
-from dlm._calls import check, compare, history, read_run, run
-from dlm._results import ComparisonResult, HistoryResult, RunResult
+from dlm._calls import accept, check, compare, history, read_run, run
+from dlm._results import AcceptResult, ComparisonResult, HistoryResult, RunResult
 from runner import __version__
 from runner.errors import DlmError, ExitStatus, Interrupted, MachineError, SuiteError, UsageError
 from runner.records import Metric, Status
@@ -10,6 +10,7 @@ from runner.reports.documents import JobDocument as Job
 from runner.reports.documents import SeriesDocument as Series
 
 __all__ = [
+    "AcceptResult",
     "Change",
     "ComparisonResult",
     "DlmError",
@@ -25,6 +26,7 @@ __all__ = [
     "SuiteError",
     "UsageError",
     "__version__",
+    "accept",
     "check",
     "compare",
     "history",

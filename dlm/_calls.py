@@ -11,16 +11,17 @@ from msgspec.structs import asdict, replace
 from typing_extensions import Unpack
 
 from dlm._keywords import CheckKeywords, PathName, RunKeywords, RunName, Words
-from dlm._requests import check_request, history_request, run_name, run_request
-from dlm._results import ComparisonResult, HistoryResult, RunResult
+from dlm._requests import accept_request, check_request, history_request, run_name, run_request
+from dlm._results import AcceptResult, ComparisonResult, HistoryResult, RunResult
 from runner.errors import ExitStatus, UsageError
 from runner.records import Run
 from runner.reports.commands import command_of
 from runner.reports.json import comparisons_document, history_document, run_document
 from runner.results import store
+from runner.runs import accepting
 from runner.runs.comparing import compare_named, comparisons_of
 from runner.runs.execution import execute
-from runner.runs.finding import find_current_run
+from runner.runs.finding import find_current_run, read_merged
 from runner.runs.gate import comparison_status, gate_status
 from runner.runs.history import read_history
 from runner.runs.planning import plan_run
@@ -48,11 +49,41 @@ def check(
     return _carry_out(check_request(paths, keywords), progress)
 
 
-def read_run(run: RunName | None = "latest", *, results: PathName | None = DEFAULT_RESULTS) -> RunResult:
+def read_run(
+    run: RunName | None = "latest",
+    *,
+    results: PathName | None = DEFAULT_RESULTS,
+    merged: bool = False,
+    strict: bool = False,
+) -> RunResult:
     """Read a stored run, as `dlm report` does."""
     listener = Listener(prints=False)
     with listening(listener):
-        return _result(_stored(results or DEFAULT_RESULTS, "latest" if run is None else run_name(run)), listener)
+        read = read_merged if merged else _stored
+        stored = read(Path(results or DEFAULT_RESULTS), "latest" if run is None else run_name(run))
+        return _result(stored, listener, strict=strict)
+
+
+def accept(
+    run: RunName | None = "latest",
+    *,
+    tags: Words | None = None,
+    reason: str | None = None,
+    by: str | None = None,
+    new: bool = False,
+    merged: bool = False,
+    results: PathName | None = DEFAULT_RESULTS,
+) -> AcceptResult:
+    """Make a run's results the accepted ones, as `dlm accept` does."""
+    request = accept_request(run=run, tags=tags, reason=reason, by=by, new=new, merged=merged, results=results)
+    listener = Listener(prints=False)
+    with listening(listener):
+        acceptances = accepting.accept(request)
+    return AcceptResult(
+        accepted=tuple(job.id for acceptance in acceptances for job in acceptance.jobs),
+        retired=tuple(job.id for acceptance in acceptances for job in acceptance.retired),
+        warnings=tuple(listener.warnings),
+    )
 
 
 def compare(
@@ -61,6 +92,7 @@ def compare(
     *,
     run: RunName | None = None,
     results: PathName | None = DEFAULT_RESULTS,
+    strict: bool = False,
 ) -> ComparisonResult:
     """Compare two runs, as `dlm compare` does. With `run`, the two are releases of that run, and may be left out."""
     names = [run_name(side) for side in (baseline, candidate) if side is not None]
@@ -69,7 +101,7 @@ def compare(
         comparisons = compare_named(Path(results or DEFAULT_RESULTS), names, None if run is None else run_name(run))
     return ComparisonResult(
         **asdict(comparisons_document(comparisons)),
-        exit_status=comparison_status(comparisons),
+        exit_status=comparison_status(comparisons, strict=strict),
         warnings=tuple(listener.warnings),
     )
 
@@ -116,21 +148,22 @@ def _carry_out(request: RunRequest, prints: bool) -> RunResult:
             raise UsageError(cause, "Keep one working folder, and give absolute paths.")
         planned = plan_run(request, command_of(request, folder))
         if planned is None:
-            earlier = _stored(request.running.results, request.running.rerun_failed or "")
+            options = request.running
+            earlier = _stored(Path(options.results), options.rerun_failed or options.rerun_undecided or "")
             return replace(_result(earlier, listener), exit_status=ExitStatus.OK)
         finished = execute(planned)
         with stopping.deferred():
-            return _result(finished, listener, detached=request.cluster.detach)
+            return _result(finished, listener, detached=request.cluster.detach, strict=request.running.strict)
 
 
-def _stored(results: PathName, name: str) -> Run:
-    return store.read_run(find_current_run(Path(results), name))
+def _stored(results: Path, name: str) -> Run:
+    return store.read_run(find_current_run(results, name))
 
 
-def _result(run: Run, listener: Listener, *, detached: bool = False) -> RunResult:
+def _result(run: Run, listener: Listener, *, detached: bool = False, strict: bool = False) -> RunResult:
     comparisons = comparisons_of(run)
     return RunResult(
         **asdict(run_document(run, comparisons)),
-        exit_status=gate_status(run, comparisons, detached=detached),
+        exit_status=gate_status(run, comparisons, detached=detached, strict=strict),
         warnings=tuple(listener.warnings),
     )

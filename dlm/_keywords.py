@@ -44,6 +44,7 @@ class SharedKeywords(TypedDict, total=False):
     retries: int | None
     build_timeout: Duration | None
     baseline: RunName | None
+    strict: bool | None
     labels: Mapping[str, Value] | None
     results: PathName | None
     live_output: bool | None
@@ -57,6 +58,7 @@ class RunKeywords(SharedKeywords, total=False):
     data: Mapping[str, PathName] | None
     resume: RunName | None
     rerun_failed: RunName | None
+    rerun_undecided: RunName | None
 
     cluster: str | None
     partition: str | None

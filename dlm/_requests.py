@@ -22,6 +22,7 @@ from runner.specs.model import ModelSpec
 from runner.specs.release import Release
 from runner.specs.request import (
     MAX_ROUNDS,
+    AcceptRequest,
     Assignments,
     CheckOptions,
     ClusterOptions,
@@ -120,7 +121,7 @@ _VALUE_TYPES: dict[str, ValueType[Any]] = {
     "cluster": choice(cluster_names()),
     **dict.fromkeys(("wrap", "sbatch"), ARGUMENTS),
     **dict.fromkeys(("timeout", "rounds_budget", "build_timeout"), DURATION),
-    **dict.fromkeys(("fast_math", "live_output", "keep_alive", "detach"), SWITCH),
+    **dict.fromkeys(("fast_math", "live_output", "keep_alive", "detach", "strict"), SWITCH),
     **{name: SWITCH for name in MadOptions.__struct_fields__ if getattr(MadOptions(), name) is False},
 }
 """How each keyword that is not plain text is read."""
@@ -134,8 +135,8 @@ def run_request(models: PathName | None, keywords: Mapping[str, object]) -> RunR
     if isinstance(context := arguments.get("additional_context"), Mapping):
         arguments["additional_context"] = json.dumps(_plain(context))
     values = _read("dlm.run", arguments, map(_option_key, arguments))
-    if "resume" in values and "rerun_failed" in values:
-        raise UsageError("dlm.run: resume contradicts rerun_failed", "Give one of them.")
+    if len(given := [name for name in ("resume", "rerun_failed", "rerun_undecided") if name in values]) > 1:
+        raise UsageError(f"dlm.run: {given[0]} contradicts {given[1]}", "Give one of them.")
     return RunRequest(
         selection=values.make(Selection),
         releases=_release_options(values),
@@ -171,6 +172,16 @@ def history_request(**arguments: object) -> HistoryRequest:
         Key("changed", SWITCH, ""),
     )
     return _read("dlm.history", arguments, keys).make(HistoryRequest)
+
+
+def accept_request(**arguments: object) -> AcceptRequest:
+    keys = (
+        *(Key(name, TEXT, "") for name in ("run", "results", "by")),
+        *(Key(name, SWITCH, "") for name in ("new", "merged")),
+        Key("tags", _NAMES, ""),
+        Key("reason", RAW_TEXT, ""),
+    )
+    return _read("dlm.accept", arguments, keys).make(AcceptRequest)
 
 
 def run_name(run: PathName | RunResult) -> str:

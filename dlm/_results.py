@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from runner.errors import ExitStatus
 from runner.reports.documents import ComparisonsDocument, HistoryDocument, RunDocument
+from runner.specs.base import Frozen
 
 
 class RunResult(RunDocument, frozen=True):
@@ -15,6 +16,14 @@ class RunResult(RunDocument, frozen=True):
 
 class ComparisonResult(ComparisonsDocument, frozen=True):
     exit_status: ExitStatus
+    warnings: tuple[str, ...]
+
+
+class AcceptResult(Frozen, frozen=True):
+    accepted: tuple[str, ...]
+    """The ids of the jobs whose results were accepted."""
+    retired: tuple[str, ...]
+    """The ids of the jobs whose absence was accepted."""
     warnings: tuple[str, ...]
 
 

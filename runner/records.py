@@ -6,11 +6,15 @@ from enum import Enum
 from typing import Any, Literal
 
 from runner.specs.base import Better, Frozen, Variant, Vendor, variant_text
+from runner.specs.baseline import Baseline
 from runner.specs.job import ClusterSpec, Job, Toggles
 from runner.specs.release import Release
 from runner.specs.request import RunRequest
 
 SCHEMA = 1
+
+SENSOR_METRICS = ("gpu_use", "gpu_memory", "gpu_power", "gpu_temperature")
+"""The metrics that dlm's own sensors add to those that a job reports."""
 
 
 class Status(str, Enum):
@@ -77,7 +81,7 @@ class Metric(Frozen, frozen=True):
     value: float
     unit: str = ""
     better: Better | None = None
-    """None for a figure that only describes the job. Those are never compared."""
+    """None where that is not known. Such a metric can move, but not regress."""
 
 
 class CaseResult(Frozen, frozen=True):
@@ -227,12 +231,25 @@ class Plan(Frozen, frozen=True):
     """The suite's own releases, used or not."""
     labels: dict[str, str] = {}
     baseline: str | None = None
+    """The folder of the run that it is compared with, or of the newest of several."""
     cluster: ClusterSpec | None = None
     host: Host = Host()
     dlm_version: str = ""
     schema: int = SCHEMA
     request: RunRequest | None = None
     """What was asked for, with secrets masked. A plan of dlm 1.0 has only the words of its commands."""
+    chosen_baseline: Baseline | None = None
+    """Where the baseline is not one named run: the result that each job is compared with."""
+    default_tags: tuple[str, ...] = ()
+    """The suite's, which select the jobs where the request has no tags."""
+    parent: str | None = None
+    """For a rerun, the folder of the run whose jobs it repeats."""
+    release_order: tuple[str, ...] = ()
+    """For a rerun, the releases in the first run's order, whether or not it has jobs on them."""
+
+    @property
+    def has_baseline(self) -> bool:
+        return bool(self.baseline or self.chosen_baseline)
 
     @property
     def is_check(self) -> bool:
@@ -241,6 +258,16 @@ class Plan(Frozen, frozen=True):
             return True
         first_command = self.earlier_commands[0] if self.earlier_commands else self.command
         return first_command[1:2] == ("check",)
+
+
+class Rerun(Frozen, frozen=True):
+    """Where a row of a merged report comes from, and what it replaces."""
+
+    run: str
+    folder: str
+    earlier_status: Status | None = None
+    """In the first run. None for a job that only a rerun has."""
+    earlier_reason: str = ""
 
 
 class Row(Frozen, frozen=True):
@@ -265,6 +292,7 @@ class Row(Frozen, frozen=True):
     attempts: tuple[Attempt, ...] = ()
     doubts: tuple[str, ...] = ()
     """Those of the `notes` that a reader must not miss."""
+    rerun: Rerun | None = None
 
     @property
     def variant_text(self) -> str:
@@ -296,3 +324,16 @@ class Run(Frozen, frozen=True):
     findings: tuple[Finding, ...] = ()
     problems: tuple[str, ...] = ()
     """Files that could not be read, and why."""
+    reruns: tuple[str, ...] = ()
+    """For a merged report, the ids of the reruns that are laid over the run, oldest first."""
+
+    @property
+    def release_names(self) -> tuple[str, ...]:
+        """The releases that it has rows on, in the order that was asked for."""
+        present = dict.fromkeys(row.job.release.name for row in self.rows)
+        return tuple(name for name in dict.fromkeys((*self.plan.release_order, *present)) if name in present)
+
+    @property
+    def first_release(self) -> str | None:
+        """The release that the others are compared with. A rerun may have no row on it."""
+        return next(iter(self.plan.release_order or self.release_names), None)

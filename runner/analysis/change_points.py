@@ -32,8 +32,11 @@ _MAX_AUTOCORRELATION = 0.9
 Values = NDArray[np.float64]
 
 
-def find_steps(values: Values, min_change: float) -> list[int]:
-    """Return the place of the first value after each step of at least `min_change`, a share of the level before."""
+def find_steps(values: Values, min_change: float, min_difference: float = 0.0) -> list[int]:
+    """Return the place of the first value after each step.
+
+    A step is at least `min_change`, which is a share of the level before, and at least `min_difference`.
+    """
     if len(values) < 2 * MIN_RUNS_A_SIDE:
         return []
     lowest = values.min()
@@ -58,7 +61,7 @@ def find_steps(values: Values, min_change: float) -> list[int]:
         doubtful = _weakest(clipped_values, steps, min_noise)
         if doubtful is None:
             steps = _relocated(scaled, steps, sigma)
-            doubtful = _smallest_or_briefest(values, steps, min_change)
+            doubtful = _smallest_or_briefest(values, steps, min_change, min_difference)
         if doubtful is None:
             break
         del steps[doubtful]
@@ -75,7 +78,7 @@ def _median(values: Values) -> float:
     return float(ordered[(len(values) - 1) // 2]) / 2 + float(ordered[len(values) // 2]) / 2
 
 
-def _smallest_or_briefest(values: Values, steps: list[int], min_change: float) -> int | None:
+def _smallest_or_briefest(values: Values, steps: list[int], min_change: float, min_difference: float) -> int | None:
     """Choose the step to drop, unless all are large enough and last."""
     edges, heights = (0, *steps, len(values)), levels(values, steps)
     sizes = [_relative_size(before, after) for before, after in pairwise(heights)]
@@ -87,7 +90,8 @@ def _smallest_or_briefest(values: Values, steps: list[int], min_change: float) -
         return bool(agreeing >= (MIN_RUNS_A_SIDE if stretch in (0, len(steps)) else MIN_RUNS_BETWEEN))
 
     for step in sorted(range(len(steps)), key=sizes.__getitem__):
-        if sizes[step] < min_change - 1e-9 or not (holds(step, step + 1) and holds(step + 1, step)):
+        is_small = sizes[step] < min_change - 1e-9 or abs(heights[step + 1] - heights[step]) < min_difference
+        if is_small or not (holds(step, step + 1) and holds(step + 1, step)):
             return step
     return None
 

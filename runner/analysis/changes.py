@@ -6,11 +6,16 @@ from typing import Literal, get_args
 
 from runner.records import Status
 from runner.specs.base import Better, Frozen, Variant
+from runner.specs.baseline import BaselineSource, Since
 
 ChangeVerdict = Literal[
     "new-failure", "fixed", "regressed", "improved", "missing", "added", "still-failing", "inconclusive", "unchanged"
 ]
 VERDICT_ORDER: tuple[ChangeVerdict, ...] = get_args(ChangeVerdict)
+
+OpenKind = Literal["change", "missing", "moved", "uncompared"]
+"""A change that was seen too few times, a result that went missing, a metric with no direction that moved, or a
+result that could not be compared."""
 
 
 class Change(Frozen, frozen=True):
@@ -26,7 +31,7 @@ class Change(Frozen, frozen=True):
     verdict: ChangeVerdict
     reason: str = ""
     ratio: float | None = None
-    """Candidate over baseline, whichever way is better."""
+    """`candidate` over `baseline`, whichever way is better."""
     interval: tuple[float, float] | None = None
     """Of the ratio. Each end is a 95% bound."""
     baseline: float | None = None
@@ -43,6 +48,15 @@ class Change(Frozen, frozen=True):
     candidate_status: Status | None = None
     baseline_job: str | None = None
     candidate_job: str | None = None
+    owner: str = ""
+    baseline_run: str = ""
+    """The run that the baseline's result comes from."""
+    open: OpenKind | None = None
+    """Why it keeps the report from being clear, where it does so without failing the gate."""
+    accepted: bool = False
+    """Whether it is a failure that was accepted."""
+    since: Since | None = None
+    """For a regression or new failure against the accepted results: when it began."""
 
 
 class Difference(Frozen, frozen=True):
@@ -61,6 +75,8 @@ class Side(Frozen, frozen=True):
     """What to call it: the release within one run, else the run."""
     run: str
     releases: tuple[str, ...]
+    folder: str = ""
+    """Where that run is stored."""
 
 
 class Comparison(Frozen, frozen=True):
@@ -74,7 +90,13 @@ class Comparison(Frozen, frozen=True):
     """What every report of it must say, such as that the runs are unpaired."""
     jobs_in_common: int = 0
     baseline_lost: bool = False
-    """Whether the baseline could not be read, so that nothing was compared."""
+    """Whether the baseline could not be read, or a part of it."""
+    choice: str = ""
+    """How the baseline was chosen, unless it is one run or release: `latest`, `accepted` or a label."""
+    sources: tuple[BaselineSource, ...] = ()
+    """The runs that such a baseline's results come from."""
+    wrapped: tuple[str, ...] = ()
+    """The titles of the jobs whose timings were left out, since they ran under a wrapper."""
 
     @property
     def fails_gate(self) -> bool:

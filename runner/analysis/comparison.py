@@ -2,43 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from itertools import chain
+from collections.abc import Sequence
+from itertools import chain, pairwise
 
-from runner.analysis.changes import VERDICT_ORDER, Change, Comparison, Side
-from runner.analysis.environments import differences, environment_of, merged_differences
-from runner.analysis.measurements import LOOKS, Match, MetricChanges, judge_matches
+from runner.analysis.changes import Change, Comparison, Side
+from runner.analysis.matched_metrics import Match
+from runner.analysis.measurements import LOOKS, judge_matches
 from runner.analysis.metrics import readings_of
+from runner.analysis.pairings import Pair, Pairing, Result, compare_pairings, in_verdict_order
 from runner.analysis.spreads import Spreads
 from runner.analysis.statuses import status_changes
-from runner.analysis.summaries import job_key
 from runner.records import Row, Run
-from runner.specs.base import Frozen, variant_text
-from runner.support.units import count_text
-
-_UNPAIRED = (
-    "These are separate runs, so the launches are unpaired: whatever changed on the machine between them counts as a "
-    "change. To rule that out, give both releases to one `dlm run`, with --rounds."
-)
-
-
-class _Pairing(Frozen, frozen=True):
-    """The rows of one comparison, each beside its counterpart."""
-
-    baseline: Run
-    candidate: Run
-    sides: tuple[Side, Side]
-    paired: bool
-    rows: list[tuple[Row | None, Row | None]]
-
-    @property
-    def matched(self) -> list[tuple[Row, Row]]:
-        return [(old, new) for old, new in self.rows if old and new]
+from runner.specs.baseline import job_name
 
 
 def compare_runs(baseline: Run, candidate: Run, spreads: Spreads) -> Comparison:
     """Compare two runs. Jobs are matched by model and variant, and by release where a run has them on several."""
-    old, new = _by_job(baseline.rows), _by_job(candidate.rows)
+    old, new = _by_job(baseline), _by_job(candidate)
     rows: list[tuple[Row | None, Row | None]] = []
     for key in {**new, **old}:
         before, after = old.get(key, {}), new.get(key, {})
@@ -46,23 +26,23 @@ def compare_runs(baseline: Run, candidate: Run, spreads: Spreads) -> Comparison:
             rows += zip(before.values(), after.values(), strict=True)
         else:
             rows += [(before.get(release), after.get(release)) for release in {**after, **before}]
-    old_side, new_side = (Side(run.plan.run, run.plan.run, release_names(run)) for run in (baseline, candidate))
-    # The run's own report also shows its releases side by side, and the two parts split its chance of a false alarm.
-    share = 0.5 if candidate.plan.baseline and _release_pairs(candidate) else 1.0
-    (comparison,) = _compare([_Pairing(baseline, candidate, (old_side, new_side), False, rows)], spreads, share)
+    # A rerun has only some of the jobs, and the others have not gone missing.
+    pairs = [_pair(baseline, row, other) for row, other in rows if other or not candidate.plan.parent]
+    pairing = Pairing(candidate, (side_of(baseline), side_of(candidate)), paired=False, pairs=pairs)
+    (comparison,) = compare_pairings([pairing], spreads, share_of_baseline(candidate))
     return comparison
 
 
 def compare_releases(run: Run, spreads: Spreads, pairs: Sequence[tuple[str, str]] = ()) -> list[Comparison]:
     """Compare each release with the first, or else the named `pairs` of baseline and candidate."""
-    pairings = [_release_pairing(run, *pair) for pair in pairs or _release_pairs(run)]
-    return _compare(pairings, spreads, _share_of_releases(run))
+    pairings = [_release_pairing(run, *pair) for pair in pairs or _pairs_with_first(run)]
+    return compare_pairings(pairings, spreads, _share_of_releases(run))
 
 
 def compare_rows(baseline: Row, candidate: Row) -> list[Change]:
     """Compare two jobs that were launched in pairs, for a fixed number of rounds."""
     (outcome,) = judge_matches([Match(baseline, candidate, paired=True)], {})
-    return _in_order(chain(status_changes(baseline, candidate), outcome.changes))
+    return in_verdict_order(chain(status_changes(baseline, candidate), outcome.changes))
 
 
 def undecided_jobs(run: Run) -> set[str]:
@@ -71,12 +51,11 @@ def undecided_jobs(run: Run) -> set[str]:
     Verdicts are looked at only after the rounds in `LOOKS`, and each look pays for its chance of a false alarm. A job
     with no counterpart gets the rounds of the first look, which is enough to compare it with another run.
     """
-    pairings = [_release_pairing(run, *pair) for pair in _release_pairs(run)]
-    matches = [match for pairing in pairings for match in _matches(pairing)]
+    matches = [match for pair in release_pairs(run) for match in _release_pairing(run, *pair).matches]
     outcomes = judge_matches(matches, {}, _share_of_releases(run))
     doubted = {_identity(match.baseline) for match, outcome in zip(matches, outcomes, strict=True) if outcome.undecided}
     undecided: set[str] = set()
-    for identity, by_release in _by_job(run.rows).items():
+    for identity, by_release in _by_job(run).items():
         measured = [row for row in by_release.values() if not row.status.is_red and readings_of(row)]
         rounds = max((len(row.launches) for row in measured), default=0)
         if rounds < LOOKS[-1] and (rounds not in LOOKS or identity in doubted):
@@ -84,76 +63,57 @@ def undecided_jobs(run: Run) -> set[str]:
     return undecided
 
 
+def release_pairs(run: Run) -> list[tuple[str, str]]:
+    """Pair each release with the first one that shares a job with it, and then with the one before it."""
+    with_previous = (pair for names in _releases_of_jobs(run) for pair in pairwise(names))
+    return list(dict.fromkeys((*_pairs_with_first(run), *with_previous)))
+
+
 def release_names(run: Run) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(row.job.release.name for row in run.rows))
+    return run.release_names
+
+
+def side_of(run: Run) -> Side:
+    return Side(run.plan.run, run.plan.run, run.release_names, run.folder)
+
+
+def share_of_baseline(run: Run) -> float:
+    """A report that also shows its releases side by side splits its chance of a false alarm between the two parts."""
+    return 0.5 if run.plan.has_baseline and _pairs_with_first(run) else 1.0
+
+
+def _share_of_releases(run: Run) -> float:
+    return 0.5 if run.plan.has_baseline else 1.0
+
+
+def _pair(baseline: Run, old: Row | None, new: Row | None) -> Pair:
+    return Pair(Result(old, baseline.plan) if old else None, new)
 
 
 def _identity(row: Row) -> tuple[str, str]:
-    return row.job.model, variant_text(dict(sorted(row.job.variant.items())))
+    return job_name(row.job.model, row.job.variant, "")[:2]
 
 
-def _by_job(rows: Iterable[Row]) -> dict[tuple[str, str], dict[str, Row]]:
+def _by_job(run: Run) -> dict[tuple[str, str], dict[str, Row]]:
     found: dict[tuple[str, str], dict[str, Row]] = {}
-    for row in rows:
+    for row in run.rows:
         found.setdefault(_identity(row), {})[row.job.release.name] = row
     return found
 
 
-def _release_pairs(run: Run) -> list[tuple[str, str]]:
-    """Pair each release with the first one that shares a job with it."""
-    shared = (list(by_release) for by_release in _by_job(run.rows).values())
-    return list(dict.fromkeys((first, other) for first, *others in shared for other in others))
+def _pairs_with_first(run: Run) -> list[tuple[str, str]]:
+    return list(dict.fromkeys((first, other) for first, *others in _releases_of_jobs(run) for other in others))
 
 
-def _share_of_releases(run: Run) -> float:
-    return 0.5 if run.plan.baseline else 1.0
+def _releases_of_jobs(run: Run) -> list[list[str]]:
+    order = run.release_names
+    return [sorted(by_release, key=order.index) for by_release in _by_job(run).values()]
 
 
-def _release_pairing(run: Run, baseline: str, candidate: str) -> _Pairing:
-    rows = [(by_release.get(baseline), by_release.get(candidate)) for by_release in _by_job(run.rows).values()]
-    old_side, new_side = (Side(name, run.plan.run, (name,)) for name in (baseline, candidate))
-    return _Pairing(run, run, (old_side, new_side), True, [pair for pair in rows if any(pair)])
-
-
-def _matches(pairing: _Pairing) -> list[Match]:
-    old_plan, new_plan = pairing.baseline.plan, pairing.candidate.plan
-    looks = len(LOOKS) if pairing.paired and new_plan.schedule.rounds == "auto" else 1
-    return [
-        Match(old, new, pairing.paired, looks, (job_key(old, old_plan), job_key(new, new_plan)))
-        for old, new in pairing.matched
-    ]
-
-
-def _compare(pairings: Sequence[_Pairing], spreads: Spreads, share: float) -> list[Comparison]:
-    outcomes = iter(judge_matches([match for pairing in pairings for match in _matches(pairing)], spreads, share))
-    return [_comparison(pairing, [next(outcomes) for _ in pairing.matched]) for pairing in pairings]
-
-
-def _comparison(pairing: _Pairing, outcomes: Sequence[MetricChanges]) -> Comparison:
-    changes = [change for pair in pairing.rows for change in status_changes(*pair)]
-    changes += [change for outcome in outcomes for change in outcome.changes]
-    environments = [
-        (new.job.model, environment_of(old, pairing.baseline.plan), environment_of(new, pairing.candidate.plan))
-        for old, new in pairing.matched
-    ]
-    found = merged_differences((model, differences(old, new)) for model, old, new in environments if old and new)
-    notes = _notes(pairing, changes)
-    return Comparison(*pairing.sides, pairing.paired, tuple(_in_order(changes)), found, notes, len(outcomes))
-
-
-def _in_order(changes: Iterable[Change]) -> list[Change]:
-    return sorted(changes, key=lambda change: VERDICT_ORDER.index(change.verdict))
-
-
-def _notes(pairing: _Pairing, changes: Sequence[Change]) -> tuple[str, ...]:
-    notes = [] if pairing.paired else [_UNPAIRED]
-    if not pairing.matched:
-        notes.append("The two sides have no job in common, so nothing was compared.")
-    if apart := {change.candidate_job for change in changes if not change.comparable}:
-        notes.append(f"Not comparable: the metrics of {count_text(len(apart), 'job')}.")
-    if wrapped := sum(bool(old.job.wrapper or new.job.wrapper) for old, new in pairing.matched):
-        notes.append(f"Left out: the timings of {count_text(wrapped, 'job')} that ran under a wrapper.")
-    for side, rows in zip(pairing.sides, zip(*pairing.rows, strict=True), strict=False):
-        if unfinished := sum(row.status.is_unfinished for row in rows if row):
-            notes.append(f"{side.name} has {count_text(unfinished, 'unfinished job')}.")
-    return tuple(notes)
+def _release_pairing(run: Run, baseline: str, candidate: str) -> Pairing:
+    rows = [(by_release.get(baseline), by_release.get(candidate)) for by_release in _by_job(run).values()]
+    # What a rerun leaves out has not gone missing.
+    is_kept = all if run.plan.parent else any
+    pairs = [_pair(run, old, new) for old, new in rows if is_kept((old, new))]
+    old_side, new_side = (Side(name, run.plan.run, (name,), run.folder) for name in (baseline, candidate))
+    return Pairing(run, (old_side, new_side), paired=True, pairs=pairs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from statistics import median
+from statistics import median, stdev
 
 from msgspec.structs import replace
 
@@ -45,6 +45,10 @@ class Judgement(Frozen, frozen=True):
     rounds_needed: int | None = None
     suspect: bool = False
     """Whether it would be a change if it stood alone, but may be chance in a report of this size."""
+    size: float = 0.0
+    """For an inconclusive one, the relative change that was seen: above zero for the worse, and zero if too small."""
+    worst_size: float = 0.0
+    """The same for the worse end of its interval."""
 
 
 class MetricSamples:
@@ -60,11 +64,14 @@ class MetricSamples:
         min_change: float,
         is_score: bool = False,
         spread: Spread | None = None,
+        min_difference: float = 0.0,
     ) -> None:
         self.before, self.after, self.paired = before, after, paired
-        self._better, self._min_change = better, min_change
+        self._better, self._min_change, self._min_difference = better, min_change, min_difference
         enough = min(len(before), len(after)) >= MIN_LAUNCHES
-        past = _usable_history(spread, paired=paired, has_enough_launches=enough)
+        # A baseline's launches cannot be added to, so the candidate's may stand for the noise of both.
+        self._lends_noise = not enough and len(after) >= ADVISED_ROUNDS
+        past = _usable_history(spread, paired=paired, has_enough_launches=enough or self._lends_noise)
         everything = (*before, *after, *past)
         self._logarithmic = min(everything) > 0
         self._largest = max(map(abs, everything)) or 1.0
@@ -80,7 +87,7 @@ class MetricSamples:
     @property
     def is_tested(self) -> bool:
         """Whether its verdict could be a false alarm."""
-        return not self._exact and bool(self.noise or self._history)
+        return not self._exact and bool(self.noise or self._history or self._lends_noise)
 
     def judge(self, *, level: float, tail: float, pooled: Noise | None = None) -> Judgement:
         """Decide whether the metric changed.
@@ -96,9 +103,16 @@ class MetricSamples:
             hidden = self._hidden_variance * (1 / len(self.before) + 1 / len(self.after))
             between = Noise(max(self._history.variance + hidden, self._min_noise**2), self._history.df)
             return self._decide(estimate_by_spread(shift, between, tail), level, between.variance, tail)
+        if self._lends_noise:
+            count = len(self.after)
+            variance = max(stdev(self._sample.after), self._min_noise) ** 2
+            lent = Noise(variance * (1 / len(self.before) + 1 / count), count - 1)
+            return self._decide(estimate_by_spread(shift, lent, tail), level)
         launches = "one launch" if min(len(self.before), len(self.after)) == 1 else "two launches"
         reason = f"{launches} and no history to show the noise; use --rounds {ADVISED_ROUNDS} or more"
-        return Judgement("inconclusive", reason, self._ratio(shift), rounds_needed=ADVISED_ROUNDS)
+        return Judgement(
+            "inconclusive", reason, self._ratio(shift), rounds_needed=ADVISED_ROUNDS, size=self._size(shift)
+        )
 
     def _judge_launches(self, noise: Noise, pooled: Noise, level: float, tail: float) -> Judgement:
         estimate = estimate_by_ranks(self._sample, pooled, tail)
@@ -123,34 +137,47 @@ class MetricSamples:
             return Judgement("regressed" if worse else "improved", "", ratio, interval)
         if not (self._matters(estimate.low) or self._matters(estimate.high)):
             return Judgement("unchanged", "", ratio, interval)
+        worst = max(self._size(estimate.low), self._size(estimate.high))
+        found = Judgement("inconclusive", "", ratio, interval, None, suspect, self._size(estimate.shift), worst)
         if suspect:
             reason, size, strictness = "may be chance in a report of this size", abs(estimate.shift), level
         else:
             size, strictness = self._min_change, tail
             reason = f"a change of {self._min_change * 100:g}% is neither shown nor ruled out"
         if not (variance and size > _ROUNDING):
-            return Judgement("inconclusive", reason, ratio, interval, suspect=suspect)
+            return replace(found, reason=reason)
         rounds = max(rounds_to_resolve(size, variance, strictness), math.ceil(self._sample.rounds * 1.5))
         if rounds > _MAX_ADVISED_ROUNDS:
             advice = f"it would take over {_MAX_ADVISED_ROUNDS:,} rounds, so use a quieter machine or raise min_change"
         else:
             # Separate runs stay as uncertain as their history, however many rounds they have.
             advice = f"about {rounds} {'paired ' if self._history else ''}rounds would settle it"
-        return Judgement("inconclusive", f"{reason}; {advice}", ratio, interval, rounds, suspect)
+        return replace(found, reason=f"{reason}; {advice}", rounds_needed=rounds)
 
     def _scaled(self, values: Iterable[float]) -> list[float]:
         if self._logarithmic:
             return [math.log(value) for value in values]
-        # Zero and below have no logarithm, so differences count, as a share of the baseline or else of the largest.
-        unit = abs(self._origin) if abs(self._origin) > _ROUNDING else 1.0
-        return [value / self._largest / unit for value in values]
+        return [value / self._largest / self._unit for value in values]
+
+    @property
+    def _unit(self) -> float:
+        """Zero and below have no logarithm, so differences count, as a share of the baseline or else of the largest."""
+        return abs(self._origin) if abs(self._origin) > _ROUNDING else 1.0
 
     def _relative(self, shift: float) -> float:
         return math.expm1(min(shift, _LARGEST_LOG)) if self._logarithmic else shift
 
     def _matters(self, shift: float) -> bool:
         size = abs(self._relative(shift))
+        difference = size * (self._origin if self._logarithmic else self._unit) * self._largest
+        if difference < self._min_difference * (1 - _ROUNDING):
+            return False
         return size > _ROUNDING and size >= self._min_change - _ROUNDING
+
+    def _size(self, shift: float) -> float:
+        if not self._matters(shift):
+            return 0.0
+        return self._relative(shift) if self._better == "lower" else -self._relative(shift)
 
     def _ratio(self, shift: float) -> float | None:
         if self._logarithmic:

@@ -8,9 +8,10 @@ from collections.abc import Collection
 from functools import lru_cache
 
 from runner.kinds.registry import known_kind
-from runner.records import Attempt, Row, Status
+from runner.records import SENSOR_METRICS, Attempt, Metric, Row, Status
 from runner.specs.base import Better, Frozen
 from runner.specs.job import Job
+from runner.specs.script import MetricSpec
 
 DEFAULT_MIN_CHANGE = 0.03
 SCORE_MIN_CHANGE = 0.005
@@ -21,32 +22,75 @@ _TIMING_WORDS = re.compile(r"time|latency|throughput|per|[mun]?s|sec(?:onds)?")
 _FROM_THE_SAME_SAMPLES = re.compile(r"latency_(?:p9\d+|mean)|throughput")
 _COSTS = ("load_time", "compile_time", "first_run", "peak_memory")
 
+_MEMORY_WORDS = {"memory", "mem", "rss", "vram", "ram", "heap"}
+_MIN_MEMORY_DIFFERENCE_BYTES = 10 * 2**20
+_BYTES = {"b": 1, "bytes": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+_MIN_PERCENTAGE_POINTS = 0.05
+_DISTANCE_WORDS = {"diff", "difference", "error", "err", "mae", "rmse"}
+_FP32_ROUNDING = 1e-6
+
 
 class Readings(Frozen, frozen=True):
     """One metric over a job's launches."""
 
     unit: str
-    better: Better
+    better: Better | None
     by_round: dict[int, float]
 
 
 def readings_of(row: Row) -> dict[str, Readings]:
-    """Return the metrics that can be compared. Timings of a failed job, or under a profiler, say nothing."""
-    timed = not (row.job.wrapper or row.status.is_red or row.status is Status.XFAIL)
+    """Return the metrics that can regress, which are those with a direction."""
+    return {name: readings for name, readings in watched_readings(row).items() if readings.better}
+
+
+def is_timed(row: Row) -> bool:
+    """Whether the row's timings count. Those of a failed job, or under a profiler, say nothing."""
+    return not (row.job.wrapper or row.status.is_red or row.status in (Status.XFAIL, Status.SKIPPED))
+
+
+def watched_readings(row: Row) -> dict[str, Readings]:
+    """Return the metrics that are compared and have a history, with or without a direction."""
+    timed = is_timed(row)
     found: dict[str, Readings] = {}
+    ignored: set[str] = set()
     for launch in row.launches:
         status = launch.verdict.status
         all_count = timed and status in (Status.PASS, Status.INCONCLUSIVE)
         scores_count = status in (Status.PASS, Status.INCONCLUSIVE, Status.FAIL)
         for name, metric in launch.verdict.metrics.items():
             counts = all_count or (scores_count and is_score(name))
-            spec = row.job.metrics.get(name)
-            better = (spec and spec.better) or metric.better
-            if counts and better and math.isfinite(metric.value):
-                if name not in found:
-                    found[name] = Readings(metric.unit, better, {})
-                found[name].by_round[launch.round] = metric.value
+            if name in ignored or not (counts and math.isfinite(metric.value)):
+                continue
+            if name not in found:
+                if not is_watched(row.job, name, metric):
+                    ignored.add(name)
+                    continue
+                found[name] = Readings(metric.unit, _direction(row.job, name, metric), {})
+            found[name].by_round[launch.round] = metric.value
     return found
+
+
+def is_watched(job: Job, name: str, metric: Metric) -> bool:
+    spec = _spec(job, name)
+    if spec and not spec.compare:
+        return False
+    if metric.better or (spec and spec.better):
+        return True
+    kind = known_kind(job)
+    return name not in SENSOR_METRICS and not (kind and name in kind.descriptive_metrics)
+
+
+def _direction(job: Job, name: str, metric: Metric) -> Better | None:
+    spec = job.metrics.get(name)
+    if better := (spec and spec.better) or metric.better:
+        return better
+    kind = known_kind(job)
+    return kind.direction_of(name, metric.unit) if kind else None
+
+
+def _spec(job: Job, name: str) -> MetricSpec | None:
+    """Return what the suite says of a metric, or else of the one that it repeats for a size of a dynamic batch."""
+    return job.metrics.get(name) or job.metrics.get(name.partition("@")[0])
 
 
 @lru_cache(maxsize=4096)
@@ -83,6 +127,25 @@ def min_change(job: Job, name: str) -> float:
     if kind and base in kind.unsteady_metrics:
         return max(UNSTEADY_MIN_CHANGE, job.min_change or 0)
     return DEFAULT_MIN_CHANGE if job.min_change is None else job.min_change
+
+
+def min_difference(row: Row, name: str) -> float:
+    """Return the smallest absolute change that matters, in the metric's unit. A change must pass both."""
+    for key in (name, name.partition("@")[0]):
+        spec = row.job.metrics.get(key)
+        if spec and spec.min_difference is not None:
+            return spec.min_difference
+    if name not in row.metrics:
+        return 0.0
+    unit, words = row.metrics[name].unit.lower(), set(re.findall("[a-z]+", name.lower()))
+    if unit in _BYTES and words & _MEMORY_WORDS:
+        return _MIN_MEMORY_DIFFERENCE_BYTES / _BYTES[unit]
+    if unit == "%":
+        return _MIN_PERCENTAGE_POINTS
+    if not unit and words & _DISTANCE_WORDS:
+        return _FP32_ROUNDING
+    kind = known_kind(row.job)
+    return kind.min_difference(name, row.metrics) if kind else 0.0
 
 
 def launch_of(row: Row) -> Attempt | None:

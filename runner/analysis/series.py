@@ -25,6 +25,7 @@ class ChangePoint(Frozen, frozen=True):
     before: float
     after: float
     regressed: bool
+    """False for a metric with no direction."""
     differences: tuple[Difference, ...] = ()
     """How that run's environment differs from the one before it."""
 
@@ -37,7 +38,7 @@ class Series(Frozen, frozen=True):
     variant: Variant
     metric: str
     unit: str
-    better: Better
+    better: Better | None
     machine: str
     gpu: str
     """Empty on the CPU."""

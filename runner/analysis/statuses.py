@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from runner.analysis.changes import Change, ChangeVerdict
 from runner.records import CaseResult, Row, Status
+
+_WORDS_WITH_DIGITS = re.compile(r"\S*\d\S*")
 
 
 def status_changes(baseline: Row | None, candidate: Row | None) -> Iterator[Change]:
@@ -29,6 +32,8 @@ def status_changes(baseline: Row | None, candidate: Row | None) -> Iterator[Chan
                 candidate_status=new,
                 baseline_job=baseline.job.id if baseline else None,
                 candidate_job=candidate.job.id if candidate else None,
+                owner=job.owner,
+                open="missing" if verdict == "missing" else None,
             )
 
     old, new = (row.status if row else None for row in (baseline, candidate))
@@ -39,6 +44,22 @@ def status_changes(baseline: Row | None, candidate: Row | None) -> Iterator[Chan
             before, after = old_tests.get(name), new_tests.get(name)
             statuses = (before.status if before else None, after.status if after else None)
             yield from change("test", name, *statuses, after.message if after else "")
+
+
+def fails_alike(earlier: Row, later: Row) -> bool:
+    """Whether two red rows show one failure, whatever the numbers in it. Some of its tests may have been fixed."""
+    if earlier.status is not later.status:
+        return False
+    before, after = ({test.name for test in row.tests if test.status.is_red} for row in (earlier, later))
+    if not after <= before:
+        return False
+    if after and after < before:  # the reason names the tests, so it has changed with them
+        return len(_faults(later)) <= len(_faults(earlier))
+    return _WORDS_WITH_DIGITS.sub("#", earlier.reason) == _WORDS_WITH_DIGITS.sub("#", later.reason)
+
+
+def _faults(row: Row) -> tuple[str, ...]:
+    return (row.shown.verdict.faults if row.shown else ()) or (row.reason,)
 
 
 def _verdict(old: Status | None, new: Status | None) -> ChangeVerdict | None:

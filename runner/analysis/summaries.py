@@ -11,12 +11,12 @@ from statistics import fmean, median
 import msgspec
 
 from runner.analysis.environments import Environment, environment_of, gpu_of, machine_of
-from runner.analysis.metrics import headlines, min_change, readings_of
+from runner.analysis.metrics import Readings, headlines, min_change, min_difference, watched_readings
 from runner.analysis.series import RunInfo
 from runner.records import Plan, Row, Run
 from runner.specs.base import Better, Frozen, Variant, variant_text
 
-SUMMARY_FORMAT = 1
+SUMMARY_FORMAT = 2
 """Raise this when a summary's layout or meaning changes. Stored ones are then made again."""
 
 
@@ -33,7 +33,7 @@ class JobKey(Frozen, frozen=True, array_like=True):
 class MetricKey(Frozen, frozen=True, array_like=True):
     name: str
     unit: str
-    better: Better
+    better: Better | None
 
 
 class JobLayout(Frozen, frozen=True, array_like=True):
@@ -42,6 +42,7 @@ class JobLayout(Frozen, frozen=True, array_like=True):
     metrics: tuple[MetricKey, ...]
     min_changes: tuple[float, ...]
     headlines: tuple[str, ...]
+    min_differences: tuple[float, ...] = ()
 
 
 class RunSummary(Frozen, frozen=True):
@@ -70,21 +71,27 @@ def job_key(row: Row, plan: Plan) -> JobKey:
 def summarize(run: Run) -> RunSummary:
     layouts, environments, values, hidden_variances = [], [], array("d"), array("d")
     for row in run.rows:
-        readings = readings_of(row)
+        readings = watched_readings(row)
         if not readings:
             continue
-        metrics = tuple(MetricKey(name, found.unit, found.better) for name, found in readings.items())
-        min_changes = tuple(min_change(row.job, name) for name in readings)
-        main = tuple(sorted(headlines(readings)))
-        layouts.append(
-            msgspec.msgpack.encode(JobLayout(job_key(row, run.plan), row.job.variant, metrics, min_changes, main))
-        )
+        layouts.append(msgspec.msgpack.encode(_layout(row, run.plan, readings)))
         environments.append(environment_of(row, run.plan))
         for found in readings.values():
             values.append(median(found.by_round.values()))
             hidden_variances.append(_hidden_variance(list(found.by_round.values())))
     info = RunInfo(run.plan.run, run.plan.started, run.plan.labels)
     return RunSummary(info, layouts, values.tobytes(), hidden_variances.tobytes(), _pack(environments), run.problems)
+
+
+def _layout(row: Row, plan: Plan, readings: dict[str, Readings]) -> JobLayout:
+    return JobLayout(
+        key=job_key(row, plan),
+        variant=row.job.variant,
+        metrics=tuple(MetricKey(name, found.unit, found.better) for name, found in readings.items()),
+        min_changes=tuple(min_change(row.job, name) for name in readings),
+        headlines=tuple(sorted(headlines(readings))),
+        min_differences=tuple(min_difference(row, name) for name in readings),
+    )
 
 
 def unpack_layout(packed: bytes) -> JobLayout:

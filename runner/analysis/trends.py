@@ -12,7 +12,7 @@ from runner.analysis.change_points import Values, find_steps, levels
 from runner.analysis.changes import Difference
 from runner.analysis.environments import differences
 from runner.analysis.series import ChangePoint, RunInfo, Series
-from runner.analysis.summaries import JobKey, JobLayout, MetricKey, RunSummary, StoredEnvironments, unpack_layout
+from runner.analysis.summaries import JobKey, JobLayout, RunSummary, StoredEnvironments, unpack_layout
 
 Wanted = Callable[[JobKey, str], bool]
 """Whether to keep a job's metric of that name."""
@@ -25,18 +25,19 @@ class _Catalogue:
 
     def __init__(self, wanted: Wanted) -> None:
         self._wanted = wanted
-        self._numbers: dict[tuple[JobKey, MetricKey], int] = {}
+        self._numbers: dict[tuple[JobKey, str, str], int] = {}
         self.layout = cache(unpack_layout)
         self.numbers_of = cache(self._numbers_of)
 
     @property
-    def keys(self) -> list[tuple[JobKey, MetricKey]]:
+    def keys(self) -> list[tuple[JobKey, str, str]]:
+        """Each series' job, metric and unit. It stays one series when its metric is given a direction."""
         return list(self._numbers)
 
     def _numbers_of(self, packed: bytes) -> bytes:
         layout = self.layout(packed)
         numbers = [
-            self._numbers.setdefault((layout.key, metric), len(self._numbers))
+            self._numbers.setdefault((layout.key, metric.name, metric.unit), len(self._numbers))
             if self._wanted(layout.key, metric.name)
             else _UNWANTED
             for metric in layout.metrics
@@ -63,17 +64,20 @@ class _History:
         keys = self._catalogue.keys
         order = np.argsort(numbers, kind="stable")
         starts = np.searchsorted(numbers[order], np.arange(len(keys) + 1)).tolist()
-        for number, (job, metric) in enumerate(keys):
+        for number, (job, name, _) in enumerate(keys):
             points = order[starts[number] : starts[number + 1]]
-            yield self._series(job, metric, runs[points], values[points])
+            yield self._series(job, name, runs[points], values[points])
 
-    def _series(self, job: JobKey, metric: MetricKey, runs: NDArray[np.int32], values: Values) -> Series:
+    def _series(self, job: JobKey, name: str, runs: NDArray[np.int32], values: Values) -> Series:
         covered = runs.tobytes()
         if covered not in self._runs:
             self._runs[covered] = tuple(self._summaries[run].info for run in runs.tolist())
         infos = self._runs[covered]
         latest = self._layout(job, int(runs[-1]))
-        steps = find_steps(values, latest.min_changes[latest.metrics.index(metric)])
+        place = [metric.name for metric in latest.metrics].index(name)
+        metric = latest.metrics[place]
+        min_difference = latest.min_differences[place] if latest.min_differences else 0.0
+        steps = find_steps(values, latest.min_changes[place], min_difference)
         heights = levels(values, steps) if steps else []
         changes = tuple(
             ChangePoint(
@@ -82,7 +86,7 @@ class _History:
                 ratio=after / before if before > 0 else None,
                 before=before,
                 after=after,
-                regressed=(after > before) == (metric.better == "lower"),
+                regressed=metric.better == ("lower" if after > before else "higher"),
                 differences=self._differences(job, int(runs[step - 1]), int(runs[step])),
             )
             for step, before, after in zip(steps, heights, heights[1:], strict=False)

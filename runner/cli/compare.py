@@ -12,11 +12,16 @@ from runner.runs.gate import comparison_status
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("baseline", nargs="?", metavar="A", help="the baseline: a run's id, its folder or `latest`")
-    parser.add_argument("candidate", nargs="?", metavar="B", help="the run to judge against it")
+    parser.add_argument("baseline", nargs="?", metavar="A", help="the baseline: a run, `accepted`, or a label as K=V")
     parser.add_argument(
-        "--run", metavar="RUN", help="A and B are releases of this run (default: each against the first)"
+        "candidate", nargs="?", metavar="B", help="the run to judge against it: an id, a folder or `latest`"
     )
+    parser.add_argument(
+        "--run",
+        metavar="RUN",
+        help="A and B are releases of this run (default: each against the first, and the one before)",
+    )
+    values.add_strict_option(parser.add_argument)
     values.add_results_option(parser.add_argument)
     add_output_options(parser, ANALYSIS_FORMATS)
 
@@ -26,4 +31,4 @@ def main(options: argparse.Namespace) -> int:
     names = [name for name in (options.baseline, options.candidate) if name is not None]
     comparisons = compare_named(options.results, names, options.run)
     print_comparisons(comparisons, options)
-    return comparison_status(comparisons)
+    return comparison_status(comparisons, strict=getattr(options, "strict", False))

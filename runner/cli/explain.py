@@ -9,7 +9,7 @@ from runner.cli import values
 from runner.cli.output import add_output_options, check_output, deliver
 from runner.cli.requests import options_of
 from runner.errors import ExitStatus
-from runner.runs.finding import read_and_warn
+from runner.runs.finding import read_and_warn, read_merged
 from runner.specs.request import DEFAULT_BUDGET_S, ExplainRequest
 
 
@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", nargs="?", metavar="MODEL", help="a model's name or pattern, or a job's id (default: all that failed)")
     add("--run", default="latest", metavar="RUN", help="a run's id or folder (default: latest)")
+    add("--merged", action="store_true", help="that run with its reruns laid over it")
     values.add_results_option(add)
     add(
         "--releases",
@@ -44,7 +45,8 @@ def main(options: argparse.Namespace) -> int:
     from runner.runs.explaining import explain_run
 
     check_output(options)
-    run = read_and_warn(options.results, options.run)
+    read = read_merged if getattr(options, "merged", False) else read_and_warn
+    run = read(options.results, options.run)
     explained = explain_run(run, options_of(ExplainRequest, options))
     deliver(options, lambda format_name: render(format_name, run.plan.run, explained.explanations))
     return ExitStatus.OK if explained.could_run else ExitStatus.MACHINE

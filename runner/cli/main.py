@@ -20,6 +20,7 @@ COMMANDS = {
     "build": "make the releases' images and environments ahead of a run",
     "report": "print a stored run",
     "compare": "what changed between two runs or releases",
+    "accept": "make a run's results the ones that later runs must match",
     "history": "trends and change points over many runs",
     "explain": "find the cause of a failing job",
     "doctor": "what this machine can run, and how to fix what it cannot",
@@ -35,7 +36,7 @@ def build_parser(loaded: list[str]) -> argparse.ArgumentParser:
         prog="dlm",
         description="Run models in containers pinned to their own GPUs, and report accuracy, latency and pass or fail.",
         epilog="Exit status: 0 all is well, 1 a job went wrong or regressed, 2 bad usage or suite, "
-        "3 this machine cannot run it, 4 a job is inconclusive.",
+        "3 this machine cannot run it, 4 something is undecided.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"dlm {__version__}")

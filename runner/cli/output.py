@@ -59,7 +59,12 @@ def print_run(run: Run, options: argparse.Namespace, comparisons: Sequence[Compa
         writing.append(target.path, run, again=bool(getattr(options, "resume", None)))
         return True
 
-    deliver(options, lambda name: _module(name).render_run(run, comparisons), append)
+    def render(name: str) -> str:
+        keywords = {"strict": getattr(options, "strict", False)} if FORMATS[name].takes_strict else {}
+        text: str = _module(name).render_run(run, comparisons, **keywords)
+        return text
+
+    deliver(options, render, append)
 
 
 def print_comparisons(comparisons: Sequence[Comparison], options: argparse.Namespace) -> None:

@@ -19,10 +19,17 @@ from runner.runs.planning import jobs_to_launch, plan_run
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_selection_options(parser)
     running.add_running_options(parser)
-    again = parser.add_argument_group("after an earlier run (RUN: an id, a folder or `latest`)")
+    again = parser.add_argument_group("after an earlier run (RUN: an id, a folder, a label as K=V, or `latest`)")
     either = again.add_mutually_exclusive_group().add_argument
     either("--resume", nargs="?", const="latest", metavar="RUN", help="launch what that run left unfinished")
     either("--rerun-failed", nargs="?", const="latest", metavar="RUN", help="a new run of the jobs that went wrong")
+    either(
+        "--rerun-undecided",
+        nargs="?",
+        const="latest",
+        metavar="RUN",
+        help="a new run of the jobs that leave its verdict undecided, against the same baseline",
+    )
     add_cluster_options(parser)
 
 

@@ -30,7 +30,12 @@ def add_running_options(parser: argparse.ArgumentParser) -> None:
     add("--rounds-budget", type=values.duration, metavar="TIME", help="how long `auto` may go on (default: 30m)")
     add("--retries", type=values.at_least(0), metavar="N", help="further tries after a failure")
     add("--build-timeout", type=values.duration, metavar="TIME", help="the limit for making a release (default: 4h)")
-    add("--baseline", metavar="RUN", help="exit 1 on a new failure or a regression since that run")
+    add(
+        "--baseline",
+        metavar="RUN",
+        help="exit 1 on a new failure or a regression against `accepted`, each job's `latest` result, K=V or one run",
+    )
+    values.add_strict_option(add)
     add("--label", type=values.assignment, action="append", default=[], metavar="K=V", help="stored with the run")
     values.add_results_option(add)
     add("--dry-run", action="store_true", help="show the jobs, images, devices and commands, and run nothing")
@@ -51,7 +56,8 @@ def finish(run: Run | None, options: argparse.Namespace) -> int:
                 comparisons = comparisons_of(run)
         finally:
             print_run(run, options, comparisons)
-    return gate_status(run, comparisons, detached=getattr(options, "detach", False))
+    detached, strict = (getattr(options, name, False) for name in ("detach", "strict"))
+    return gate_status(run, comparisons, detached=detached, strict=strict)
 
 
 def print_dry_run(plan: Plan, options: argparse.Namespace) -> None:

@@ -45,6 +45,10 @@ def assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
+def add_strict_option(add_argument: Callable[..., object]) -> None:
+    add_argument("--strict", action="store_true", help="exit 4 where the verdict is undecided, and show that in JUnit")
+
+
 def add_results_option(add_argument: Callable[..., object]) -> None:
     about = f"the folder of runs (default: ./{DEFAULT_RESULTS})"
     add_argument("--results", type=Path, default=Path(DEFAULT_RESULTS), metavar="DIR", help=about)

@@ -157,7 +157,10 @@ class Investigation:
             baseline = _lightened(job, self.case)
             name = baseline.release.name
             if baseline == self._job:
-                return self._end("unconfirmed", "Its baseline is the same job on the same release, as that is today.")
+                return self._end(
+                    "unconfirmed",
+                    "Its baseline has the same release and settings, so no experiment can tell them apart.",
+                )
             tried = self._experiments.run(baseline, f"on {name}")
             if tried.verdict.status.is_red:
                 self._summary = f"Its baseline on {name} cannot be measured. {tried.outcome}"

@@ -17,6 +17,18 @@ Outcome = Literal["explained", "no-cause", "flaky", "not-reproduced", "unconfirm
 
 
 @dataclass(frozen=True)
+class BetweenRuns:
+    """What the records say of a job that got worse from one run to another."""
+
+    last_good: str
+    first_bad: str
+    summary: str
+    differences: tuple[str, ...]
+    steps: tuple[tuple[str, str], ...]
+    """What to run next: each command after its purpose."""
+
+
+@dataclass(frozen=True)
 class Case:
     """A job that is to be explained."""
 
@@ -127,3 +139,4 @@ class Explanation:
     reproducer: str | None = None
     command: str = ""
     """The command that shows the symptom again."""
+    between_runs: BetweenRuns | None = None

@@ -15,6 +15,7 @@ from runner.support.units import count_text
 
 _WIDEST = 100
 _MAX_EVIDENCE_SHOWN = 8
+_MAX_DIFFERENCES_SHOWN = 20
 _LONGEST_TEXT = 2000
 _NO_CAUSE = "No cause was found."
 
@@ -62,6 +63,7 @@ def _json(run_id: str, explanations: Sequence[Explanation]) -> str:
                 "launches": each.launches,
                 "reproducer": each.reproducer,
                 "command": each.command,
+                "between_runs": each.between_runs,
             }
             for each in explanations
         ],
@@ -71,6 +73,13 @@ def _json(run_id: str, explanations: Sequence[Explanation]) -> str:
 
 def _text(explanation: Explanation) -> Iterator[str]:
     yield from _entry("", f"{explanation.job.title}: {explanation.outcome} ({_launches(explanation)})", indent=0)
+    between = explanation.between_runs
+    if between:
+        yield from _entry("", between.summary, indent=2)
+        for position, line in enumerate(between.differences[:_MAX_DIFFERENCES_SHOWN]):
+            yield from _entry("" if position else "changed", f"- {line}")
+        if (more := len(between.differences) - _MAX_DIFFERENCES_SHOWN) > 0:
+            yield from _entry("", f"- and {more} more: see --format json")
     yield from _entry("", explanation.summary, indent=2)
     for finding in explanation.findings:
         yield from _entry(finding.kind, finding.summary)
@@ -87,6 +96,9 @@ def _text(explanation: Explanation) -> Iterator[str]:
         yield f"  Reproducer: {path_text(explanation.reproducer)}"
     if explanation.command:
         yield f"    {plain(explanation.command)}"
+    if between:
+        for purpose, command in between.steps:
+            yield from (f"  {purpose}:", f"    {one_line(command)}")
 
 
 def _entry(label: str, text: str, *, indent: int = 12) -> Iterator[str]:
@@ -98,6 +110,11 @@ def _entry(label: str, text: str, *, indent: int = 12) -> Iterator[str]:
 
 def _markdown(explanation: Explanation, remarks: Sequence[str] = ()) -> Iterator[str]:
     yield from (f"## {_escaped(explanation.job.title)}", "", _escaped(explanation.summary))
+    if between := explanation.between_runs:
+        yield from ("", "### What changed between the runs", "", _escaped(between.summary), "")
+        yield from (f"- {_escaped(line)}" for line in between.differences)
+        for purpose, command in between.steps:
+            yield from ("", f"{purpose}:", "", fenced(one_line(command)))
     if explanation.findings:
         yield from ("", "### Findings", "")
     for finding in explanation.findings:

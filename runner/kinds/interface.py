@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
 from runner.kinds.work import Command, LaunchContext, Work
+from runner.records import Metric
+from runner.specs.base import Better
 from runner.specs.job import Job
 from runner.specs.release import Runtime
 from runner.specs.sources import Source
@@ -17,6 +20,8 @@ class Kind(ABC):
     """The container's network where the entry names none. None leaves it to the container engine."""
     unsteady_metrics: tuple[str, ...] = ()
     """Metrics that a launch measures only once, so that a change must be larger to count."""
+    descriptive_metrics: tuple[str, ...] = ()
+    """Figures that only describe a launch. They have no direction, and are not watched for changes either."""
     csv_format: str = "csv"
     """The format that its users expect of a new file `-o NAME.csv`."""
 
@@ -38,6 +43,14 @@ class Kind(ABC):
             from runner.assets.sources import download_only
 
             download_only(source)
+
+    def direction_of(self, name: str, unit: str) -> Better | None:
+        """Which way is better for a metric that was stored with no direction, as an earlier dlm knew fewer."""
+        return None
+
+    def min_difference(self, name: str, metrics: Mapping[str, Metric]) -> float:
+        """The smallest difference that matters in one of a row's metrics, in its unit, whatever its ratio."""
+        return 0.0
 
     def compared_settings(self, job: Job) -> dict[str, str]:
         """The settings that a comparison lists where they differ between its two sides."""

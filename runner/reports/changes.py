@@ -7,12 +7,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from runner.analysis.changes import Change, ChangeVerdict, Comparison, Difference
+from runner.analysis.changes import VERDICT_ORDER, Change, ChangeVerdict, Comparison, Difference
+from runner.reports.baselines import dated_run_text
 from runner.reports.text import first_lines, one_line, quantity_text, shortened, some_names
 from runner.specs.base import variant_text
 from runner.support.units import count_text
 
 _MAX_TESTS_APART = 5
+_LARGE = math.log(1.1)
 _TONES = {"new-failure": "bad", "regressed": "bad", "fixed": "good", "improved": "good", "missing": "doubt"}
 _NOUNS: dict[ChangeVerdict, tuple[str, str]] = {
     "new-failure": ("new failure", ""),
@@ -33,18 +35,53 @@ class ChangeLine:
 
     change: Change
     tests: tuple[str, ...] = ()
+    against: str = ""
+    """The release that it is held against, within one run."""
 
     @property
     def label(self) -> str:
+        if self.change.open in ("missing", "moved"):
+            return self.change.open
+        if self.change.accepted:
+            return "accepted"
         return self.change.verdict.replace("-", " ") if self.change.comparable else "not comparable"
 
     @property
     def tone(self) -> str:
-        return _TONES.get(self.change.verdict, "quiet")
+        return "doubt" if self.is_notable else _TONES.get(self.change.verdict, "quiet")
 
     @property
     def is_news(self) -> bool:
-        return self.change.verdict not in ("unchanged", "inconclusive")
+        return self.is_notable or self.change.verdict not in ("unchanged", "inconclusive")
+
+    @property
+    def is_notable(self) -> bool:
+        """Whether it is open, and for more than having too few launches to show that little has changed."""
+        change = self.change
+        if change.open == "change" and change.interval is None:
+            return self._size >= _LARGE
+        return change.open is not None
+
+    @property
+    def open_rank(self) -> tuple[int, float]:
+        """Its place among what is open: large changes, what went missing, what was not compared, and small changes."""
+        if self.change.open in ("change", "moved"):
+            return 0 if self._size >= _LARGE else 4, -self._size
+        if self.change.open == "missing":
+            return 1 if self.change.kind == "status" else 2, -len(self.tests)
+        return 3, 0
+
+    @property
+    def _size(self) -> float:
+        change = self.change
+        if change.ratio and change.ratio > 0:
+            return abs(math.log(change.ratio))
+        return 0.0 if change.baseline == change.candidate else math.inf
+
+    @property
+    def job_title(self) -> str:
+        variant = f" [{self.variant}]" if self.change.variant else ""
+        return shortened(one_line(f"{self.change.model}{variant} on {self.change.release}"), 300)
 
     @property
     def variant(self) -> str:
@@ -73,7 +110,9 @@ class ChangeLine:
 
     @property
     def reason(self) -> str:
-        return some_names(self.tests) if self.tests else one_line(first_lines(self.change.reason, 3, 500))
+        reason = some_names(self.tests) if self.tests else one_line(first_lines(self.change.reason, 3, 500))
+        since = f"since run {dated_run_text(self.change.since)}" if self.change.since else ""
+        return "; ".join(part for part in (since, reason) if part)
 
     def _side(self, value: float | None, status: object) -> str:
         if self.change.kind != "metric":
@@ -106,22 +145,44 @@ def change_lines(comparison: Comparison) -> list[ChangeLine]:
             groups.setdefault((change.baseline_job, change.candidate_job, change.verdict), []).append(change)
         elif change.kind == "status" or change.headline or ChangeLine(change).is_news:
             groups[position] = [change]
+    against = _name(comparison.baseline.name) if comparison.paired else ""
     lines: list[ChangeLine] = []
     for alike in groups.values():
         if len(alike) > _MAX_TESTS_APART:
-            lines.append(ChangeLine(alike[0], tuple(test.metric for test in alike)))
+            lines.append(ChangeLine(alike[0], tuple(test.metric for test in alike), against))
         else:
-            lines += map(ChangeLine, alike)
-    return lines
+            lines += (ChangeLine(change, against=against) for change in alike)
+    return sorted(lines, key=_place_in_report)
+
+
+def _place_in_report(line: ChangeLine) -> tuple[int, tuple[int, float]]:
+    """What is open comes with what went missing, before all that needs no action."""
+    if line.is_notable:
+        return VERDICT_ORDER.index("missing"), line.open_rank
+    return VERDICT_ORDER.index(line.change.verdict), (0, 0)
 
 
 def line_for_each_job(comparison: Comparison) -> dict[str, ChangeLine]:
     """Return, for each job of the candidate, the change that matters most."""
     lines: dict[str, ChangeLine] = {}
-    for line in sorted(change_lines(comparison), key=lambda line: (line.tone != "bad", not line.is_news)):
+    for line in sorted(change_lines(comparison), key=_importance):
         if line.change.candidate_job:
             lines.setdefault(line.change.candidate_job, line)
     return lines
+
+
+def lines_beside_jobs(comparisons: Sequence[Comparison]) -> dict[str, ChangeLine]:
+    """Return each job's line from the first comparison that has one, unless a later one finds worse."""
+    lines: dict[str, ChangeLine] = {}
+    for comparison in comparisons:
+        for job, line in line_for_each_job(comparison).items():
+            if job not in lines or _importance(line)[:2] < _importance(lines[job])[:2]:
+                lines[job] = line
+    return lines
+
+
+def _importance(line: ChangeLine) -> tuple[bool, bool, bool]:
+    return line.tone != "bad", line.tone != "doubt", not line.is_news
 
 
 def verdict_counts(comparison: Comparison) -> Counter[ChangeVerdict]:
@@ -136,11 +197,22 @@ def verdict_counts(comparison: Comparison) -> Counter[ChangeVerdict]:
 
 
 def verdicts_text(comparison: Comparison) -> str:
-    return _counted(comparison, tuple(_NOUNS)) or "no change"
+    return _counted(comparison, tuple(_NOUNS)) or ("no change" if comparison.jobs_in_common else "nothing was compared")
+
+
+def leaves_open(comparison: Comparison) -> bool:
+    return (
+        not comparison.jobs_in_common or bool(comparison.wrapped) or any(change.open for change in comparison.changes)
+    )
 
 
 def gate_text(comparison: Comparison) -> str:
-    nothing = "no new failure or regression" if comparison.jobs_in_common else "no job in common"
+    if not comparison.jobs_in_common:
+        nothing = "nothing was compared" if comparison.choice else "no job in common"
+    elif leaves_open(comparison):
+        nothing = "no new failure or regression is proven, and something is still open"
+    else:
+        nothing = "no new failure or regression"
     found = _counted(comparison, ("new-failure", "regressed")) or nothing
     return f"{comparison_title(comparison)}: {found}"
 
@@ -153,10 +225,11 @@ def difference_cells(difference: Difference) -> tuple[str, str, str]:
 
 
 def _counted(comparison: Comparison, verdicts: Sequence[ChangeVerdict]) -> str:
-    if comparison.baseline_lost:
-        return "the baseline cannot be read"
     counts = verdict_counts(comparison)
-    return ", ".join(count_text(counts[verdict], *_NOUNS[verdict]) for verdict in verdicts if counts[verdict])
+    parts = [count_text(counts[verdict], *_NOUNS[verdict]) for verdict in verdicts if counts[verdict]]
+    if comparison.baseline_lost:
+        parts.insert(0, f"{'part of ' if comparison.jobs_in_common else ''}the baseline cannot be read")
+    return ", ".join(parts)
 
 
 def _job_and_verdict(change: Change) -> tuple[str | None, str | None, str]:

@@ -14,8 +14,11 @@ from runner.analysis.changes import Change, Comparison
 from runner.analysis.series import Series
 from runner.records import Row, Run, Status
 from runner.reports.rows import device_text, remarks_of
+from runner.reports.sign_off import sign_off
 from runner.reports.text import one_line, shortened
+from runner.reports.trends import Step
 from runner.specs.base import variant_text
+from runner.specs.baseline import JobName, job_name
 
 MAX_METRIC_COLUMNS = 1000
 _LONGEST_CELL = 32_000
@@ -38,6 +41,8 @@ _JOB_COLUMNS = (
     "notes",
     "log",
 )
+_SIGN_OFF_COLUMNS = ("open", "sign_off")
+"""They come last, so that the metrics keep their places."""
 _CHANGE_COLUMNS = (
     "baseline",
     "candidate",
@@ -53,6 +58,10 @@ _CHANGE_COLUMNS = (
     "after",
     "unit",
     "reason",
+    "baseline_run",
+    "since",
+    "open",
+    "sign_off",
 )
 _SERIES_COLUMNS = ("model", "release", "variant", "machine", "gpu", "metric", "unit")
 _POINT_COLUMNS = ("run", "started", "value", "change", "ratio")
@@ -67,17 +76,25 @@ def render_run(run: Run, comparisons: Sequence[Comparison]) -> str:
     titles = [*_JOB_COLUMNS, *(_metric_title(*key) for key in metrics)]
     if has_more:
         titles.append("other_metrics")
-    lines: list[Sequence[_Value]] = [titles]
+    verdict = sign_off(run, comparisons)
+    open_items: dict[JobName, list[str]] = {}
+    for item in verdict.open:
+        open_items.setdefault(job_name(item.model, item.variant, item.release), []).append(item.text)
+    lines: list[Sequence[_Value]] = [[*titles, *_SIGN_OFF_COLUMNS]]
     for row in run.rows:
         values = {(name, metric.unit): metric.value for name, metric in row.metrics.items()}
         cells = [*_job_cells(run, row), *(values.pop(key, None) for key in metrics)]
         others = "; ".join(f"{_metric_title(*key)}={value}" for key, value in values.items())
-        lines.append([*cells, others] if has_more else cells)
+        if has_more:
+            cells.append(others)
+        own = open_items.get(job_name(row.job.model, row.job.variant, row.job.release.name), [])
+        lines.append([*cells, "; ".join(own), verdict.state])
     return _written(lines)
 
 
 def render_comparisons(comparisons: Sequence[Comparison]) -> str:
-    lines = (_change_cells(comparison, change) for comparison in comparisons for change in comparison.changes)
+    state = sign_off(None, comparisons).state
+    lines = ([*_change_cells(comparison, change), state] for comparison in comparisons for change in comparison.changes)
     return _written([_CHANGE_COLUMNS, *lines])
 
 
@@ -95,8 +112,7 @@ def render_history(history: Sequence[Series]) -> str:
         pieces[1::4] = quoted_runs[id(series.runs)]
         pieces[2::4] = msgspec.json.encode(series.values)[1:-1].decode().split(",")
         for point in series.changes:
-            verdict = "regressed" if point.regressed else "improved"
-            pieces[4 * point.position + 3] = _written([("", verdict, point.ratio)])
+            pieces[4 * point.position + 3] = _written([("", Step(series, point).label, point.ratio)])
         parts.append("".join(pieces))
     return "".join(parts)
 
@@ -141,11 +157,16 @@ def _change_cells(comparison: Comparison, change: Change) -> list[_Value]:
         *sides,
         change.unit,
         change.reason,
+        change.baseline_run,
+        change.since.run if change.since else "",
+        change.open or "",
     ]
 
 
 def _metric_title(name: str, unit: str) -> str:
-    return f"{name} ({unit or 'metric'})" if unit or name in (*_JOB_COLUMNS, "other_metrics") else name
+    return (
+        f"{name} ({unit or 'metric'})" if unit or name in (*_JOB_COLUMNS, *_SIGN_OFF_COLUMNS, "other_metrics") else name
+    )
 
 
 def _written(lines: Iterable[Sequence[_Value]]) -> str:

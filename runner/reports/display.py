@@ -6,12 +6,9 @@ import re
 from dataclasses import dataclass
 
 from runner.kinds.registry import kind_name, module_of
-from runner.records import Metric, Row, Status
+from runner.records import SENSOR_METRICS, Metric, Row, Status
 from runner.reports.text import number_text, one_line, quantity_text
 from runner.specs.job import Job
-
-SENSOR_METRICS = ("gpu_use", "gpu_memory", "gpu_power", "gpu_temperature")
-"""The metrics that dlm's own sensors add to those that a job reports."""
 
 _MAX_METRICS = 8
 _TASK_SCORES = ("accuracy", "top1", "f1", "spearman", "top5", "exact_match")

@@ -9,8 +9,10 @@ from typing import Any
 
 from runner.analysis.changes import Change, Difference, Side
 from runner.analysis.series import ChangePoint, RunInfo
-from runner.records import CaseResult, Finding, Gpu, Host, Metric, OutputResult, Status
+from runner.records import CaseResult, Finding, Gpu, Host, Metric, OutputResult, Rerun, Status
+from runner.reports.sign_off import OpenItem, State
 from runner.specs.base import Better, ExecutorName, Frozen, Variant
+from runner.specs.baseline import BaselineSource
 from runner.specs.job import Job
 
 
@@ -106,6 +108,8 @@ class JobDocument(Frozen, frozen=True, gc=False):
     rounds: tuple[RoundDocument, ...]
     attempts: tuple[AttemptDocument, ...]
     """Every launch, retries included."""
+    rerun: Rerun | None
+    """In a merged report, the rerun that this result is from, and what it replaces."""
 
 
 class ChangeDocument(Change, frozen=True):
@@ -129,6 +133,10 @@ class ComparisonDocument(Frozen, frozen=True):
     """How the environments of the two sides differ."""
     notes: tuple[str, ...]
     """Facts that qualify the comparison, such as that the runs are unpaired."""
+    choice: str
+    """`latest`, `accepted` or a label. Empty where the baseline is one run or release."""
+    sources: tuple[BaselineSource, ...]
+    """The runs that such a baseline's results come from, and who accepted them."""
 
 
 class ComparisonsDocument(Frozen, frozen=True):
@@ -138,6 +146,9 @@ class ComparisonsDocument(Frozen, frozen=True):
     """The version of the format."""
     changes: tuple[ChangeDocument, ...]
     comparisons: tuple[ComparisonDocument, ...]
+    verdict: State
+    open: tuple[OpenItem, ...]
+    """What is undecided, the largest first."""
 
 
 class RunDocument(Frozen, frozen=True):
@@ -171,6 +182,13 @@ class RunDocument(Frozen, frozen=True):
     """What `dlm explain` found."""
     problems: tuple[str, ...]
     """The records that could not be read, and why."""
+    verdict: State
+    open: tuple[OpenItem, ...]
+    """What is undecided, the largest first."""
+    parent: str | None
+    """For a rerun, the id of the run whose jobs it repeats."""
+    reruns: tuple[str, ...]
+    """For a merged report, the ids of the reruns that are laid over the run."""
 
 
 class PointDocument(Frozen, frozen=True, gc=False):
@@ -190,7 +208,8 @@ class SeriesDocument(Frozen, frozen=True):
     variant: Variant
     metric: str
     unit: str
-    better: Better
+    better: Better | None
+    """None where the metric has no direction. Its changes are then neither regressions nor improvements."""
     machine: str
     gpu: str
     """Empty on the CPU."""

@@ -10,11 +10,12 @@ from pathlib import Path
 from runner.records import Row, Status
 from runner.reports.display import display_of
 from runner.reports.rows import needs_attention
-from runner.reports.text import one_line, plain, shortened
+from runner.reports.text import one_line, plain, shortened, some_names
 from runner.support.files import read_tail
 
 _LOG_BYTES_FOR_GROUPING = 4 * 1024 * 1024
 _EXCERPT_LINES = 12
+_MAX_OPERATORS = 30
 _NUMBER = re.compile(r"(?<![\w.-])-?\d[\d.,]*(?:e[-+]?\d+)?")
 
 
@@ -25,6 +26,8 @@ class Cause:
     status: Status
     reason: str
     rows: list[Row]
+    operators: str = ""
+    """Where the reasons differ in the operator that they name: each of those, with its number of jobs."""
 
 
 @dataclass(frozen=True)
@@ -34,16 +37,34 @@ class FailedTests:
     title: str
     message: str
     tests: tuple[str, ...]
+    operators: str = ""
+    """Those that their messages name, each with its number of tests."""
 
 
 def causes_of(rows: Sequence[Row], *, ignore_numbers: bool = False) -> list[Cause]:
     """Group the red rows, and then the inconclusive ones. A cause has the reason of its first row."""
-    causes: dict[tuple[Status, str], list[Row]] = {}
-    for row in sorted(rows, key=lambda row: not row.status.is_red):
-        if needs_attention(row.status):
-            reason = _NUMBER.sub("#", row.reason) if ignore_numbers else row.reason
-            causes.setdefault((row.status, reason), []).append(row)
-    return [Cause(status, alike[0].reason, alike) for (status, _), alike in causes.items()]
+    wrong = sorted((row for row in rows if needs_attention(row.status)), key=lambda row: not row.status.is_red)
+    if not wrong:
+        return []
+    from runner.results.failure_groups import counted_operators
+    from runner.results.root_errors import root_error
+
+    roots = {row.job.id: root_error(row.reason) for row in wrong}
+    groups: dict[tuple[Status, str], list[Row]] = {}
+    for row in wrong:
+        root = roots[row.job.id]
+        # A reason that sums up tests or outputs holds more than one error.
+        reason = root.key if root.operator and row.status is not Status.FAIL else row.reason
+        groups.setdefault((row.status, _NUMBER.sub("#", reason) if ignore_numbers else reason), []).append(row)
+    causes = []
+    for (status, _), alike in groups.items():
+        operators = counted_operators(roots[row.job.id].operator for row in alike)
+        causes.append(Cause(status, alike[0].reason, alike, _operators_text(operators) if len(operators) > 1 else ""))
+    return causes
+
+
+def _operators_text(operators: Sequence[tuple[str, int]]) -> str:
+    return some_names([f"{operator} ({count:,})" for operator, count in operators], _MAX_OPERATORS)
 
 
 def failed_test_groups(row: Row) -> list[FailedTests]:
@@ -51,11 +72,16 @@ def failed_test_groups(row: Row) -> list[FailedTests]:
     failed = [test for test in row.tests if test.status.is_red]
     if not failed or display_of(row.job).tests_heading:
         return []
-    from runner.results.log_causes import group_failures
+    from runner.results.failure_groups import group_failures
 
     log_text = read_tail(Path(row.log), _LOG_BYTES_FOR_GROUPING) if row.log else ""
     return [
-        FailedTests(shortened(one_line(group.title), 200), group.message, tuple(test.name for test in group.tests))
+        FailedTests(
+            shortened(one_line(group.title), 200),
+            group.message,
+            tuple(test.name for test in group.tests),
+            _operators_text(group.operators) if len(group.tests) > 1 else "",
+        )
         for group in group_failures(failed, log_text)
     ]
 

@@ -15,6 +15,8 @@ class Format:
     """The file names for which `-o` picks it."""
     shows_analysis: bool = False
     """Whether the module also has `render_comparisons(comparisons)` and `render_history(series)`."""
+    takes_strict: bool = False
+    """Whether its `render_run` has the keyword `strict`, because a program takes the file for the verdict."""
 
     @property
     def module(self) -> ModuleType:
@@ -28,7 +30,7 @@ FORMATS = {
     "json": Format("runner.reports.json", (".json",), shows_analysis=True),
     "csv": Format("runner.reports.csv", (".csv",), shows_analysis=True),
     "markdown": Format("runner.reports.markdown", (".md", ".markdown"), shows_analysis=True),
-    "junit": Format("runner.reports.junit", (".xml",)),
+    "junit": Format("runner.reports.junit", (".xml",), takes_strict=True),
     "html": Format("runner.reports.html", (".html", ".htm"), shows_analysis=True),
     PERF_CSV: Format("runner.kinds.mad.perf_csv.report"),
 }

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from runner.analysis.changes import Comparison
 from runner.analysis.series import Series
@@ -25,6 +26,7 @@ from runner.reports.documents import (
 )
 from runner.reports.repeat import repeat_commands
 from runner.reports.rows import device_text, verdict_of
+from runner.reports.sign_off import sign_off
 from runner.reports.summary import status_counts
 from runner.reports.trends import distinct_runs
 from runner.support.text import encodable
@@ -51,7 +53,7 @@ def render_history(history: Sequence[Series]) -> str:
 def run_document(run: Run, comparisons: Sequence[Comparison]) -> RunDocument:
     plan = run.plan
     repeats = repeat_commands(run)
-    compared = comparisons_document(comparisons)
+    verdict = sign_off(run, comparisons)
     return RunDocument(
         schema=SCHEMA,
         run=plan.run,
@@ -65,20 +67,29 @@ def run_document(run: Run, comparisons: Sequence[Comparison]) -> RunDocument:
         dlm_version=plan.dlm_version,
         counts={str(status): count for status, count in status_counts(run.rows).items()},
         jobs=tuple(_job_document(row, run, repeats[row.job.id]) for row in run.rows),
-        changes=compared.changes,
-        comparisons=compared.comparisons,
+        changes=_change_documents(comparisons),
+        comparisons=tuple(map(_comparison_document, comparisons)),
         findings=run.findings,
         problems=tuple(encodable(problem) for problem in run.problems),
+        verdict=verdict.state,
+        open=verdict.open,
+        parent=os.path.basename(plan.parent) if plan.parent else None,
+        reruns=run.reruns,
     )
 
 
 def comparisons_document(comparisons: Sequence[Comparison]) -> ComparisonsDocument:
-    changes = tuple(
+    verdict = sign_off(None, comparisons)
+    documents = tuple(map(_comparison_document, comparisons))
+    return ComparisonsDocument(SCHEMA, _change_documents(comparisons), documents, verdict.state, verdict.open)
+
+
+def _change_documents(comparisons: Sequence[Comparison]) -> tuple[ChangeDocument, ...]:
+    return tuple(
         ChangeDocument(**msgspec.structs.asdict(change), comparison=position)
         for position, comparison in enumerate(comparisons)
         for change in comparison.changes
     )
-    return ComparisonsDocument(SCHEMA, changes, tuple(map(_comparison_document, comparisons)))
 
 
 def history_document(history: Sequence[Series]) -> HistoryDocument:
@@ -106,19 +117,22 @@ def _series_documents(history: Sequence[Series]) -> Iterator[SeriesDocument]:
 
 def _comparison_document(comparison: Comparison) -> ComparisonDocument:
     return ComparisonDocument(
-        baseline=comparison.baseline,
-        candidate=comparison.candidate,
+        baseline=replace(comparison.baseline, folder=encodable(comparison.baseline.folder)),
+        candidate=replace(comparison.candidate, folder=encodable(comparison.candidate.folder)),
         paired=comparison.paired,
         jobs_in_common=comparison.jobs_in_common,
         fails_gate=comparison.fails_gate,
         differences=comparison.differences,
         notes=comparison.notes,
+        choice=comparison.choice,
+        sources=comparison.sources,
     )
 
 
 def _job_document(row: Row, run: Run, repeat: str) -> JobDocument:
     job, verdict = row.job, verdict_of(row)
     shown = row.shown or Attempt(job.id, verdict)
+    folder = row.rerun.folder if row.rerun else run.folder
     return JobDocument(
         id=job.id,
         model=job.model,
@@ -150,7 +164,8 @@ def _job_document(row: Row, run: Run, repeat: str) -> JobDocument:
         repeat=repeat,
         spec=job,
         rounds=tuple(map(_round_document, row.launches)),
-        attempts=tuple(_attempt_document(attempt, run) for attempt in row.attempts),
+        attempts=tuple(_attempt_document(attempt, folder) for attempt in row.attempts),
+        rerun=row.rerun and replace(row.rerun, folder=encodable(folder)),
     )
 
 
@@ -163,7 +178,7 @@ def _round_document(launch: Attempt) -> RoundDocument:
     )
 
 
-def _attempt_document(attempt: Attempt, run: Run) -> AttemptDocument:
+def _attempt_document(attempt: Attempt, folder: str) -> AttemptDocument:
     return AttemptDocument(
         round=attempt.round,
         number=attempt.number,
@@ -178,7 +193,7 @@ def _attempt_document(attempt: Attempt, run: Run) -> AttemptDocument:
         gpus=tuple(gpu.index for gpu in attempt.gpus),
         cores=attempt.cores,
         command=attempt.command,
-        log=encodable(os.path.join(run.folder, attempt.log)) if attempt.log else "",
+        log=encodable(os.path.join(folder, attempt.log)) if attempt.log else "",
     )
 
 

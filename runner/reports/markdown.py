@@ -9,9 +9,11 @@ from runner.analysis.changes import Comparison, Difference
 from runner.analysis.series import Series
 from runner.records import Row, Run, Status
 from runner.reports import trends
+from runner.reports.baselines import source_lines
 from runner.reports.changes import change_lines, comparison_title, difference_cells, verdicts_text
 from runner.reports.failures import causes_of, failed_test_groups
 from runner.reports.rows import SIGNS, accuracy_text, device_text, parts_of, speed_text, speed_title, title_of, tone_of
+from runner.reports.sign_off import SignOff
 from runner.reports.summary import Footnotes, Headline, comparisons_headline, next_steps, run_headline, run_title
 from runner.reports.text import first_lines, one_line, path_text, shortened, some_names
 from runner.specs.base import variant_text
@@ -21,6 +23,7 @@ from runner.support.units import count_text
 MAX_BYTES = 340_000
 
 _MAX_GROUPS = 10
+_MAX_OPEN = 30
 _MAX_DIFFERENCES = 30
 _MARKUP = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
@@ -28,14 +31,13 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 def render_run(run: Run, comparisons: Sequence[Comparison]) -> str:
     footnotes = Footnotes.from_rows(run.rows)
-    steps = [f"{purpose}:\n\n{fenced(command)}\n" for purpose, command in next_steps(run, comparisons)]
     return _document(
         [*_headline(run_headline(run, comparisons)), f"{escaped(run_title(run))}\n"],
         list(_problems(run)),
         *(list(_comparison(comparison)) for comparison in comparisons),
         list(_job_table(run, footnotes)),
         list(_notes(run, footnotes)),
-        steps,
+        _steps(next_steps(run, comparisons)),
     )
 
 
@@ -82,10 +84,29 @@ def _document(*sections: Sequence[str]) -> str:
 
 
 def _headline(headline: Headline) -> list[str]:
-    return [
-        f"## {SIGNS[headline.tone]} {escaped(headline.title)}\n",
-        *(f"{escaped(line)}\n" for line in headline.details),
-    ]
+    lines = [f"## {SIGNS[headline.tone]} {escaped(headline.title)}\n"]
+    if headline.sign_off:
+        lines.append(f"**Verdict: {headline.sign_off.word}**\n")
+    lines += (f"{escaped(line)}\n" for line in headline.details)
+    return lines + _open_items(headline.sign_off) if headline.sign_off else lines
+
+
+def _open_items(verdict: SignOff) -> list[str]:
+    if not verdict.open:
+        return []
+    lines = ["### Open, the largest first\n"]
+    lines += (f"- {escaped(item.text, 1000)}{_owner(item.owner)}" for item in verdict.open[:_MAX_OPEN])
+    if len(verdict.open) > _MAX_OPEN:
+        lines.append(f"- and {len(verdict.open) - _MAX_OPEN:,} more")
+    return [*lines, "", *_steps(verdict.steps)]
+
+
+def _steps(steps: Sequence[tuple[str, str]]) -> list[str]:
+    return [f"{purpose}:\n\n{fenced(one_line(command))}\n" for purpose, command in steps]
+
+
+def _owner(owner: str) -> str:
+    return f", owner: {escaped(owner, 120)}" if owner else ""
 
 
 def _problems(run: Run) -> Iterator[str]:
@@ -96,16 +117,21 @@ def _problems(run: Run) -> Iterator[str]:
         yield "\n### What went wrong"
     for cause in causes:
         yield f"\n{_status(cause.status)}\n\n{fenced(first_lines(cause.reason, 12) or 'no reason was recorded')}\n"
+        if cause.operators:
+            yield f"Operators: {escaped(cause.operators)}\n"
         yield from map(_problem_entry, cause.rows)
 
 
 def _problem_entry(row: Row) -> str:
-    lines = [f"- **{escaped(title_of(row.job))}**" + (f", log: {escaped(path_text(row.log), 1000)}" if row.log else "")]
+    log = f", log: {escaped(path_text(row.log), 1000)}" if row.log else ""
+    lines = [f"- **{escaped(title_of(row.job))}**{_owner(row.job.owner)}{log}"]
     groups = failed_test_groups(row)
     for group in groups[:_MAX_GROUPS]:
         message = f": {escaped(first_lines(group.message, 3, 300))}" if group.message else ""
         count, names = count_text(len(group.tests), "test"), escaped(some_names(group.tests))
         lines.append(f"  - {count}: **{escaped(group.title)}**{message} ({names})")
+        if group.operators:
+            lines.append(f"    - Operators: {escaped(group.operators)}")
     if rest := sum(len(group.tests) for group in groups[_MAX_GROUPS:]):
         lines.append(f"  - and {rest:,} more")
     return "\n".join(lines)
@@ -116,14 +142,15 @@ def _job_table(run: Run, footnotes: Footnotes) -> list[str]:
     rows = []
     for row in sorted(run.rows, key=lambda row: (not row.status.is_red, row.status.is_green)):
         names = (row.job.model, row.variant_text, row.job.release.name)
-        figures = (accuracy_text(row), speed_text(row), device_text(row), footnotes.mark(row))
+        figures = (accuracy_text(row), speed_text(row), device_text(row), footnotes.mark(row), row.job.owner)
         rows.append([*map(escaped, names), _status(row.status), *map(escaped, figures)])
         for part in parts_of(row):
             status = _status(part.status) if part.status else ""
             rows.append(
-                [f"↳ {escaped(part.name)}", "", "", status, escaped(part.accuracy), escaped(part.speed), "", ""]
+                [f"↳ {escaped(part.name)}", "", "", status, escaped(part.accuracy), escaped(part.speed), "", "", ""]
             )
-    titles = ("Model", "Variant", "Release", "Status", "Accuracy", speed_title(run.rows).capitalize(), "Ran on", "Note")
+    speed = speed_title(run.rows).capitalize()
+    titles = ("Model", "Variant", "Release", "Status", "Accuracy", speed, "Ran on", "Note", "Owner")
     return _table(titles, rows, "### Jobs")
 
 
@@ -136,6 +163,7 @@ def _notes(run: Run, footnotes: Footnotes) -> Iterator[str]:
 
 def _comparison(comparison: Comparison) -> Iterator[str]:
     yield f"### {escaped(comparison_title(comparison))}: {verdicts_text(comparison)}\n"
+    yield from (f"Baseline: {escaped(line, 1000)}\n" for line in source_lines(comparison))
     yield from (f"{escaped(note, 1000)}\n" for note in comparison.notes)
     yield _differences(comparison.differences, "What differs between the two environments")
     with_release = len(comparison.candidate.releases) > 1
@@ -143,9 +171,9 @@ def _comparison(comparison: Comparison) -> Iterator[str]:
     for line in change_lines(comparison):
         verdict = f"{SIGNS[line.tone]} **{line.label}**" if line.tone != "quiet" else line.label
         job = (line.change.model, line.variant, line.change.release if with_release else "")
-        figures = (line.subject, line.before, line.after, line.ratio, line.interval, line.reason)
+        figures = (line.subject, line.before, line.after, line.ratio, line.interval, line.reason, line.change.owner)
         rows.append([verdict, *map(escaped, (*job, *figures))])
-    titles = ("Verdict", "Model", "Variant", "Release", "What", "Before", "After", "Change", "Interval", "Why")
+    titles = ("Verdict", "Model", "Variant", "Release", "What", "Before", "After", "Change", "Interval", "Why", "Owner")
     yield from _table(titles, rows)
 
 

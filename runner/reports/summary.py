@@ -8,11 +8,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.analysis.changes import ChangeVerdict, Comparison
+from runner.analysis.changes import Comparison
 from runner.records import WORST_FIRST, Row, Run, Status
-from runner.reports.changes import gate_text, verdict_counts
+from runner.reports.baselines import labels_text
+from runner.reports.changes import change_lines, gate_text
 from runner.reports.rows import Remark, device_kind, row_remarks
+from runner.reports.settling import run_words
+from runner.reports.sign_off import SignOff, accepted_failures, sign_off
 from runner.reports.text import one_line, path_text, shortened
+from runner.specs.baseline import ACCEPTED
 from runner.specs.request import DEFAULT_RESULTS
 from runner.support.units import count_text
 
@@ -24,6 +28,8 @@ class Headline:
     tone: str
     title: str
     details: tuple[str, ...] = ()
+    sign_off: SignOff | None = None
+    """A history has none."""
 
 
 @dataclass(frozen=True)
@@ -55,44 +61,54 @@ class Footnotes:
 
 
 def release_names(run: Run) -> list[str]:
-    return list(dict.fromkeys(row.job.release.name for row in run.rows))
+    return list(run.release_names)
 
 
 def run_title(run: Run) -> str:
     releases = release_names(run)
     where = f" on {releases[0]}" if len(releases) == 1 else ""
     labels = f", {labels_text(run.plan.labels)}" if run.plan.labels else ""
-    return shortened(one_line(f"Run {run.plan.run}{where}{labels}"), 300) + (" (still running)" if run.live else "")
+    remarks = [remark for remark in (rerun_text(run), "still running" if run.live else "") if remark]
+    title = shortened(one_line(f"Run {run.plan.run}{where}{labels}"), 300)
+    return f"{title} ({'; '.join(remarks)})" if remarks else title
 
 
-def labels_text(labels: Mapping[str, str]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in labels.items())
+def rerun_text(run: Run) -> str:
+    if run.reruns:
+        jobs = count_text(sum(bool(row.rerun) for row in run.rows), "job")
+        return f"merged with {count_text(len(run.reruns), 'rerun')} of {jobs}"
+    return shortened(one_line(f"a rerun of some jobs of {Path(run.plan.parent).name}"), 200) if run.plan.parent else ""
 
 
 def run_headline(run: Run, comparisons: Sequence[Comparison]) -> Headline:
-    tone, title = _outcome(run)
+    verdict = sign_off(run, comparisons)
+    accepted = accepted_failures(comparisons)
+    title = _outcome(run, len(accepted))
     gates = [gate_text(comparison) for comparison in sorted(comparisons, key=lambda each: not each.fails_gate)]
     if any(comparison.fails_gate for comparison in comparisons):
-        tone, title = "bad", gates.pop(0)
-    details = [counts_text(run.rows), *gates, *_reservations(comparisons)]
+        title = gates.pop(0)
+    elif verdict.state == "undecided" and all(row.status.is_green or row.job.id in accepted for row in run.rows):
+        title = _open_title(verdict) if comparisons else title
+    details = [counts_text(run.rows), *gates, *reservations(comparisons)]
+    if rerun := rerun_text(run):
+        details.append(rerun)
     if fixed := sum(row.status is Status.XPASS for row in run.rows):
         details.append(count_text(fixed, "known failure now passes", "known failures now pass"))
-    if run.live and tone == "bad":
+    if run.live and verdict.state == "not-clear":
         title = f"Still running. {title}"
-    return Headline(tone, title, tuple(details))
+    return Headline(verdict.tone, title, tuple(details), verdict)
 
 
 def comparisons_headline(comparisons: Sequence[Comparison]) -> Headline:
     ordered = sorted(comparisons, key=lambda comparison: not comparison.fails_gate)
-    title, *others = [gate_text(comparison) for comparison in ordered] or ["Nothing to compare"]
-    reservations = _reservations(comparisons)
-    if any(comparison.fails_gate for comparison in comparisons):
-        tone = "bad"
-    elif reservations:
-        tone = "doubt"
-    else:
-        tone = "good"
-    return Headline(tone, title, (*others, *reservations))
+    verdict = sign_off(None, comparisons)
+    lines = [gate_text(comparison) for comparison in ordered] or ["Nothing to compare"]
+    title = _open_title(verdict) if verdict.state == "undecided" else lines.pop(0)
+    return Headline(verdict.tone, title, (*lines, *reservations(comparisons)), verdict)
+
+
+def _open_title(verdict: SignOff) -> str:
+    return f"{count_text(len(verdict.open), 'question is', 'questions are')} still open"
 
 
 def usual_device(rows: Sequence[Row]) -> str:
@@ -127,9 +143,18 @@ def next_steps(run: Run, comparisons: Sequence[Comparison]) -> list[tuple[str, s
     steps = []
     if not run.live and any(row.status is Status.CANCELLED for row in run.rows):
         steps.append(("To finish the run", f"dlm run --resume {name}"))
-    has_regression = any(change.verdict == "regressed" for each in comparisons for change in each.changes)
-    if has_regression or any(row.status.is_red for row in run.rows):
-        steps.append(("To find the cause", f"dlm explain --run {name}"))
+    if run.plan.parent:
+        steps.append(("For the verdict on the whole run", f"dlm report {name} --merged"))
+    accepted = accepted_failures(comparisons)
+    regressed = {
+        change.candidate_job for each in comparisons for change in each.changes if change.verdict == "regressed"
+    }
+    wrong = [row for row in run.rows if row.job.id in regressed or (row.status.is_red and row.job.id not in accepted)]
+    if wrong:
+        steps.append(("To find the cause", f"dlm explain --run {name}" + (" --merged" if run.reruns else "")))
+    if wrong and any(each.choice == ACCEPTED and each.fails_gate for each in comparisons):
+        words = ["dlm", "accept", *run_words(run.folder), *(["--merged"] if run.reruns else [])]
+        steps.append(("To accept a change that is meant", f"{shlex.join(words)} --tags MODEL --reason WHY"))
     return steps
 
 
@@ -146,28 +171,35 @@ def _with_like_warnings_merged(remarks: Mapping[str, list[Remark]]) -> dict[str,
     return {job: list(dict.fromkeys(merged.get(remark, remark) for remark in own)) for job, own in remarks.items()}
 
 
-def _outcome(run: Run) -> tuple[str, str]:
+def _outcome(run: Run, accepted: int) -> str:
     counts, total = Counter(row.status for row in run.rows), len(run.rows)
     of_all = f"of {count_text(total, 'job')}"
-    if red := sum(count for status, count in counts.items() if status.is_red):
-        return "bad", f"{red:,} {of_all} went wrong"
+    if red := sum(count for status, count in counts.items() if status.is_red) - accepted:
+        return f"{red:,} {of_all} went wrong"
     if unfinished := sum(count for status, count in counts.items() if status.is_unfinished):
         state = "Still running" if run.live else "The run ended early"
-        return "doubt", f"{state}: {total - unfinished:,} {of_all} done"
+        return f"{state}: {total - unfinished:,} {of_all} done"
     if counts[Status.INCONCLUSIVE]:
-        return "doubt", f"{counts[Status.INCONCLUSIVE]:,} {of_all} could not be judged"
+        return f"{counts[Status.INCONCLUSIVE]:,} {of_all} could not be judged"
     if counts[Status.SKIPPED] == total:
-        return "quiet", "No job ran"
+        return "No job ran"
     if counts[Status.PASS] == total:
-        return "good", f"All {total:,} jobs passed" if total > 1 else "The job passed"
-    return "good", "No job went wrong"
+        return f"All {total:,} jobs passed" if total > 1 else "The job passed"
+    return "Nothing went wrong that was not accepted" if accepted else "No job went wrong"
 
 
-def _reservations(comparisons: Sequence[Comparison]) -> list[str]:
-    """Say what a gate lets through, and a reader should still know."""
-    counts: Counter[ChangeVerdict] = sum(map(verdict_counts, comparisons), Counter())
-    phrases: dict[ChangeVerdict, tuple[str, str]] = {
-        "missing": ("result went missing", "results went missing"),
-        "inconclusive": ("comparison is inconclusive", "comparisons are inconclusive"),
-    }
-    return [count_text(counts[verdict], *phrase) for verdict, phrase in phrases.items() if counts[verdict]]
+def reservations(comparisons: Sequence[Comparison]) -> list[str]:
+    """Say what leaves a verdict clear, and a reader should still know."""
+    added = inconclusive = 0
+    for comparison in comparisons:
+        for change in (line.change for line in change_lines(comparison) if not line.change.open):
+            added += change.kind == "status" and change.verdict == "added" and not comparison.paired
+            inconclusive += change.verdict == "inconclusive"
+    remarks = []
+    if accepted := len(accepted_failures(comparisons)):
+        remarks.append(count_text(accepted, "accepted failure"))
+    if added:
+        remarks.append(f"{count_text(added, 'job')} with no earlier result to compare with")
+    if inconclusive:
+        remarks.append(f"{count_text(inconclusive, 'metric')} in which only a large regression is ruled out")
+    return remarks

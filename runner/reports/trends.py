@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
 from runner.analysis.changes import Difference
 from runner.analysis.series import ChangePoint, RunInfo, Series
+from runner.reports.baselines import labels_text
 from runner.reports.changes import ratio_text
-from runner.reports.summary import Headline, labels_text
+from runner.reports.summary import Headline
 from runner.reports.text import one_line, quantity_text, shortened
 from runner.specs.base import variant_text
 from runner.support.units import count_text
@@ -28,11 +30,13 @@ class Step:
 
     @property
     def label(self) -> str:
+        if self.series.better is None:
+            return "changed"
         return "regressed" if self.point.regressed else "improved"
 
     @property
     def tone(self) -> str:
-        return "bad" if self.point.regressed else "good"
+        return {"regressed": "bad", "improved": "good", "changed": "doubt"}[self.label]
 
     @property
     def ratio(self) -> str:
@@ -100,17 +104,20 @@ def history_headline(history: Sequence[Series]) -> Headline:
     runs = distinct_runs(history)
     if not runs:
         return Headline("quiet", "No series to show")
-    points = [point for series in history for point in series.changes]
-    regressions = sum(point.regressed for point in points)
+    steps = Counter(Step(series, point).label for series in history for point in series.changes)
     scope = f"{count_text(len(history), 'series', 'series')}, {runs[0].started[:10]} to {runs[-1].started[:10]}"
-    counts = (count_text(regressions, "regression"), count_text(len(points) - regressions, "improvement"))
-    found = " and ".join(counts) if points else "No lasting change found"
+    counts = [count_text(steps["regressed"], "regression"), count_text(steps["improved"], "improvement")]
+    if steps["changed"]:
+        counts = [", ".join(counts), f"{count_text(steps['changed'], 'change')} with no direction"]
+    found = " and ".join(counts) if steps else "No lasting change found"
     # A regression that was fixed months ago must not keep the dashboard red.
     standing = sum(series.changes[-1].regressed for series in history if series.changes)
     details = [f"the last change of {count_text(standing, 'series', 'series')} is a regression"] if standing else []
     if standing:
         tone = "bad"
-    elif points:
+    elif steps["changed"]:
+        tone = "doubt"
+    elif steps:
         tone = "good"
     else:
         tone = "quiet"

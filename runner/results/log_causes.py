@@ -1,20 +1,17 @@
-"""Say why something failed: the relevant lines of a log, causes that are known, and failed tests grouped by cause."""
+"""Say why something failed: the relevant lines of a log, and causes that are known."""
 
 from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from runner.records import CaseResult
 from runner.support.progress import printable
 
 _SEARCHED_CHARS = 4 << 20
 _LONGEST_LINE = 400
 _MAX_CANDIDATES = 2000
-_MAX_SUITES_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -22,14 +19,6 @@ class KnownCause:
     name: str
     line: str
     remedy: str
-
-
-@dataclass(frozen=True)
-class FailureGroup:
-    title: str
-    """Where the failures are, and their cause if it is a known one: "MIOpen error in Einsum (60), PoolTest (45)"."""
-    message: str
-    tests: tuple[CaseResult, ...]
 
 
 @dataclass(frozen=True)
@@ -193,7 +182,6 @@ _SUMMARY = re.compile(
     r"^(?:Traceback \(most|terminate called|During handling|The above exception|\[notice\]|--->|[-=~^*_ ]+$)"
     r"|subprocess-exited-with-error|returned a non-zero code|did not complete successfully"
 )
-_LOCATION = re.compile(r"^(?:unknown file|\S+:\d+):?(?: Failure)?$|^Failed$")
 _TEST_EDGE = re.compile(r"\[(?: RUN      \] (\S+)|       OK \]|  FAILED  \]|  SKIPPED \])")
 _PARTICULARS = re.compile(r"0x[0-9a-fA-F]+|(?<![A-Za-z])-?(?:nan|inf)\b|-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
 
@@ -218,7 +206,7 @@ def relevant_lines(log_text: str, most: int = 5) -> list[str]:
         return last[max(0, len(last) - most) :]
     distinct: dict[str, str] = {}
     for line in found:
-        distinct.setdefault(_shape_of(line), line)
+        distinct.setdefault(shape_of(line), line)
     return list(distinct.values())[:most]
 
 
@@ -232,53 +220,9 @@ def log_detail(log_text: str) -> str:
     return lines[0] if _error_lines(lines) else f"its last line was '{lines[0]}'"
 
 
-def group_failures(tests: Sequence[CaseResult], log_text: str = "") -> list[FailureGroup]:
-    """Group failed tests by cause, the largest group first. Messages that differ only in numbers are one cause."""
-    failed = [test for test in tests if test.status.is_red]
-    text = _searched_part(log_text) if failed else ""
-    logged = _logged_causes(text)
-    members: dict[str, list[CaseResult]] = {}
-    causes: dict[str, KnownCause | None] = {}
-    for test in failed:
-        cause = known_cause(test.message) or logged.get(test.name)
-        essential = cause.line if cause else _essential_text(test.message)
-        key = _shape_of(essential.replace(test.name, "")) if essential else f"{test.status} in {_suite_of(test)}"
-        members.setdefault(key, []).append(test)
-        causes.setdefault(key, cause)
-    in_log = known_cause(text)
-    groups = [_group(group, causes[key], in_log) for key, group in members.items()]
-    return sorted(groups, key=lambda group: -len(group.tests))
-
-
-def _group(tests: list[CaseResult], cause: KnownCause | None, in_log: KnownCause | None) -> FailureGroup:
-    suites = Counter(map(_suite_of, tests))
-    places = ", ".join(f"{suite} ({count})" for suite, count in suites.most_common(_MAX_SUITES_NAMED))
-    if len(suites) > _MAX_SUITES_NAMED:
-        places += f" and {len(suites) - _MAX_SUITES_NAMED} more"
-    if len(tests) == 1:
-        places = tests[0].name
-    elif len(suites) == 1:
-        places = next(iter(suites))
-    if cause:
-        return FailureGroup(f"{cause.name} in {places}", cause.line, tuple(tests))
-    message = tests[0].message or (f"no message; the log has: {in_log.line}" if in_log else "")
-    return FailureGroup(places, message, tuple(tests))
-
-
-def _suite_of(test: CaseResult) -> str:
-    if " " in test.name or "." not in test.name:
-        return test.name
-    return test.name.partition("[")[0].rpartition(".")[0]
-
-
-def _essential_text(message: str) -> str:
-    """Return what a failure says, without where in the source it was noticed."""
-    lines = (line.strip() for line in message.splitlines()[:20])
-    return " ".join([line for line in lines if line and not _LOCATION.match(line)][:2])
-
-
-def _logged_causes(text: str) -> dict[str, KnownCause]:
+def causes_by_test(log_text: str) -> dict[str, KnownCause]:
     """Return the known cause that each GoogleTest test printed while it ran."""
+    text = _searched_part(log_text)
     edges = [(match.start(), match[1]) for match in _TEST_EDGE.finditer(text)]
     if not edges:
         return {}
@@ -313,7 +257,8 @@ def _error_lines(lines: list[str]) -> list[str]:
     return sorted(errors, key=lambda line: _SUMMARY.search(line) is not None)
 
 
-def _shape_of(line: str) -> str:
+def shape_of(line: str) -> str:
+    """Return a line without its numbers and addresses, which differ between failures of one cause."""
     return " ".join(_PARTICULARS.sub("#", line[:_LONGEST_LINE]).split())
 
 

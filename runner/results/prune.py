@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from runner.records import Run
@@ -18,11 +18,11 @@ class Pruned(Frozen, frozen=True):
     problems: tuple[str, ...]
 
 
-def prune(run: Run, *, keep_failed: bool, dry_run: bool) -> Pruned:
+def prune(run: Run, *, keep_failed: bool, dry_run: bool, kept_jobs: Collection[str] = ()) -> Pruned:
     sizes: list[int] = []
     problems = []
     for row in run.rows:
-        if keep_failed and (row.status.is_red or row.flaky):
+        if row.job.id in kept_jobs or (keep_failed and (row.status.is_red or row.flaky)):
             continue
         for path in _removable_paths(Path(run.folder), row.job.id):
             try:

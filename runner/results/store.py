@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import msgspec
 
-from runner.errors import UsageError, suggest
+from runner.errors import UsageError
 from runner.records import SCHEMA, Attempt, Finding, Plan, Row, Run, Status, Verdict
 from runner.results.rows import row_of
 from runner.specs.base import Frozen
@@ -34,10 +34,6 @@ _Stored = TypeVar("_Stored")
 
 class _Versioned(Frozen, frozen=True):
     schema: int = SCHEMA
-
-
-class _Heading(Frozen, frozen=True):
-    started: str = ""
 
 
 class _End(Frozen, frozen=True):
@@ -147,14 +143,15 @@ class RunFolder:
 
 
 def read_plan(folder: Path) -> Plan:
-    plan = _decode(folder / PLAN, Plan)
+    plan = read_stored(folder / PLAN, Plan)
     for job in plan.jobs:
         if "/" in job.id or job.id in ("", ".", ".."):
             raise UsageError(f"{folder / PLAN} is damaged: '{job.id}' is not a job's id")
     return plan
 
 
-def read_run(folder: Path) -> Run:
+def read_run(folder: Path, *, only: Collection[str] | None = None) -> Run:
+    """Read a run. With `only`, it gets the rows of the jobs with those ids and no other."""
     folder = folder.absolute()
     plan = read_plan(folder)
     # Asked first: a run that ends while it is being read must not show finished jobs as cancelled.
@@ -163,7 +160,8 @@ def read_run(folder: Path) -> Run:
     end = _decode_if_there(folder / _END, _End, problems)
     cause = (end.cause or "the run ended") if end else "dlm died"
     cancelled = Verdict(Status.CANCELLED, f"{cause} before this job finished")
-    rows = tuple(_read_row(folder, plan, job, None if live else cancelled, problems) for job in plan.jobs)
+    jobs = [job for job in plan.jobs if only is None or job.id in only]
+    rows = tuple(_read_row(folder, plan, job, None if live else cancelled, problems) for job in jobs)
     stored = _decode_if_there(folder / _FINDINGS, _Findings, problems)
     return Run(plan, str(folder), rows, live, stored.findings if stored else (), tuple(problems))
 
@@ -217,34 +215,10 @@ def abandoned_folders(results: Path) -> list[Path]:
     return [folder for folder in results.glob(".*.partial") if (folder / _OWNER_LOCK).exists() and not is_live(folder)]
 
 
-def find_run(results: Path, name: str) -> Path:
-    """Find a run by its id, the start of its id, its folder or `latest`."""
-    for folder in (results / name, Path(name)):
-        if name and (folder / PLAN).is_file():
-            return folder
-    folders = run_folders(results)
-    if not folders:
-        raise UsageError(f"there is no run '{name}': {results} holds none", "Start one, or give --results DIR.")
-    if name == "latest":
-        return _latest(folders)
-    matching = [folder for folder in folders if folder.name.startswith(name)]
-    if name and len(matching) == 1:
-        return matching[0]
-    recent = [folder.name for folder in folders[-10:]]
-    raise UsageError(f"there is no run '{name}' in {results}", suggest(name, ["latest", *recent]))
-
-
-def _latest(folders: list[Path]) -> Path:
-    """Find the newest run by its plan: an id orders runs only to the second, and a copy may have any name."""
-
-    def started(folder: Path) -> str:
-        with suppress(OSError), (folder / PLAN).open("rb") as file:
-            if early := re.search(rb'"started": ?"([^"]+)"', file.read(512)):
-                return early[1].decode(errors="replace")
-        heading = _decode_if_there(folder / PLAN, _Heading, [])
-        return heading.started if heading else ""
-
-    return max(reversed(folders), key=started)
+def has_ended(folder: Path) -> bool:
+    """Whether the run came to its end, and was neither killed nor stopped."""
+    end = _decode_if_there(folder / _END, _End, [])
+    return end is not None and not end.cause
 
 
 def _lock_within(descriptor: int, *, seconds: float) -> bool:
@@ -305,13 +279,14 @@ def _read_attempts(folder: Path, job_id: str, keys: list[tuple[int, int]], probl
 
 def _decode_if_there(path: Path, kind: type[_Stored], problems: list[str]) -> _Stored | None:
     try:
-        return _decode(path, kind) if path.exists() else None
+        return read_stored(path, kind) if path.exists() else None
     except UsageError as error:
         problems.append(str(error))
         return None
 
 
-def _decode(path: Path, kind: type[_Stored]) -> _Stored:
+def read_stored(path: Path, kind: type[_Stored]) -> _Stored:
+    """Read a file of a results folder. Raises `UsageError` where it is absent, damaged or from a newer dlm."""
     try:
         content = path.read_bytes()
         schema = msgspec.json.decode(content, type=_Versioned).schema

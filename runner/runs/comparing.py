@@ -6,11 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from runner.errors import UsageError, suggest
-from runner.records import Run
+from runner.records import Plan, Run
+from runner.results.lookup import present_place
 from runner.results.store import read_run, run_folders
 from runner.runs.finding import read_and_warn
+from runner.specs.baseline import ACCEPTED, LATEST, Baseline
 from runner.support import progress
+from runner.support.units import count_text
 
 if TYPE_CHECKING:
     from runner.analysis.changes import Comparison
@@ -31,6 +36,12 @@ def compare_named(results: Path, names: Sequence[str], run: str | None) -> list[
     if not names:
         raise UsageError("there is nothing to compare", _USAGE)
 
+    from runner.runs.baseline_choice import is_choice
+
+    if names[0] != LATEST and is_choice(results, names[0]):
+        candidate = read_and_warn(results, names[1])
+        return [_compare_with_chosen(candidate, baseline_for(candidate.plan, results, names[0]))]
+
     baseline, candidate = (read_and_warn(results, name) for name in names)
     if baseline.folder == candidate.folder:
         progress.warn(f"both names stand for run {baseline.plan.run}")
@@ -42,7 +53,9 @@ def comparisons_of(run: Run) -> list[Comparison]:
     comparisons = []
     if len({row.job.release.name for row in run.rows}) > 1:
         comparisons += _compare_releases(run, [])
-    if folder := baseline_folder(run):
+    if run.plan.chosen_baseline:
+        comparisons.append(_compare_with_chosen(run, run.plan.chosen_baseline))
+    elif folder := baseline_folder(run):
         try:
             comparisons.append(_compare_runs(read_run(folder), run))
         except UsageError as error:
@@ -52,11 +65,42 @@ def comparisons_of(run: Run) -> list[Comparison]:
 
 def baseline_folder(run: Run) -> Path | None:
     """Where the run's baseline is now. The two folders may have been moved together since."""
-    if not run.plan.baseline:
-        return None
-    stored = Path(run.plan.baseline)
-    moved = Path(run.folder).with_name(stored.name)
-    return moved if moved.is_dir() and not stored.is_dir() else stored
+    return present_place(run.plan.baseline, Path(run.folder)) if run.plan.baseline else None
+
+
+def baseline_for(plan: Plan, results: Path, choice: str) -> Baseline:
+    """Choose each job's earlier result by `latest`, `accepted` or a label."""
+    from runner.runs.baseline_choice import choose_baseline
+    from runner.runs.standing import standing_regressions
+
+    baseline = choose_baseline(plan, results, choice)
+    if choice == ACCEPTED:
+        return replace(baseline, standing=standing_regressions(plan, baseline, results, _compare_with_chosen))
+    return baseline
+
+
+def read_sources(run: Run, baseline: Baseline, problems: list[str]) -> dict[int, Run]:
+    """Read the baseline's results, by the position of their source. Those that cannot be read are problems."""
+    runs = {}
+    for position, source in enumerate(baseline.sources):
+        try:
+            runs[position] = read_run(present_place(source.folder, Path(run.folder)), only=set(source.jobs))
+        except UsageError as error:
+            problems.append(f"Not compared: {count_text(len(source.jobs), 'job')} of run {source.run}: {error}")
+    return runs
+
+
+def _compare_with_chosen(run: Run, baseline: Baseline) -> Comparison:
+    from runner.analysis.baselines import compare_with_baseline
+    from runner.runs.standing import with_beginnings
+
+    lost: list[str] = []
+    runs = read_sources(run, baseline, lost)
+    lost += [f"Not compared: {problem}" for source in runs.values() for problem in source.problems]
+    comparison = compare_with_baseline(run, baseline, runs, _spreads(run, *runs.values()) if runs else {})
+    skipped = [f"The search for the baseline skipped a run: {problem}" for problem in baseline.problems]
+    comparison = replace(comparison, notes=(*lost, *skipped, *comparison.notes), baseline_lost=bool(lost))
+    return with_beginnings(comparison, run) if baseline.choice == ACCEPTED else comparison
 
 
 def _compare_runs(baseline: Run, candidate: Run) -> Comparison:
@@ -68,16 +112,14 @@ def _compare_runs(baseline: Run, candidate: Run) -> Comparison:
 def _without_baseline(run: Run, folder: Path, error: UsageError) -> Comparison:
     """A comparison that fails the gate and says why, so that the run's report can still be made."""
     from runner.analysis.changes import Comparison, Side
-    from runner.analysis.comparison import release_names
+    from runner.analysis.comparison import side_of
 
-    sides = Side(folder.name, folder.name, ()), Side(run.plan.run, run.plan.run, release_names(run))
+    sides = Side(folder.name, folder.name, ()), side_of(run)
     return Comparison(*sides, paired=False, changes=(), notes=(f"Nothing was compared: {error}",), baseline_lost=True)
 
 
 def _compare_named_releases(run: Run, names: Sequence[str]) -> list[Comparison]:
-    from runner.analysis.comparison import release_names
-
-    known = release_names(run)
+    known = run.release_names
     chosen = [f"rocm-{name}" if name not in known and f"rocm-{name}" in known else name for name in names]
     for name in chosen:
         if name not in known:
@@ -90,11 +132,11 @@ def _compare_named_releases(run: Run, names: Sequence[str]) -> list[Comparison]:
 
 
 def _compare_releases(run: Run, pairs: list[tuple[str, str]]) -> list[Comparison]:
-    from runner.analysis.comparison import compare_releases
+    from runner.analysis.comparison import compare_releases, release_pairs
     from runner.analysis.estimates import MIN_LAUNCHES
 
     too_few = any(row.metrics and len(row.launches) < MIN_LAUNCHES for row in run.rows)
-    return compare_releases(run, _spreads(run) if too_few else {}, pairs)
+    return compare_releases(run, _spreads(run) if too_few or run.reruns else {}, pairs or release_pairs(run))
 
 
 def _spreads(candidate: Run, *others: Run) -> Spreads:

@@ -31,7 +31,7 @@ def execute(planned: PlannedRun) -> Run:
         return execute_plan(plan, request, partial(RunFolder.create, Path(request.running.results), plan))
     run = execute_plan(plan, request, partial(RunFolder.reopen, planned.resumed))
     # The stored plan never changes, but this call may name another baseline.
-    return replace(run, plan=replace(run.plan, baseline=plan.baseline))
+    return replace(run, plan=replace(run.plan, baseline=plan.baseline, chosen_baseline=plan.chosen_baseline))
 
 
 def execute_plan(plan: Plan, request: RunRequest, open_folder: Callable[[], AbstractContextManager[RunFolder]]) -> Run:

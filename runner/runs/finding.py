@@ -6,7 +6,8 @@ from pathlib import Path
 
 from runner.clusters.registry import catch_up
 from runner.records import Run
-from runner.results.store import find_run, read_run
+from runner.results.lookup import find_run
+from runner.results.store import read_run
 from runner.support import progress
 
 
@@ -15,6 +16,16 @@ def find_current_run(results: Path, name: str) -> Path:
     folder = find_run(results, name)
     catch_up(folder)
     return folder
+
+
+def read_merged(results: Path, name: str) -> Run:
+    """Read the run that this name leads back to, with all its reruns laid over it."""
+    from runner.results.reruns import family_of, merged
+
+    folders = family_of(find_run(results, name), results)
+    for folder in folders:
+        catch_up(folder)
+    return merged([read_run(folder) for folder in folders])
 
 
 def read_and_warn(results: Path, name: str) -> Run:

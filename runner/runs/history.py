@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
@@ -15,6 +16,7 @@ from msgspec.structs import replace
 from runner.analysis.series import Series
 from runner.analysis.summaries import SUMMARY_FORMAT, JobKey, RunSummary, in_order, moment, summarize, unpack_layout
 from runner.errors import UsageError, suggest
+from runner.results.acceptances import read_acceptances, results_in_force
 from runner.results.index import Index
 from runner.results.prune import Pruned, prune
 from runner.results.store import read_plan, read_run, run_folders
@@ -52,7 +54,10 @@ def read_history(request: HistoryRequest) -> list[Series]:
 def prune_runs(
     results: Path, *, older_than_s: float | None, keep: int | None, keep_failed: bool, dry_run: bool
 ) -> list[Pruned]:
-    """Remove the logs and tensors of the finished runs that are neither recent nor among the newest `keep`."""
+    """Remove the logs and tensors of the finished runs that are neither recent nor among the newest `keep`.
+
+    Accepted results stay whole.
+    """
     if older_than_s is None and keep is None:
         raise UsageError("no option says which runs to prune", "Give --older-than 30d, --keep 10, or both.")
     started: dict[Path, float] = {}
@@ -67,7 +72,14 @@ def prune_runs(
     newest_first = sorted(started, key=lambda folder: (started[folder], folder.name), reverse=True)
     cutoff = time.time() - (older_than_s or 0)
     old_runs = (read_run(folder) for folder in newest_first[keep or 0 :] if started[folder] <= cutoff)
-    pruned = [prune(run, keep_failed=keep_failed, dry_run=dry_run) for run in old_runs if not run.live]
+    accepted: defaultdict[str, set[str]] = defaultdict(set)
+    for acceptance, job in results_in_force(read_acceptances(results)):
+        accepted[acceptance.source.run].add(job.id)
+    pruned = [
+        prune(run, keep_failed=keep_failed, dry_run=dry_run, kept_jobs=accepted[run.plan.run])
+        for run in old_runs
+        if not run.live
+    ]
     _report([problem for one in pruned for problem in one.problems])
     return pruned
 

@@ -13,8 +13,10 @@ from runner import __version__
 from runner.errors import UsageError
 from runner.machine.host import describe_host
 from runner.records import Plan, Schedule
-from runner.results.store import find_run, new_run_id, read_plan, read_run, timestamp
+from runner.results.lookup import find_run
+from runner.results.store import new_run_id, read_plan, read_run, timestamp
 from runner.runs import reselection
+from runner.runs.comparing import baseline_for
 from runner.runs.finding import find_current_run
 from runner.runs.given_secrets import without_secrets
 from runner.runs.selection import SelectedJobs, select_jobs
@@ -39,14 +41,14 @@ class PlannedRun:
 
 
 def plan_run(request: RunRequest, command: Sequence[str]) -> PlannedRun | None:
-    """Plan what the request asks for, and store nothing yet. None means that a rerun has no failed job to run.
+    """Plan what the request asks for, and store nothing yet. None means that a rerun has no job to run.
 
     `command` is kept in the plan for people to read.
     """
     if request.running.resume is not None:
         return _plan_resume(request, request.running.resume)
-    if request.running.rerun_failed is not None:
-        return _plan_rerun(request, request.running.rerun_failed, command)
+    if request.running.rerun_failed is not None or request.running.rerun_undecided is not None:
+        return _plan_rerun(request, command)
     return plan_new_run(request, command)
 
 
@@ -68,23 +70,21 @@ def jobs_to_launch(planned: PlannedRun) -> tuple[Job, ...]:
     return tuple(row.job for row in read_run(planned.resumed).rows if row.status.is_unfinished)
 
 
-def _plan_rerun(request: RunRequest, name: str, command: Sequence[str]) -> PlannedRun | None:
-    earlier = read_run(find_current_run(Path(request.running.results), name))
-    if earlier.live:
-        raise UsageError(f"run {earlier.plan.run} is still going", "See how far it is with `dlm report`.")
-    failed = [row.job for row in earlier.rows if row.status.is_red or row.status.is_unfinished]
-    if not failed:
-        progress.say(f"no job of run {earlier.plan.run} went wrong, so there is nothing to run again")
-        return None
+def _plan_rerun(request: RunRequest, command: Sequence[str]) -> PlannedRun | None:
+    from runner.runs import reruns
 
-    selected = reselection.select_failed(earlier.plan, failed, request)
-    configured = earlier.plan.cluster or (selected.suite.cluster if selected.suite else None)
+    repeat = reruns.what_to_repeat(request.running)
+    if repeat is None:
+        return None
+    earlier = repeat.run.plan
+    selected = reselection.select_failed(earlier, repeat.jobs, request)
+    configured = earlier.cluster or (selected.suite.cluster if selected.suite else None)
     plan = replace(
-        new_plan(selected, command),
-        earlier_commands=(*earlier.plan.earlier_commands, earlier.plan.command),
+        _plan_without_baseline(selected, command, repeat.schedule),
+        earlier_commands=(*earlier.earlier_commands, earlier.command),
         cluster=chosen_cluster(selected.adjusted, configured),
     )
-    return PlannedRun(plan, selected.adjusted)
+    return PlannedRun(_with_baseline(reruns.as_rerun(plan, repeat), selected.adjusted.running), selected.adjusted)
 
 
 def _plan_resume(request: RunRequest, name: str) -> PlannedRun:
@@ -101,19 +101,19 @@ def _plan_resume(request: RunRequest, name: str) -> PlannedRun:
         stored,
         schedule=schedule_with(request.running, stored.schedule),
         cluster=chosen_cluster(request, stored.cluster),
-        baseline=_baseline_folder(request.running) or stored.baseline,
     )
-    return PlannedRun(plan, request, resumed=folder)
+    return PlannedRun(_with_baseline(plan, request.running), request, resumed=folder)
 
 
 def new_plan(selected: SelectedJobs, command: Sequence[str]) -> Plan:
+    return _with_baseline(_plan_without_baseline(selected, command, Schedule()), selected.adjusted.running)
+
+
+def _plan_without_baseline(selected: SelectedJobs, command: Sequence[str], defaults: Schedule) -> Plan:
     jobs, request, suite = selected.jobs, selected.adjusted, selected.suite
-    schedule = schedule_with(request.running, Schedule(seed=int.from_bytes(os.urandom(4), "big")))
-    if schedule.rounds == "auto" and len({job.release.name for job in jobs}) < 2:
+    schedule = schedule_with(request.running, replace(defaults, seed=int.from_bytes(os.urandom(4), "big")))
+    if request.running.rounds == "auto" and len({job.release.name for job in jobs}) < 2:
         raise UsageError("--rounds auto decides between releases, and this run has one", "Add one, or give a number.")
-    baseline = _baseline_folder(request.running)
-    if baseline:
-        read_plan(Path(baseline))  # one that cannot be read is refused before hours of work
     for name in {name for job in jobs for name in job.secrets if secrets.is_known(name)}:
         secrets.value_of(name)  # from here on it is masked
 
@@ -128,7 +128,7 @@ def new_plan(selected: SelectedJobs, command: Sequence[str]) -> Plan:
         toggles=suite.toggles if suite else {},
         releases=dict(suite.releases) if suite else {},
         labels={name: secrets.masked(value) for name, value in request.running.label},
-        baseline=baseline,
+        default_tags=tuple(suite.default_tags) if suite else (),
         host=describe_host(),
         dlm_version=__version__,
         # A rerun reads the project's files again, so what they added must not count as asked for.
@@ -175,7 +175,20 @@ def chosen_cluster(request: RunRequest, configured: ClusterSpec | None) -> Clust
     )
 
 
-def _baseline_folder(options: RunOptions) -> str | None:
+def _with_baseline(plan: Plan, options: RunOptions) -> Plan:
     if not options.baseline:
-        return None
-    return str(find_run(Path(options.results), options.baseline).absolute())
+        return plan
+    from runner.runs.baseline_choice import is_choice
+
+    results = Path(options.results)
+    if not is_choice(results, options.baseline):
+        folder = find_run(results, options.baseline).absolute()
+        read_plan(folder)  # one that cannot be read is refused before hours of work
+        return replace(plan, baseline=str(folder), chosen_baseline=None)
+
+    baseline = baseline_for(plan, results, options.baseline)
+    for problem in baseline.problems:
+        progress.warn(f"ignored: {problem}")
+    if not baseline.sources:
+        progress.warn(f"--baseline {options.baseline} finds no result in {results}, so nothing will be compared")
+    return replace(plan, baseline=baseline.sources[0].folder if baseline.sources else None, chosen_baseline=baseline)

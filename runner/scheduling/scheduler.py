@@ -38,6 +38,8 @@ class Scheduler:
         self._changed = threading.Condition()
         self._running: dict[int, Batch] = {}
         self._failure: BaseException | None = None
+        self._budget: stopping.Deadline | None = None
+        """For the rounds that `auto` adds to the first."""
         self._done = sum(self._next_round(job) is None for job in jobs)
 
     def run(self) -> None:
@@ -64,8 +66,9 @@ class Scheduler:
     def _settle_timings(self, ready: list[Job], rounds: int) -> None:
         """Add rounds for the jobs whose comparison is undecided, until none is or the budget is spent."""
         from runner.analysis.comparison import undecided_jobs
+        from runner.analysis.measurements import LOOKS
 
-        budget = stopping.Deadline(self._schedule.rounds_budget_s)
+        budget = self._budget = stopping.Deadline(self._schedule.rounds_budget_s)
         while True:
             undecided = undecided_jobs(read_run(self._folder.path))
             rounds += 1
@@ -75,6 +78,9 @@ class Scheduler:
             if budget.passed:
                 progress.say(f"the budget for more rounds is spent, with {count_text(len(jobs), 'job')} undecided")
                 return
+            progress.say(
+                f"round {rounds} of at most {LOOKS[-1]}, for {count_text(len(jobs), 'job')}{self._time_left_text()}"
+            )
             self._dispatch(jobs, rounds, budget)
 
     def _dispatch(self, jobs: list[Job], last_round: int, budget: stopping.Deadline | None = None) -> None:
@@ -166,7 +172,8 @@ class Scheduler:
         where = ""
         if allocation.gpus and needs_gpus(job):
             where = ", GPU " + ",".join(str(gpu.index) for gpu in allocation.gpus)
-        with progress.activity(f"running {job.title}{where}{self._turn_text(round_number, number)}"):
+        turn = f"{self._turn_text(round_number, number)}{self._time_left_text()}"
+        with progress.activity(f"running {job.title}{where}{turn}"):
             attempt = self._launcher.launch(job, self._ready[job.id], allocation, folder)
         self._record(job, replace(attempt, round=round_number, number=number))
 
@@ -195,6 +202,12 @@ class Scheduler:
         if number > 1:
             text += f", try {number}"
         return text
+
+    def _time_left_text(self) -> str:
+        if not (self._budget and self._schedule.rounds_budget_s):
+            return ""
+        left_s = self._budget.remaining_s(self._schedule.rounds_budget_s)
+        return f", {duration_text(int(left_s))} left of {duration_text(self._schedule.rounds_budget_s)}"
 
     def _needs_launch(self, job: Job, round_number: int) -> bool:
         return needs_launch(job, self._attempts[job.id], round_number, self._schedule.retries)

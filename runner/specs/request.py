@@ -83,6 +83,8 @@ class RunOptions(Frozen, frozen=True):
     keep_alive: bool = False
     resume: str | None = None
     rerun_failed: str | None = None
+    rerun_undecided: str | None = None
+    strict: bool = False
 
 
 class ClusterOptions(Frozen, frozen=True):
@@ -147,6 +149,18 @@ class HistoryRequest(Frozen, frozen=True):
     last: int | None = None
     changed: bool = False
     reindex: bool = False
+
+
+class AcceptRequest(Frozen, frozen=True):
+    """Which results `dlm accept` is to make the accepted ones."""
+
+    run: str = "latest"
+    results: str = DEFAULT_RESULTS
+    tags: tuple[str, ...] = ()
+    reason: str = ""
+    by: str | None = None
+    new: bool = False
+    merged: bool = False
 
 
 class ExplainRequest(Frozen, frozen=True):

@@ -15,6 +15,9 @@ class MetricSpec(Frozen, frozen=True):
     max: float | None = None
     min_change: float | None = None
     """The smallest relative change that matters: 0.05 is 5%."""
+    min_difference: float | None = None
+    """The smallest absolute change that matters, in the metric's unit."""
+    compare: bool = True
 
 
 class ScriptSpec(Frozen, frozen=True, tag="script"):

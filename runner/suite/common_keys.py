@@ -107,6 +107,7 @@ def _read_value_nodes(node: Node) -> tuple[Node, ...]:
 
 _SETTINGS = mapping_of(ValueType(_read_value_nodes, list_of(TEXT).schema))
 _CHANGE = between(SHARE, 0, 1, remedy="Write a share such as 0.05, or a percentage such as 5%.")
+_DIFFERENCE = between(NUMBER, 0)
 
 
 def _metric(values: Values) -> dict[str, Any]:
@@ -121,6 +122,8 @@ _METRIC = record(
     Key("unit", RAW_TEXT, "The unit of a script's metric.", also=("units",)),
     Key("better", choice(("lower", "higher"), {"low": "lower", "high": "higher"}), "The good direction."),
     Key("min_change", _CHANGE, "The smallest relative change of this metric that matters."),
+    Key("min_difference", _DIFFERENCE, "The smallest absolute change of this metric that matters, in its unit."),
+    Key("compare", SWITCH, "Off for a figure that only describes the job. Comparisons and the history leave it out."),
 ).then(_metric)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from runner.errors import UsageError, suggest
 from runner.suite.contents import Entry
@@ -19,10 +20,21 @@ class Catalogue:
     def __init__(self, entries: Sequence[Entry]) -> None:
         self._positions: dict[str, set[int]] = defaultdict(set, {EVERYTHING: set()})
         for position, entry in enumerate(entries):
-            words = (EVERYTHING, *entry.job.tags)
-            folder, slash, _ = entry.name.partition("/")
-            for word in (entry.name, *words, *(f"{folder}/{word}" for word in words if slash)):
-                self._positions[_composed(word)].add(position)
+            self.add(position, entry.name, entry.job.tags)
+
+    def add(self, position: int, name: str, tags: Sequence[str]) -> None:
+        words = (EVERYTHING, *tags)
+        folder, slash, _ = name.partition("/")
+        for word in (name, *words, *(f"{folder}/{word}" for word in words if slash)):
+            self._positions[_composed(word)].add(position)
+
+    def selected(self, typed: Iterable[str]) -> set[int]:
+        """The positions that any term selects. Here a word that selects nothing is no error."""
+        found: set[int] = set()
+        for term, _ in self.terms(typed):
+            with suppress(UsageError):
+                found |= self.matching(term)
+        return found
 
     def terms(self, typed: Iterable[str]) -> list[tuple[str, str]]:
         """Each term, and the options after its colon. `a,b` and `a b` are two terms, unless they spell a name."""

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.records import CaseResult, Status
-from runner.results.log_causes import group_failures, known_cause, log_detail, relevant_lines
+from runner.results.failure_groups import group_failures
+from runner.results.log_causes import known_cause, log_detail, relevant_lines
 
 
 @pytest.mark.parametrize(

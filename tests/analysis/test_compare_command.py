@@ -76,7 +76,7 @@ def test_releases_of_one_run(dlm, results):
     values = {"rocm-5.7": 10, "rocm-6.0": 20, "rocm-6.1": 10}
     store(results, run_of(*(job_row(release=name, values=[value] * 5) for name, value in values.items()), rounds=5))
     every = dlm("compare", "--run", "latest", "--format", "json")
-    assert (every.status, [verdict for *_, verdict in found(every)]) == (1, ["regressed", "unchanged"])
+    assert (every.status, [verdict for *_, verdict in found(every)]) == (1, ["regressed", "unchanged", "improved"])
     chosen = dlm("compare", "--run", "latest", "6.0", "rocm-6.1", "--format", "json")
     assert (chosen.status, found(chosen)) == (0, [("net", "latency_p50", "improved")])
 
@@ -115,7 +115,7 @@ def test_real_rounds_until_decided(dlm):
     result = dlm(
         "run", "--release", "old", "--release", "same", "--release", "slow", "--rounds", "auto", "--format", "json"
     )
-    assert (result.status, [verdict for *_, verdict in found(result)]) == (1, ["unchanged", "regressed"])
+    assert (result.status, [verdict for *_, verdict in found(result)]) == (1, ["unchanged", "regressed", "regressed"])
     assert [len(job["rounds"]) for job in result.jobs] == [5, 5, 5]
     assert {"name": "env LATENCY", "before": "", "after": "20", "models": []} in result.json["comparisons"][1][
         "differences"

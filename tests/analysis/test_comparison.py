@@ -57,7 +57,7 @@ def regressed(comparison):
     ],
 )
 def test_each_metric_is_judged_in_its_own_direction(draw, metric, factor, verdict):
-    change = side_by_side(noisy(draw, 10, 10, 0.01), noisy(draw, 10 * factor, 10, 0.01), metric=metric)
+    change = side_by_side(noisy(draw, 100, 10, 0.01), noisy(draw, 100 * factor, 10, 0.01), metric=metric)
     assert change.verdict == verdict
     assert change.interval[0] <= change.ratio <= change.interval[1]
     assert change.ratio == pytest.approx(factor, rel=0.02)

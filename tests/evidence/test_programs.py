@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.results.log_causes import group_failures
+from runner.results.failure_groups import group_failures
 from tests.rigs.evidence import gtest_program, judged
 from tests.rigs.migraphx import migraphx_driver
 

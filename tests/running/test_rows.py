@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from runner.errors import ExitStatus, SetupError, UsageError
 from runner.records import Attempt, CaseResult, Gpu, Metric, OutputResult, Plan, Schedule, Status, Verdict
+from runner.results.lookup import find_run
 from runner.results.rows import exit_status, needs_launch, row_of
-from runner.results.store import RunFolder, find_run, read_run
+from runner.results.store import RunFolder, read_run
 from runner.scheduling.verdicts import setup_verdict, with_limits
 from runner.specs.job import Job, KnownFailure
 from runner.specs.release import Release

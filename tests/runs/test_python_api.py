@@ -265,12 +265,14 @@ def test_every_option_of_the_request_has_a_keyword():
         "device": "cpu",
         "cluster": "slurm",
         "rerun_failed": None,
+        "rerun_undecided": None,
     }
 
     groups = [group for group in msgspec.structs.astuple(run_request("s.yaml", values)) if group is not None]
 
     assert {name for group in groups for name in set(group.__struct_fields__) - set(given_fields(group))} == {
-        "rerun_failed"
+        "rerun_failed",
+        "rerun_undecided",
     }
 
 

@@ -23,7 +23,7 @@ EVERY_RUN_OPTION = """
     -c '{"a": "b c"}' -f c.json --data-config d.json --tools-config t.json --force-mirror-local m --keep-model-dir
     --clean-docker-cache --skip-model-run --disable-skip-gpu-arch --ignore-deprecated
     --gpus 0,2-3 -j 2 --rounds auto --rounds-budget 0.00001 --retries 0 --build-timeout 1h --baseline latest
-    --label a=b --results out -l --keep-alive --resume
+    --label a=b --results out -l --keep-alive --strict --resume
     --cluster slurm --partition p --constraint 'a&b' --account me --sbatch='--qos=high -c 4' --registry r/x --detach
 """
 CHECK_LINES = [
@@ -73,7 +73,8 @@ def test_the_command_of_a_run_request_asks_for_the_same(tmp_path):
     groups = [group for group in msgspec.structs.astuple(request) if group is not None]
 
     assert {name for group in groups for name in set(group.__struct_fields__) - set(given_fields(group))} == {
-        "rerun_failed"
+        "rerun_failed",
+        "rerun_undecided",
     }
     assert parsed(*command_of(request, str(tmp_path))[1:]) == request
     assert msgspec.json.decode(msgspec.json.encode(request), type=RunRequest) == request

@@ -22,7 +22,7 @@ models:
     skip_archs: gfx1100
     skip_on: {release: rocm-5.*, device: gpu, reason: too old}
     xfail: {reason: T-1, release: rocm-6.0, arch: gfx90a, variant: {precision: half}, test: A.*, status: crash, match: boom}
-    metrics: {step: {unit: ms, better: lower, min_change: 10%}}
+    metrics: {step: {unit: ms, better: lower, min_change: 10%, min_difference: 0.5, compare: false}}
     limits: {step: {min: 1, max: 2}}
     min_change: 0.02
     wrap: rocprofv3 --stats --

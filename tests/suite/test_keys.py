@@ -66,7 +66,7 @@ def test_values_reach_their_fields(tmp_path):
     assert model.work.inputs["z"].values == (1, 2, 3, 4)
     assert model.container.mounts == (Mount(f"{tmp_path}/data", "/data", True), Mount("/opt/x", "/opt/x", False))
     assert model.container.ulimits == {"memlock": (-1, -1), "nofile": (1, 2)}
-    assert model.metrics == {"step": MetricSpec("ms", "lower", 1, 2, 0.1)}
+    assert model.metrics == {"step": MetricSpec("ms", "lower", 1, 2, 0.1, 0.5, compare=False)}
     assert model.xfail == (
         KnownFailure("T-1", ("rocm-6.0",), ("gfx90a",), {"precision": ("fp16",)}, ("A.*",), ("crash",), "boom"),
     )

@@ -52,7 +52,7 @@ def test_every_command_has_help(command, capsys):
         (["run", "--rounds", "auto"], "this run has one"),
         (["run", "--detach"], "--cluster slurm"),
         (["run", "--keep-alive"], "--executor docker"),
-        (["run", "--baseline", "latest"], "holds none"),
+        (["run", "--baseline", "20260101"], "holds none"),
         (["run", "--results", "/proc/results"], "cannot start a run"),
         (["run", "--env", "A=\udcff"], "UTF-8"),
     ],
@@ -71,7 +71,7 @@ def test_bash_completes_commands_and_options():
         return subprocess.run([need_program("bash"), "-c", script, DLM, *words], capture_output=True, text=True).stdout
 
     assert completions("expl") == "explain\n"
-    assert completions("run", "--rerun") == "--rerun-failed\n"
+    assert completions("run", "--rerun-f") == "--rerun-failed\n"
 
 
 def test_python_m_runner_is_the_same_command():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from runner.kinds.interface import Kind
 from runner.kinds.work import Command, LaunchContext, Work
+from runner.specs.base import Better
 from runner.specs.job import Job
 from runner.specs.mad import MadSpec
 from runner.specs.release import Runtime
@@ -11,6 +12,7 @@ from runner.specs.release import Runtime
 
 class MadKind(Kind):
     csv_format = "perf-csv"
+    descriptive_metrics = ("max_diff",)
 
     def prepare(self, job: Job, runtime: Runtime) -> Work:
         from runner.kinds.mad import work
@@ -21,6 +23,11 @@ class MadKind(Kind):
         from runner.kinds.mad import work
 
         return work.preview(job, context)
+
+    def direction_of(self, name: str, unit: str) -> Better | None:
+        from runner.kinds.script.evidence.metric_names import direction_of
+
+        return direction_of(name, unit)
 
 
 def mad_model_of(job: Job) -> MadSpec:

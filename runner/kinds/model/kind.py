@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
+import math
 import shlex
+from collections.abc import Mapping
 
 import msgspec
 
 from runner.kinds.interface import Kind
 from runner.kinds.work import Command, LaunchContext, Work
+from runner.records import Metric
 from runner.specs.base import setting_text
 from runner.specs.job import Job
 from runner.specs.model import ModelSpec
 from runner.specs.release import Runtime
 from runner.specs.sources import Source
 
+# A call from Python into an engine takes some microseconds by itself.
+_MIN_LATENCY_DIFFERENCE_MS = 0.002
+_ONE_OFF_TIMES = ("load_time", "compile_time", "first_run")
+_MIN_ONE_OFF_DIFFERENCE_MS = 10.0
+
 
 class ModelKind(Kind):
     default_network = "none"
-    unsteady_metrics = ("load_time", "compile_time", "first_run", "latency_p99")
+    unsteady_metrics = (*_ONE_OFF_TIMES, "latency_p99")
+    descriptive_metrics = ("max_diff", "rms_error", "cosine", "top1_agreement", "cpu_share")
 
     def prepare(self, job: Job, runtime: Runtime) -> Work:
         from runner.kinds.model import work
@@ -40,6 +49,17 @@ class ModelKind(Kind):
         if spec.task and spec.task.data:
             sources += [spec.task.tokenizer, spec.task.labels_file, spec.task.baseline]
         return [source for source in sources if source]
+
+    def min_difference(self, name: str, metrics: Mapping[str, Metric]) -> float:
+        base, at, size = name.partition("@")
+        if base.startswith("latency_"):
+            return _MIN_LATENCY_DIFFERENCE_MS
+        mean = metrics.get(f"latency_mean{at}{size}")
+        if base == "throughput" and mean and mean.value > 0:
+            # What it gains when its latency falls by that much. Rounded up, it is the same from night to night.
+            gain = metrics[name].value * _MIN_LATENCY_DIFFERENCE_MS / mean.value
+            return math.ldexp(1, math.frexp(gain)[1]) if 0 < gain < 1e300 else 0.0
+        return _MIN_ONE_OFF_DIFFERENCE_MS if base in _ONE_OFF_TIMES else 0.0
 
     def compared_settings(self, job: Job) -> dict[str, str]:
         settings = {}

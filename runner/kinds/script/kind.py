@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from runner.kinds.interface import Kind
 from runner.kinds.work import Command, LaunchContext, Work
+from runner.specs.base import Better
 from runner.specs.job import Job
 from runner.specs.release import Runtime
 from runner.specs.script import ScriptSpec
@@ -11,6 +12,8 @@ from runner.specs.sources import Source
 
 
 class ScriptKind(Kind):
+    descriptive_metrics = ("max_diff",)
+
     def prepare(self, job: Job, runtime: Runtime) -> Work:
         from runner.kinds.script import work
 
@@ -23,6 +26,11 @@ class ScriptKind(Kind):
 
     def sources(self, job: Job) -> list[Source]:
         return list(script_of(job).files.values())
+
+    def direction_of(self, name: str, unit: str) -> Better | None:
+        from runner.kinds.script.evidence.metric_names import direction_of
+
+        return direction_of(name, unit)
 
 
 def script_of(job: Job) -> ScriptSpec:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 
 from runner.records import Gpu, Host, Row, Run
-from runner.reports.summary import labels_text
+from runner.reports.baselines import labels_text
 from runner.reports.text import path_text
 from runner.support.units import count_text, duration_text, size_text
 
@@ -19,7 +19,9 @@ def about_run(run: Run) -> list[tuple[str, str]]:
         ("in", plan.folder),
         ("suite", plan.suite or ""),
         ("labels", labels_text(plan.labels)),
-        ("baseline", plan.baseline or ""),
+        ("baseline", plan.chosen_baseline.choice if plan.chosen_baseline else plan.baseline or ""),
+        ("rerun of", plan.parent or ""),
+        ("reruns", ", ".join(run.reruns)),
         ("host", _host_text(plan.host)),
         ("GPUs", "; ".join(gpus)),
         ("results", run.folder),

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 
 from runner import __version__
-from runner.reports import changes, rows, summary, text, trends
+from runner.reports import baselines, changes, rows, summary, text, trends
 from runner.specs.base import variant_text
 from runner.support import units
 
@@ -24,7 +24,15 @@ def render_page(template: str, **content: Any) -> str:
         trim_blocks=True,
     )
     environment.globals.update(
-        changes=changes, rows=rows, summary=summary, text=text, trends=trends, units=units, version=__version__, zip=zip
+        baselines=baselines,
+        changes=changes,
+        rows=rows,
+        summary=summary,
+        text=text,
+        trends=trends,
+        units=units,
+        version=__version__,
+        zip=zip,
     )
     environment.filters.update(short=_short, variant=variant_text)
     return environment.get_template(template).render(content) + "\n"

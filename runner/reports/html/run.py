@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from runner.analysis.changes import Comparison
 from runner.records import WORST_FIRST, Finding, Row, Run, Status
-from runner.reports.changes import ChangeLine, change_lines, is_within_run, line_for_each_job
+from runner.reports.changes import ChangeLine, change_lines, is_within_run, lines_beside_jobs
 from runner.reports.display import display_of
 from runner.reports.failures import causes_of, failed_test_groups, log_excerpt
 from runner.reports.html.charts import Histogram, RatioScale, histograms
@@ -45,6 +45,8 @@ class _Cell:
             if self.row.status.is_red:
                 return -1
             return min(rank, WORST_FIRST.index(Status.INCONCLUSIVE) - 0.5)
+        if self.change and self.change.tone == "doubt":
+            return min(rank, WORST_FIRST.index(Status.INCONCLUSIVE) + 0.5)
         is_quiet = self.row.status.is_green and self.row.status is not Status.XPASS
         return WORST_FIRST.index(Status.PASS) if is_quiet else rank
 
@@ -54,7 +56,9 @@ class _Cell:
         status, change = self.row.status, self.change
         conditions = {
             str(status): True,
-            "attention": needs_attention(status) or status is Status.XPASS or (change and change.tone == "bad"),
+            "attention": needs_attention(status)
+            or status is Status.XPASS
+            or (change and change.tone in ("bad", "doubt")),
             "changed": change and change.is_news and change.change.verdict != "still-failing",
         }
         return [kind for kind, holds in conditions.items() if holds]
@@ -66,6 +70,8 @@ class _Cell:
     @property
     def flag(self) -> str:
         """The word that stands for its remarks. A doubt is shown by its own label, where it starts with one."""
+        if self.row.rerun:
+            return "rerun"
         if self.row.flaky:
             return "flaky"
         if any(remark.kind == "warning" for remark in self.remarks):
@@ -115,9 +121,7 @@ class _ComparisonSection:
 
 def render_run(run: Run, comparisons: Sequence[Comparison]) -> str:
     footnotes = Footnotes.from_rows(run.rows)
-    changes: dict[str, ChangeLine] = {}
-    for comparison in sorted(comparisons, key=is_within_run):
-        changes.update(line_for_each_job(comparison))
+    changes = lines_beside_jobs(sorted(comparisons, key=lambda comparison: not is_within_run(comparison)))
     lines = [_line(list(by_release.values()), changes, footnotes) for by_release in rows_by_model(run)]
     return render_page(
         "run.html",

@@ -5,25 +5,61 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from runner.analysis.changes import Comparison, Difference
+from runner.reports.baselines import source_lines
 from runner.reports.changes import (
     ChangeLine,
     change_lines,
     comparison_title,
     difference_cells,
     gate_text,
+    leaves_open,
     verdicts_text,
 )
-from runner.reports.table.columns import Cell, Column, Piece, page, paragraph, table
-from runner.reports.text import one_line
+from runner.reports.sign_off import SignOff, sign_off
+from runner.reports.summary import reservations
+from runner.reports.table.columns import (
+    Cell,
+    Column,
+    Piece,
+    page,
+    page_width,
+    painted,
+    paragraph,
+    table,
+    variant_pieces,
+)
+from runner.reports.text import one_line, width_of
 from runner.support.units import count_text
 
 _MAX_DIFFERENCES = 20
 _MAX_DOUBTS = 5
+_MAX_OPEN = 10
 
 
 def render_comparisons(comparisons: Sequence[Comparison]) -> str:
     blocks = [block for comparison in comparisons for block in comparison_blocks(comparison)]
-    return page([*blocks, gate_lines(comparisons)])
+    return page([*blocks, sign_off_lines(sign_off(None, comparisons), comparisons), gate_lines(comparisons)])
+
+
+def sign_off_lines(verdict: SignOff, comparisons: Sequence[Comparison]) -> list[str]:
+    lines = paragraph("; ".join((verdict.word, *reservations(comparisons))), lead="Verdict: ", tone=verdict.tone)
+    if verdict.open:
+        lines.append("Open, the largest first:" if len(verdict.open) > 1 else "Open:")
+    for item in verdict.open[:_MAX_OPEN]:
+        lines += paragraph(one_line(item.text), lead="- ")
+    if len(verdict.open) > _MAX_OPEN:
+        lines.append(f"  and {len(verdict.open) - _MAX_OPEN:,} more: see --format json")
+    return lines + step_lines(verdict.steps)
+
+
+def step_lines(steps: Sequence[tuple[str, str]]) -> list[str]:
+    """A command is never wrapped, so that it can be copied. One that does not fit beside its purpose gets a line."""
+    lines = []
+    for purpose, command in steps:
+        shown = painted(one_line(command), "strong")
+        fits = len(purpose) + 2 + width_of(command) <= page_width()
+        lines += [f"{purpose}: {shown}"] if fits else [f"{purpose}:", f"  {shown}"]
+    return lines
 
 
 def comparison_blocks(comparison: Comparison, *, only_news: bool = False) -> Iterator[list[str]]:
@@ -37,7 +73,8 @@ def comparison_blocks(comparison: Comparison, *, only_news: bool = False) -> Ite
         yield _change_table(listed, numbers, with_release=len(comparison.candidate.releases) > 1)
     remarks = [(f"({number}) ", reason) for reason, number in numbers.items()]
     if only_news:
-        remarks += _doubts([line for line in lines if line.change.verdict == "inconclusive"])
+        remarks += _doubts([line for line in lines if line.change.verdict == "inconclusive" and not line.is_news])
+    remarks += (("Baseline: ", line) for line in source_lines(comparison))
     remarks += (("Note: ", one_line(note)) for note in comparison.notes)
     yield [text for lead, remark in remarks for text in paragraph(remark, lead=lead, lead_tone="quiet")]
     if comparison.differences:
@@ -49,10 +86,10 @@ def gate_lines(comparisons: Sequence[Comparison]) -> list[str]:
     for comparison in comparisons:
         if comparison.fails_gate:
             tone = "bad"
-        elif comparison.jobs_in_common:
-            tone = "good"
-        else:
+        elif leaves_open(comparison):
             tone = "doubt"
+        else:
+            tone = "good"
         lines += paragraph(gate_text(comparison), tone=tone)
     return lines
 
@@ -78,11 +115,11 @@ def _change_table(lines: Sequence[ChangeLine], numbers: dict[str, int], *, with_
     ]
     rows: list[list[Cell]] = []
     for line in lines:
-        job = (line.change.model, line.variant, f"on {line.change.release}" if with_release else "")
+        release = f"on {line.change.release}" if with_release else ""
         rows.append(
             [
                 [Piece(line.label, line.tone)],
-                [Piece(one_line(part)) for part in job],
+                [Piece(one_line(line.change.model)), *variant_pieces(line.variant), Piece(one_line(release))],
                 line.subject,
                 line.before,
                 line.after,

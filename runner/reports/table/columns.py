@@ -14,6 +14,8 @@ from runner.reports.text import one_line, shortened, width_of, wrapped
 WIDEST_PAGE = 100
 _NARROWEST_PAGE = 72
 _LONGEST_PIECE = 120
+_LONGEST_WHOLE_WORD = 48
+_MAX_WORDS = 20
 _GAP = "  "
 _COLOURS = {"good": "32", "bad": "1;31", "doubt": "33", "news": "1;35", "quiet": "2", "strong": "1"}
 
@@ -24,6 +26,8 @@ class Piece(NamedTuple):
     text: str
     tone: str = ""
     starts_line: bool = False
+    whole_words: bool = False
+    """Whether its column must stay wide enough to break it at spaces only."""
 
 
 Cell = str | Sequence[Piece]
@@ -73,10 +77,14 @@ def paragraph(
     return [f"{start}{first}".rstrip(), *(" " * indent + line for line in rest)]
 
 
+def variant_pieces(variant: str) -> list[Piece]:
+    return [Piece(one_line(variant), whole_words=True)]
+
+
 def table(columns: Sequence[Column], rows: Sequence[Sequence[Cell]]) -> list[str]:
     """Lay out a table. Empty columns are left out, and a cell that is too wide goes on over further lines."""
     cells = [[_pieces(cell) for cell in row] for row in rows]
-    widths = _fitted(columns, _natural_widths(columns, cells))
+    widths = _fitted(columns, _natural_widths(columns, cells), _word_widths(cells))
     titles = [[Piece(shortened(one_line(column.title), _LONGEST_PIECE), "strong")] for column in columns]
     rule = painted(_GAP.join("-" * width for width in widths.values()), "quiet")
     lines = [*_row_lines(titles, columns, widths), rule]
@@ -87,7 +95,25 @@ def table(columns: Sequence[Column], rows: Sequence[Sequence[Cell]]) -> list[str
 
 def _pieces(cell: Cell) -> list[Piece]:
     pieces = [Piece(one_line(cell))] if isinstance(cell, str) else cell
-    return [Piece(shortened(text, _LONGEST_PIECE), tone, starts_line) for text, tone, starts_line in pieces if text]
+    return [_shortened(piece) for piece in pieces if piece.text]
+
+
+def _shortened(piece: Piece) -> Piece:
+    if not piece.whole_words:
+        return piece._replace(text=shortened(piece.text, _LONGEST_PIECE))
+    words = [shortened(word, _LONGEST_PIECE) for word in piece.text.split()]
+    return piece._replace(text=" ".join(words if len(words) <= _MAX_WORDS else [*words[:_MAX_WORDS], "..."]))
+
+
+def _word_widths(cells: list[list[list[Piece]]]) -> dict[int, int]:
+    """For each column, its longest word that must not be broken. One as long as a path has to be."""
+    widths: dict[int, int] = {}
+    for row in cells:
+        for index, cell in enumerate(row):
+            words = (word for piece in cell if piece.whole_words for word in piece.text.split())
+            longest = min(max(map(width_of, words), default=0), _LONGEST_WHOLE_WORD)
+            widths[index] = max(widths.get(index, 0), longest)
+    return widths
 
 
 def _natural_widths(columns: Sequence[Column], cells: list[list[list[Piece]]]) -> dict[int, int]:
@@ -99,7 +125,7 @@ def _natural_widths(columns: Sequence[Column], cells: list[list[list[Piece]]]) -
     return widths
 
 
-def _fitted(columns: Sequence[Column], widths: dict[int, int]) -> dict[int, int]:
+def _fitted(columns: Sequence[Column], widths: dict[int, int], word_widths: dict[int, int]) -> dict[int, int]:
     room = page_width() + len(_GAP)
 
     def excess() -> int:
@@ -114,7 +140,8 @@ def _fitted(columns: Sequence[Column], widths: dict[int, int]) -> dict[int, int]
     for index in widths:
         if index and not columns[index].rigid:
             last_resorts[index] = min(min_widths[index], 8)
-    for floors in (min_widths, last_resorts, dict.fromkeys(widths, 2)):
+    for limits in (min_widths, last_resorts, dict.fromkeys(widths, 2)):
+        floors = {index: max(limit, word_widths.get(index, 0)) for index, limit in limits.items()}
         for _ in range(excess()):
             slackest = max(widths, key=lambda index: widths[index] - floors[index])
             if widths[slackest] > floors[slackest]:
@@ -125,7 +152,7 @@ def _fitted(columns: Sequence[Column], widths: dict[int, int]) -> dict[int, int]
 def _flowed(pieces: Sequence[Piece], width: int) -> list[tuple[str, int]]:
     """A cell's lines, painted, each with its width."""
     lines: list[tuple[str, int]] = []
-    for text, tone, starts_line in pieces:
+    for text, tone, starts_line, _ in pieces:
         size = width_of(text)
         if lines and not starts_line and lines[-1][1] + len(_GAP) + size <= width:
             lines[-1] = (lines[-1][0] + _GAP + painted(text, tone), lines[-1][1] + len(_GAP) + size)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from runner.analysis.series import Series
 from runner.reports.table.changes import difference_lines
-from runner.reports.table.columns import Cell, Column, Piece, page, paragraph, table
+from runner.reports.table.columns import Cell, Column, Piece, page, paragraph, table, variant_pieces
 from runner.reports.text import one_line
 from runner.reports.trends import (
     BLOCKS,
@@ -61,7 +61,7 @@ def _trend_lines(place: str, history: Sequence[Series]) -> list[str]:
         last = Step(series, series.changes[-1]) if series.changes else None
         rows.append(
             [
-                [Piece(one_line(series.model)), Piece(one_line(variant_text(series.variant)))],
+                [Piece(one_line(series.model)), *variant_pieces(variant_text(series.variant))],
                 series.release if len(releases) > 1 else "",
                 series.metric,
                 str(len(series.values)),

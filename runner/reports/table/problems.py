@@ -47,6 +47,8 @@ def _cause_lines(cause: Cause) -> list[str]:
     lines = paragraph(title, lead=f"{cause.status}  ", tone="strong", lead_tone=tone_of(cause.status))
     if cause.reason:
         lines += paragraph(first_lines(cause.reason, _MAX_REASON_LINES), indent=_INDENT)
+    if cause.operators:
+        lines += paragraph(cause.operators, lead="  Operators: ")
     indent = 2 * _INDENT if is_shared else _INDENT
     for row in cause.rows:
         if is_shared:
@@ -66,6 +68,8 @@ def _test_lines(row: Row, indent: int) -> list[str]:
         lines += paragraph(f"{count}{group.title}", lead=f"{' ' * indent}- ")
         if group.message:
             lines += paragraph(first_lines(group.message, 3, 400), indent=indent + _INDENT)
+        if group.operators:
+            lines += paragraph(group.operators, lead=f"{' ' * (indent + _INDENT)}Operators: ")
         if group.tests != (group.title,):
             lines += paragraph(some_names(group.tests), indent=indent + _INDENT, tone="quiet")
     if rest := sum(len(group.tests) for group in groups[_MAX_GROUPS:]):

@@ -18,9 +18,10 @@ from runner.reports.rows import (
     tone_of,
     verdict_of,
 )
+from runner.reports.sign_off import sign_off
 from runner.reports.summary import Footnotes, counts_text, next_steps, release_names, run_title
-from runner.reports.table.changes import comparison_blocks, gate_lines
-from runner.reports.table.columns import Cell, Column, Piece, page, painted, paragraph, table
+from runner.reports.table.changes import comparison_blocks, gate_lines, sign_off_lines, step_lines
+from runner.reports.table.columns import Cell, Column, Piece, page, paragraph, table, variant_pieces
 from runner.reports.table.problems import output_lines, problem_blocks
 from runner.reports.table.releases import side_by_side
 from runner.reports.text import first_lines, one_line, shortened
@@ -43,6 +44,7 @@ def render_run(run: Run, comparisons: Sequence[Comparison]) -> str:
             *_detail_blocks(run),
             *(block for each in comparisons for block in comparison_blocks(each, only_news=is_within_run(each))),
             *problem_blocks(run.rows),
+            sign_off_lines(sign_off(run, comparisons), comparisons),
             _last_lines(run, comparisons),
         ]
     )
@@ -63,7 +65,7 @@ def _job_table(run: Run, footnotes: Footnotes) -> list[str]:
     for row in run.rows:
         seconds = duration_text(row.seconds) if row.seconds else ""
         figures = [accuracy_text(row), speed_text(row), device_text(row), seconds, footnotes.mark(row)]
-        cells.append([row.job.model, row.variant_text, _status(row.status), *figures])
+        cells.append([row.job.model, variant_pieces(row.variant_text), _status(row.status), *figures])
         for part in parts_of(row):
             status = _status(part.status) if part.status else ""
             cells.append([[Piece(f"  {part.name}")], "", status, part.accuracy, part.speed, "", "", ""])
@@ -114,4 +116,4 @@ def _last_lines(run: Run, comparisons: Sequence[Comparison]) -> list[str]:
     else:
         tone = "good" if all(row.status.is_green for row in run.rows) else "doubt"
     lines = paragraph(counts_text(run.rows), tone=tone) + gate_lines(comparisons)
-    return lines + [f"{purpose}: {painted(command, 'strong')}" for purpose, command in next_steps(run, comparisons)]
+    return lines + step_lines(next_steps(run, comparisons))

@@ -21,7 +21,27 @@ _RATES = {
     **{rate.lower(): rate for rate in ("FLOPS", "GFLOPS", "TFLOPS", "TOPS", "Gbps", "Mbps")},
 }
 _UNITS = {**_TIMES, **_SIZES, **_RATES, **dict.fromkeys(("%", "pct", "percent"), "%")}
+# These count only as a unit: in a name, `min` is a minimum, and a single letter may be anything.
+_TIME_UNITS = {*_TIMES, "μs", "min", "h", "hr"}
+_COST_UNITS = {*_SIZES, "b", "tb", "tib", "w", "mw", "kw", "watt", "watts", "j", "mj", "kj", "joule", "joules", "kwh"}
+_RATE_UNITS = {*_RATES, "hz", "khz", "kbps", "pflops", "iops"}
+_RATE_WORDS = {
+    *_RATES,
+    "throughput",
+    "goodput",
+    "tput",
+    "bandwidth",
+    "busbw",
+    "algbw",
+    "speedup",
+    "otps",
+    "tpm",
+    "rtfx",
+}
+_GOOD_RATES = {"hit", "success", "pass", "acceptance", "frame"}
+_FAULT_WORDS = {"error", "errors", "failure", "failures", "failed", "timeouts"}
 _LOWER = {
+    *_FAULT_WORDS,
     "latency",
     "time",
     "duration",
@@ -31,6 +51,15 @@ _LOWER = {
     "overhead",
     "ttft",
     "tpot",
+    "itl",
+    "tbt",
+    "e2el",
+    "ttst",
+    "ttlt",
+    "ttfb",
+    "rtf",
+    "jitter",
+    "vram",
     "cycles",
     "memory",
     "mem",
@@ -38,11 +67,8 @@ _LOWER = {
     "power",
     "energy",
     "loss",
-    "error",
-    "errors",
     "err",
     "diff",
-    "failures",
     "perplexity",
     "ppl",
     "wer",
@@ -73,6 +99,9 @@ _HIGHER = {
     "spearman",
     "match",
     "efficiency",
+    "mfu",
+    "mbu",
+    "attainment",
 }
 
 
@@ -94,20 +123,37 @@ def unit_of(name: str) -> str:
 def direction_of(name: str, unit: str = "") -> Better | None:
     """Tell which way is better. It is None where the words do not say: a wrong guess would hide a regression."""
     words = set(_words(name))
-    unit_words = _words(unit)
-    if "per" in unit_words[1:-1]:
-        position = unit_words.index("per", 1)
-        if unit_words[position - 1] in _TIMES:
-            return "lower"
-        if unit_words[position + 1] in _TIMES:
-            return "lower" if words & {"error", "errors", "failures"} else "higher"
-    elif set(unit_words) & _TIMES.keys():
+    above, below = _sides_of(unit or unit_of(name))
+    if above & _TIME_UNITS:
         return "lower"
-    if words & {"throughput", "bandwidth", "speedup"} or {*words, *unit_words} & _RATES.keys():
+    if below & _TIME_UNITS or above & _RATE_UNITS:
+        return "lower" if words & _FAULT_WORDS else "higher"
+    if words & _RATE_WORDS:
         return "higher"
-    if words & _LOWER or set(unit_words) & _SIZES.keys():
+    if above & _COST_UNITS:
         return "lower"
-    return "higher" if words & _HIGHER else None
+    if below & _COST_UNITS:
+        return "higher"
+    if words & _LOWER:
+        return "lower"
+    if words & _HIGHER or ("rate" in words and words & _GOOD_RATES):
+        return "higher"
+    return _direction_of_inner_unit(name)
+
+
+def _direction_of_inner_unit(name: str) -> Better | None:
+    """Read a unit that does not end the name, as in `step_ms_p99` or `tokens_per_gpu_per_second`."""
+    above, below = _sides_of(name)
+    if below & _TIMES.keys():
+        return "higher"
+    return "lower" if above & {"ns", "us", "ms", "msec", "secs", "seconds"} else None
+
+
+def _sides_of(unit: str) -> tuple[set[str], set[str]]:
+    """Split a unit such as `tokens/s/GPU` into the words before its first stroke and those after it."""
+    words = _words(unit)
+    stroke = words.index("per") if "per" in words else len(words)
+    return set(words[:stroke]), set(words[stroke + 1 :])
 
 
 def _words(text: str) -> list[str]:

@@ -1,0 +1,99 @@
+"""The commands that would settle what a report leaves open."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from runner.analysis.changes import Comparison, Side
+from runner.records import Run
+from runner.reports.changes import ChangeLine
+from runner.reports.text import path_text
+from runner.reports.words import option_words
+from runner.specs.baseline import ACCEPTED
+from runner.specs.request import DEFAULT_RESULTS
+
+_MIN_ROUNDS, _MAX_PAIRED_ROUNDS, _MAX_UNPAIRED_ROUNDS = 5, 100, 20
+_MAX_MODELS_IN_COMMAND = 20
+
+
+def rounds_to_settle(comparisons: Sequence[Comparison], rounds_so_far: int | str) -> int | None:
+    """Return the rounds for a rerun of what is undecided, or None where no figure is in doubt."""
+    needed = [
+        # A baseline's launches cannot be added to, so more rounds soon stop helping.
+        min(change.rounds_needed or 0, _MAX_PAIRED_ROUNDS if comparison.paired else _MAX_UNPAIRED_ROUNDS)
+        for comparison in comparisons
+        for change in comparison.changes
+        if change.open in ("change", "moved")
+    ]
+    if not needed:
+        return None
+    return max(_MIN_ROUNDS, *needed, rounds_so_far if isinstance(rounds_so_far, int) else 0)
+
+
+def run_words(folder: str) -> list[str]:
+    """Name a run, with its results folder, for a command that stores something beside it."""
+    path = Path(path_text(folder))
+    results = () if path.parent == Path(DEFAULT_RESULTS) else option_words("--results", str(path.parent))
+    return [path.name, *results]
+
+
+class SettlingCommands:
+    """Makes the commands that settle things, and remembers what each is for."""
+
+    def __init__(self, run: Run | None, comparisons: Sequence[Comparison]) -> None:
+        self._run = run
+        self._rounds = rounds_to_settle(comparisons, run.plan.schedule.rounds if run else 1)
+        self._purposes: dict[str, str] = {}
+
+    def settling(self, line: ChangeLine, comparison: Comparison) -> str:
+        change = line.change
+        if change.open != "uncompared":
+            return self.rerun(comparison, needs_fix=change.open != "change")
+        if comparison.choice != ACCEPTED:
+            return ""
+        if change.kind == "status":
+            return self.accept(comparison.candidate, "--new", purpose="To accept the new jobs")
+        return self._accept_command(comparison.candidate, *option_words("--tags", change.model))
+
+    def rerun(self, comparison: Comparison | None, *, needs_fix: bool) -> str:
+        folder = comparison.candidate.folder if comparison else ""
+        words = ["dlm", "run", "--rerun-undecided", *run_words(self._run.folder if self._run else folder)]
+        if comparison and not (self._run or comparison.paired):
+            words += option_words("--baseline", comparison.choice or path_text(comparison.baseline.folder))
+        if self._rounds:
+            words += ["--rounds", str(self._rounds)]
+        command = shlex.join(words)
+        if needs_fix:
+            self._purposes[command] = "To settle it, fix what is named above, and then"
+        return self._offered(command, "To settle it")
+
+    def resume(self, run: Run) -> str:
+        if run.live:
+            return ""
+        return shlex.join(["dlm", "run", "--resume", *run_words(run.folder)])
+
+    def accept(self, side: Side, *options: str, purpose: str) -> str:
+        return self._offered(self._accept_command(side, *options), purpose)
+
+    def steps(self, lines: Sequence[tuple[ChangeLine, Comparison]]) -> tuple[tuple[str, str], ...]:
+        against_accepted = [(line.change, comparison) for line, comparison in lines if comparison.choice == ACCEPTED]
+        models = dict.fromkeys(
+            change.model
+            for change, _ in against_accepted
+            if change.open != "change" and not (change.kind == "status" and change.open == "uncompared")
+            if not (change.candidate_status and change.candidate_status.is_unfinished)
+        )
+        if models:
+            tags = [word for model in list(models)[:_MAX_MODELS_IN_COMMAND] for word in option_words("--tags", model)]
+            self.accept(against_accepted[0][1].candidate, *tags, purpose="To accept it as it is now")
+        return tuple((purpose, command) for command, purpose in self._purposes.items())
+
+    def _accept_command(self, side: Side, *options: str) -> str:
+        merged = ["--merged"] if self._run and self._run.reruns else []
+        return shlex.join(["dlm", "accept", *run_words(side.folder), *merged, *options])
+
+    def _offered(self, command: str, purpose: str) -> str:
+        self._purposes.setdefault(command, purpose)
+        return command
