@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--run",
         metavar="RUN",
-        help="A and B are releases of this run (default: each against the first, and the one before)",
+        help="A and B are releases of this run (default: as in its report)",
     )
     values.add_strict_option(parser.add_argument)
     values.add_results_option(parser.add_argument)
