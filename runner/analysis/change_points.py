@@ -191,7 +191,9 @@ def _relocated(values: Values, steps: list[int], sigma: float) -> list[int]:
     edges = [0, *steps, len(values)]
     for number, (before, after) in enumerate(pairwise(levels(values, steps)), start=1):
         stretch = values[edges[number - 1] : edges[number + 1]]
-        misfit_before, misfit_after = (np.minimum(((stretch - level) / sigma) ** 2, 9) for level in (before, after))
+        # A level may hold steps too small to report. Its values must not all pass for outliers beside a large one.
+        scale = max(sigma, abs(after - before) / 6)
+        misfit_before, misfit_after = (np.minimum(((stretch - level) / scale) ** 2, 9) for level in (before, after))
         costs = np.cumsum(misfit_before - misfit_after)[MIN_RUNS_A_SIDE - 1 : len(stretch) - MIN_RUNS_A_SIDE]
         belief = np.cumsum(np.exp((costs.min() - costs) / 2))
         edges[number] = edges[number - 1] + MIN_RUNS_A_SIDE + int(np.searchsorted(belief, belief[-1] / 2))

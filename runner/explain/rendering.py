@@ -98,7 +98,7 @@ def _text(explanation: Explanation) -> Iterator[str]:
         yield f"    {plain(explanation.command)}"
     if between:
         for purpose, command in between.steps:
-            yield from (f"  {purpose}:", f"    {one_line(command)}")
+            yield from (f"  {purpose}:", f"    {plain(command)}")
 
 
 def _entry(label: str, text: str, *, indent: int = 12) -> Iterator[str]:
@@ -114,7 +114,7 @@ def _markdown(explanation: Explanation, remarks: Sequence[str] = ()) -> Iterator
         yield from ("", "### What changed between the runs", "", _escaped(between.summary), "")
         yield from (f"- {_escaped(line)}" for line in between.differences)
         for purpose, command in between.steps:
-            yield from ("", f"{purpose}:", "", fenced(one_line(command)))
+            yield from ("", f"{purpose}:", "", fenced(plain(command)))
     if explanation.findings:
         yield from ("", "### Findings", "")
     for finding in explanation.findings:

@@ -99,7 +99,7 @@ def _sign_off_suite(verdict: SignOff) -> Element:
     case = SubElement(suite, "testcase", classname="dlm.sign-off", name="everything is decided", time="0")
     if verdict.open:
         lines = [one_line(item.text + (f" (owner: {item.owner})" if item.owner else "")) for item in verdict.open]
-        steps = [f"{purpose}: {one_line(command)}" for purpose, command in verdict.steps]
+        steps = [f"{purpose}: {plain(command)}" for purpose, command in verdict.steps]
         more = [f"and {len(lines) - _MAX_OPEN:,} more"] if len(lines) > _MAX_OPEN else []
         failure = SubElement(case, "failure", type="undecided", message=_name(f"undecided: {lines[0]}"))
         failure.text = "\n".join([*lines[:_MAX_OPEN], *more, *steps])

@@ -15,7 +15,7 @@ from runner.reports.failures import causes_of, failed_test_groups
 from runner.reports.rows import SIGNS, accuracy_text, device_text, parts_of, speed_text, speed_title, title_of, tone_of
 from runner.reports.sign_off import SignOff
 from runner.reports.summary import Footnotes, Headline, comparisons_headline, next_steps, run_headline, run_title
-from runner.reports.text import first_lines, one_line, path_text, shortened, some_names
+from runner.reports.text import first_lines, one_line, path_text, plain, shortened, some_names
 from runner.specs.base import variant_text
 from runner.support.units import count_text
 
@@ -102,7 +102,7 @@ def _open_items(verdict: SignOff) -> list[str]:
 
 
 def _steps(steps: Sequence[tuple[str, str]]) -> list[str]:
-    return [f"{purpose}:\n\n{fenced(one_line(command))}\n" for purpose, command in steps]
+    return [f"{purpose}:\n\n{fenced(plain(command))}\n" for purpose, command in steps]
 
 
 def _owner(owner: str) -> str:

@@ -1,10 +1,14 @@
+from collections import Counter
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.records import CaseResult, Status
+from runner.reports.formats import FORMATS
 from runner.results.failure_groups import group_failures
 from runner.results.log_causes import known_cause, log_detail, relevant_lines
+from tests.rigs.reports import run_of, script_row
 
 
 @pytest.mark.parametrize(
@@ -125,3 +129,57 @@ def test_every_failure_is_in_exactly_one_group(tests, log):
 )
 def test_a_last_line_is_not_passed_off_as_the_cause(log, detail):
     assert log_detail(log) == detail
+
+
+REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+OPERATORS = (*(f"Reduce{name}" for name in REDUCTIONS), "ArgMax", "Einsum", "GlobalAveragePool", "GlobalMaxPool")
+
+
+def kernel_error(operator, error):
+    return (
+        f"Non-zero status code returned while running {operator} node. Name:'node_{operator}' Status Message: {error}"
+    )
+
+
+def miopen_error(operator, status="7: miopenStatusUnknownError"):
+    place = (
+        f"GPU=0 ; hostname=lab1 ; file=/src/providers/rocm/{operator.lower()}.cc ; line=12 ; expr=miopen{operator}(x);"
+    )
+    return kernel_error(operator, f"MIOPEN failure {status} ; {place}")
+
+
+@pytest.mark.parametrize(
+    "message_of",
+    [
+        miopen_error,
+        lambda operator: kernel_error("Loop", miopen_error(operator)),
+        lambda operator: kernel_error(operator, "the allocator is closed"),
+        lambda operator: f"MIOpen Error: handle.cpp:104: Failed to launch kernel for operator {operator}",
+        lambda operator: f"Could not find an implementation for {operator}(13) node with name 'n_{operator}'",
+    ],
+)
+def test_tests_that_share_a_root_error_are_one_group_with_their_operators_counted(message_of):
+    operators = [OPERATORS[number % len(OPERATORS)] for number in range(134)]
+    tests = [
+        failed(
+            f"{operator}Test.Case{number}",
+            f"base_tester.cc:323\nRun failed but expected success: {message_of(operator)}",
+        )
+        for number, operator in enumerate(operators)
+    ]
+    tests.append(failed("Conv.Other", miopen_error("Conv", "3: miopenStatusBadParm")))
+
+    shared, other = group_failures(tests)
+
+    assert (len(shared.tests), dict(shared.operators)) == (134, Counter(operators))
+    assert other.tests == (tests[-1],)
+
+
+@pytest.mark.parametrize("name", ["table", "markdown", "html"])
+def test_reports_count_the_operators_of_tests_and_of_jobs(name):
+    tests = tuple(
+        failed(f"T.{number}", miopen_error(operator)) for number, operator in enumerate(["Add", "Mul", "Add"])
+    )
+    jobs = [script_row(operator, "crash", reason=miopen_error(operator)) for operator in ("Conv", "Gemm")]
+    text = FORMATS[name].module.render_run(run_of(script_row("unit", "fail", tests=tests), *jobs), [])
+    assert ("Add (2), Mul (1)" in text, "Conv (1), Gemm (1)" in text) == (True, True)

@@ -214,3 +214,29 @@ def test_a_chart_takes_any_values(show, values):
 def test_empty_pages_say_so(show):
     assert show(html.render_history([])).inner_text("h1") == "No series to show"
     assert show(html.render_comparisons([])).inner_text("h1") == "Nothing to compare"
+
+
+def test_the_three_banners_differ_and_an_undecided_one_hides_no_slow_row(show):
+    def page_of(after, rounds):
+        rows = [model_row(f"m{number}", release=name, rounds=rounds) for number in range(30) for name in ("old", "new")]
+        slow = [model_row("slow", release=name, p50=p50, rounds=rounds) for name, p50 in (("old", 101), ("new", after))]
+        run = run_of(*rows, *slow)
+        return show(html.render_run(run, compare_releases(run, {})))
+
+    pages = [page_of(101, 5), page_of(500, 1), page_of(500, 5)]
+    assert [page.inner_text(".verdict .state") for page in pages] == ["CLEAR", "UNDECIDED", "NOT CLEAR"]
+    colours = {page.evaluate("getComputedStyle(document.getElementById('verdict')).backgroundColor") for page in pages}
+    assert len(colours) == 3
+    undecided = pages[1]
+    assert (models(undecided, "#changes"), models(undecided)[0]) == (["slow"], "slow")
+    assert "101 ms to 500 ms" in undecided.inner_text("#open li")
+    assert "--rerun-undecided" in undecided.inner_text("#open code")
+
+
+def test_a_variant_wraps_between_its_settings_only(show):
+    variant = {"optimization": "extended", "provider_options.arena_size": 1048576.25, "batch": 128}
+    page = show(html.render_run(run_of(model_row("net", variant=variant)), []), viewport={"width": 360, "height": 700})
+    lines = page.locator("#jobs tbody th .tight").evaluate_all(
+        "spans => spans.map(span => span.getClientRects().length)"
+    )
+    assert lines == [1, 1, 1]

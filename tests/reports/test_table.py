@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -236,3 +237,15 @@ def test_history_fits_whatever_the_names():
         replace(series_of(name, runs, step_at=6, metric=name), release=name, unit=name) for name in HOSTILE_NAMES
     ]
     assert_fits(table.without_colour(table.render_history(history)))
+
+
+@pytest.mark.parametrize("releases", [("local",), ("old", "mid", "new")])
+def test_a_variant_wraps_between_its_settings_only(releases):
+    variant = {"optimization": "extended", "provider_options.arena_size": 1048576.25, "batch": 128}
+    name = "bert-large-uncased-whole-word-masking-finetuned-squad"
+    rows = [model_row(name, release=one, variant=variant, rounds=5, p50=2**place) for place, one in enumerate(releases)]
+    run = run_of(*rows)
+    text = table.without_colour(table.render_run(run, compare_releases(run, {})))
+    settings = {word.strip("[]") for word in text.split() if "=" in word or "1048" in word or "provider" in word}
+    assert settings == {"optimization=extended", "provider_options.arena_size=1048576.25", "batch=128"}
+    assert max(map(len, text.splitlines())) <= 100

@@ -28,7 +28,7 @@ from runner.reports.table.columns import (
     table,
     variant_pieces,
 )
-from runner.reports.text import one_line, width_of
+from runner.reports.text import one_line, plain, width_of
 from runner.support.units import count_text
 
 _MAX_DIFFERENCES = 20
@@ -56,7 +56,7 @@ def step_lines(steps: Sequence[tuple[str, str]]) -> list[str]:
     """A command is never wrapped, so that it can be copied. One that does not fit beside its purpose gets a line."""
     lines = []
     for purpose, command in steps:
-        shown = painted(one_line(command), "strong")
+        shown = painted(plain(command), "strong")
         fits = len(purpose) + 2 + width_of(command) <= page_width()
         lines += [f"{purpose}: {shown}"] if fits else [f"{purpose}:", f"  {shown}"]
     return lines
