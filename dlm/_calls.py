@@ -21,9 +21,10 @@ from runner.results import store
 from runner.runs import accepting
 from runner.runs.comparing import compare_named, comparisons_of
 from runner.runs.execution import execute
-from runner.runs.finding import find_current_run, read_merged
+from runner.runs.finding import find_current_run
 from runner.runs.gate import comparison_status, gate_status
 from runner.runs.history import read_history
+from runner.runs.merging import read_merged
 from runner.runs.planning import plan_run
 from runner.specs.request import DEFAULT_RESULTS, RunRequest
 from runner.support import run_memory, secrets, stopping

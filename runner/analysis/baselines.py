@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from runner.analysis.accepted import against_accepted
 from runner.analysis.changes import Change, Comparison, Side
 from runner.analysis.comparison import share_of_baseline, side_of
-from runner.analysis.metrics import headlines, watched_readings
+from runner.analysis.metrics import headlines, is_timed, watched_readings
 from runner.analysis.pairings import Pair, Pairing, Result, compare_pairings, in_verdict_order
 from runner.analysis.spreads import Spreads
-from runner.analysis.statuses import fails_alike
 from runner.records import Run, Status
-from runner.specs.baseline import ACCEPTED, LATEST, Baseline, StandingRegression
+from runner.specs.baseline import ACCEPTED, LATEST, Baseline, BaselineSource
 
 
 def compare_with_baseline(candidate: Run, baseline: Baseline, runs: Mapping[int, Run], spreads: Spreads) -> Comparison:
@@ -24,10 +23,14 @@ def compare_with_baseline(candidate: Run, baseline: Baseline, runs: Mapping[int,
     if not baseline.sources:
         return Comparison(*sides, paired=False, changes=(), notes=(_why_empty(baseline),), choice=baseline.choice)
 
-    (found,) = compare_pairings([Pairing(candidate, sides, False, pairs)], spreads, share_of_baseline(candidate))
-    if baseline.choice == ACCEPTED:
-        found = replace(found, changes=tuple(in_verdict_order(_against_accepted(found.changes, pairs, baseline))))
-    return replace(found, choice=baseline.choice, sources=baseline.sources)
+    is_accepted = baseline.choice == ACCEPTED
+    pairing = Pairing(candidate, sides, paired=False, pairs=pairs, against_accepted=is_accepted)
+    (found,) = compare_pairings([pairing], spreads, share_of_baseline(candidate))
+    changes = list(against_accepted(found.changes, pairs, baseline) if is_accepted else found.changes)
+    for pair in pairs:
+        changes += _metrics_with_no_baseline(pair, is_accepted=is_accepted)
+    sources = _used_sources(baseline, pairs) if candidate.plan.parent else baseline.sources
+    return replace(found, changes=tuple(in_verdict_order(changes)), choice=baseline.choice, sources=sources)
 
 
 def pairs_with(candidate: Run, baseline: Baseline, runs: Mapping[int, Run]) -> list[Pair]:
@@ -37,10 +40,21 @@ def pairs_with(candidate: Run, baseline: Baseline, runs: Mapping[int, Run]) -> l
     pairs = []
     for counterpart in baseline.counterparts:
         row = rows.pop(counterpart.job, None)
+        if row is None and candidate.plan.parent:  # a rerun has only some of the jobs
+            continue
         if old := results.get((counterpart.source, counterpart.baseline_job)):
             source = counterpart.timed_source
             pairs.append(Pair(old, row, None if source is None else results.get((source, counterpart.baseline_job))))
     return [*pairs, *(Pair(None, row) for row in rows.values())]
+
+
+def _used_sources(baseline: Baseline, pairs: Sequence[Pair]) -> tuple[BaselineSource, ...]:
+    used = {pair.old.row.job.id: pair.old.row.job.model for pair in pairs if pair.old}
+    sources = []
+    for source in baseline.sources:
+        if jobs := tuple(job for job in source.jobs if job in used):
+            sources.append(replace(source, jobs=jobs, models=tuple(dict.fromkeys(used[job] for job in jobs))))
+    return tuple(sources)
 
 
 def _side(baseline: Baseline, pairs: Sequence[Pair]) -> Side:
@@ -61,60 +75,17 @@ def _why_empty(baseline: Baseline) -> str:
     return f"Nothing was compared: {cause}."
 
 
-def _against_accepted(changes: Sequence[Change], pairs: Sequence[Pair], baseline: Baseline) -> Iterator[Change]:
-    by_job = {pair.new.job.id: pair for pair in pairs if pair.new}
-    standing = {(regression.job, regression.metric): regression for regression in baseline.standing}
-    for change in changes:
-        pair = by_job.get(change.candidate_job or "")
-        if pair is None:
-            yield change
-        elif change.kind == "metric":
-            yield _still_regressed(change, standing.get((change.candidate_job or "", change.metric)))
-        else:
-            yield _status_against_accepted(change, pair)
-    for pair in by_job.values():
-        yield from _metrics_never_accepted(pair)
-
-
-def _status_against_accepted(change: Change, pair: Pair) -> Change:
-    assert pair.new
-    if pair.old is None:
-        if change.verdict != "added":
-            return change
-        return replace(change, open="uncompared", reason="it has no accepted result")
-    if change.verdict != "still-failing" or not (change.candidate_status and change.candidate_status.is_red):
-        return change
-    if change.kind == "test" or fails_alike(pair.old.row, pair.new):
-        return replace(change, accepted=True)
-    return replace(change, verdict="new-failure", reason=f"not the failure that was accepted: {change.reason}")
-
-
-def _still_regressed(change: Change, standing: StandingRegression | None) -> Change:
-    """Keep a regression until its value is nearer to the accepted one than to the regressed one.
-
-    Otherwise one that is hard to tell from the noise would come and go, with nothing fixed.
-    """
-    if standing is None:
-        return change
-    if change.verdict == "regressed":
-        return replace(change, since=standing.since)
-    if change.verdict != "inconclusive" or not (change.ratio and change.ratio > 0):
-        return change
-    if math.log(change.ratio) / math.log(standing.ratio) < 0.5:
-        return change
-    reason = "it regressed in an earlier run, and has not come back"
-    return replace(change, verdict="regressed", reason=reason, rounds_needed=None, open=None, since=standing.since)
-
-
-def _metrics_never_accepted(pair: Pair) -> Iterator[Change]:
-    """Nothing would ever gate these, as the accepted results do not move on by themselves."""
+def _metrics_with_no_baseline(pair: Pair, *, is_accepted: bool) -> Iterator[Change]:
+    """Yield the metrics that the baseline's result lacks. One may be back after a night without it, and worse."""
     old, new = pair.measured_against, pair.new
     if old is None or new is None or new.status not in (Status.PASS, Status.XPASS) or old.row.job.wrapper:
         return
-    accepted, readings = watched_readings(old.row), watched_readings(new)
+    if not (is_accepted or is_timed(old.row)):
+        return
+    known, readings = watched_readings(old.row), watched_readings(new)
     main = headlines(readings)
     for name, found in readings.items():
-        if name not in accepted:
+        if name not in known:
             yield Change(
                 model=new.job.model,
                 variant=new.job.variant,
@@ -122,7 +93,7 @@ def _metrics_never_accepted(pair: Pair) -> Iterator[Change]:
                 kind="metric",
                 metric=name,
                 verdict="added",
-                reason="it has no accepted value",
+                reason="the baseline has no value of it",
                 candidate=new.metrics[name].value if name in new.metrics else None,
                 unit=found.unit,
                 better=found.better,

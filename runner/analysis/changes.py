@@ -54,9 +54,13 @@ class Change(Frozen, frozen=True):
     open: OpenKind | None = None
     """Why it keeps the report from being clear, where it does so without failing the gate."""
     accepted: bool = False
-    """Whether it is a failure that was accepted."""
+    """Whether it is a failure that was accepted, or a difference between two releases that was."""
     since: Since | None = None
     """For a regression or new failure against the accepted results: when it began."""
+
+    @property
+    def fails_gate(self) -> bool:
+        return self.verdict in ("new-failure", "regressed") and not self.accepted
 
 
 class Difference(Frozen, frozen=True):
@@ -100,4 +104,4 @@ class Comparison(Frozen, frozen=True):
 
     @property
     def fails_gate(self) -> bool:
-        return self.baseline_lost or any(change.verdict in ("new-failure", "regressed") for change in self.changes)
+        return self.baseline_lost or any(change.fails_gate for change in self.changes)

@@ -20,14 +20,14 @@ from runner.analysis.metrics import (
     min_difference,
     watched_readings,
 )
-from runner.analysis.spreads import Spreads
+from runner.analysis.spreads import Spreads, around_level
 from runner.analysis.summaries import JobKey, MetricKey
 from runner.records import Row, Status
 from runner.specs.base import Better, Frozen
 
 LARGE_CHANGE = 0.10
 """A main metric is undecided while it may be worse by this much, or by three times its smallest change."""
-LARGE_SIDE_CHANGE = 0.50
+LARGE_SIDE_CHANGE = 1.0
 """Any other metric is undecided where it was seen to be worse by this much."""
 _BOUND_TAIL = 0.05
 _HEADLINE_SHARE = 0.8
@@ -42,6 +42,7 @@ class Match(Frozen, frozen=True):
     looks: int = 1
     """How often its verdicts may have been looked at while rounds were added."""
     history_keys: tuple[JobKey, ...] = ()
+    against_accepted: bool = False
 
 
 class MetricChanges(Frozen, frozen=True):
@@ -53,7 +54,9 @@ class MetricChanges(Frozen, frozen=True):
 class MatchedMetrics:
     def __init__(self, match: Match, spreads: Spreads) -> None:
         self._match = match
-        self._old, self._new = watched_readings(match.baseline), watched_readings(match.candidate)
+        self._old, self._new = (
+            watched_readings(row, despite_failure=_is_tolerated(match)) for row in (match.baseline, match.candidate)
+        )
         for name, spec in match.candidate.job.metrics.items():
             if not spec.compare:
                 self._old.pop(name, None)
@@ -142,6 +145,9 @@ class MatchedMetrics:
             (key, MetricKey(name, old.unit, side.better)) for key in self._match.history_keys for side in (old, new)
         )
         known = (spreads[key] for key in keys if key in spreads)
+        spread = max(known, key=lambda spread: len(spread.values), default=None)
+        if spread and self._match.against_accepted:
+            spread = around_level(spread, median(before))
         # The suite as it is now sets the floor, for the values that the baseline had.
         floor = min_difference(replace(self._match.baseline, job=candidate.job), name)
         return MetricSamples(
@@ -151,7 +157,7 @@ class MatchedMetrics:
             better=self._better(name) or "lower",
             min_change=min_change(candidate.job, name),
             is_score=is_score(name),
-            spread=max(known, key=lambda spread: len(spread.values), default=None),
+            spread=spread,
             min_difference=floor,
         )
 
@@ -210,6 +216,12 @@ class MatchedMetrics:
             owner=job.owner,
             open=open_kind,
         )
+
+
+def _is_tolerated(match: Match) -> bool:
+    """Whether the candidate's failure may leave the run green. Its timings must then be watched all the same."""
+    statuses = match.baseline.status, match.candidate.status
+    return match.against_accepted and (statuses[1] is Status.XFAIL or statuses == (Status.FAIL, Status.FAIL))
 
 
 def _with_ratio_of_medians(found: Judgement, before: list[float], after: list[float]) -> Judgement:

@@ -78,7 +78,8 @@ class MetricSamples:
         self._origin = median(value / self._largest for value in before)
         self._min_noise = max(min_change * _MIN_NOISE_OVER_MIN_CHANGE, _MIN_NOISE)
         self._sample = TwoSamples(self._scaled(before), self._scaled(after), paired, self._min_noise)
-        self._history = between_runs(self._scaled(past)) if past else None
+        has_many_steps = bool(spread and spread.has_many_steps)
+        self._history = between_runs(self._scaled(past), has_many_steps=has_many_steps) if past else None
         self._hidden_variance = spread.hidden_variance if spread else 0.0
         self._exact = is_score and len(set(before)) == len(set(after)) == 1 and _mostly_repeats(past)
         self.noise = noise_of(self._sample) if enough and not self._exact else None

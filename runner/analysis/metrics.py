@@ -22,6 +22,8 @@ _TIMING_WORDS = re.compile(r"time|latency|throughput|per|[mun]?s|sec(?:onds)?")
 _FROM_THE_SAME_SAMPLES = re.compile(r"latency_(?:p9\d+|mean)|throughput")
 _COSTS = ("load_time", "compile_time", "first_run", "peak_memory")
 
+_JUDGED = (Status.PASS, Status.INCONCLUSIVE, Status.FAIL)
+
 _MEMORY_WORDS = {"memory", "mem", "rss", "vram", "ram", "heap"}
 _MIN_MEMORY_DIFFERENCE_BYTES = 10 * 2**20
 _BYTES = {"b": 1, "bytes": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
@@ -48,15 +50,20 @@ def is_timed(row: Row) -> bool:
     return not (row.job.wrapper or row.status.is_red or row.status in (Status.XFAIL, Status.SKIPPED))
 
 
-def watched_readings(row: Row) -> dict[str, Readings]:
+def ran_to_its_end(row: Row) -> bool:
+    """Whether the row may have timings at all, if those of a failure are let count."""
+    return not row.job.wrapper and row.status in (*_JUDGED, Status.XFAIL, Status.XPASS)
+
+
+def watched_readings(row: Row, *, despite_failure: bool = False) -> dict[str, Readings]:
     """Return the metrics that are compared and have a history, with or without a direction."""
-    timed = is_timed(row)
+    timed = ran_to_its_end(row) if despite_failure else is_timed(row)
     found: dict[str, Readings] = {}
     ignored: set[str] = set()
     for launch in row.launches:
         status = launch.verdict.status
-        all_count = timed and status in (Status.PASS, Status.INCONCLUSIVE)
-        scores_count = status in (Status.PASS, Status.INCONCLUSIVE, Status.FAIL)
+        scores_count = status in _JUDGED
+        all_count = timed and scores_count and (despite_failure or status is not Status.FAIL)
         for name, metric in launch.verdict.metrics.items():
             counts = all_count or (scores_count and is_score(name))
             if name in ignored or not (counts and math.isfinite(metric.value)):

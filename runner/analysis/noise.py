@@ -43,15 +43,16 @@ def pooled(noises: Sequence[Noise]) -> list[Noise]:
     return [moderated(noise) for noise in noises]
 
 
-def between_runs(values: Sequence[float]) -> Noise:
+def between_runs(values: Sequence[float], *, has_many_steps: bool = False) -> Noise:
     """The noise of a difference between two runs, from at least three of them in order.
 
     Neighbours are compared, so a lasting step spoils one difference, and one that was undone two. A few such far-out
-    differences are taken for real changes and left out. More than a few are this job's noise.
+    differences are taken for real changes and left out. More than a few are this job's noise, unless
+    `has_many_steps`.
     """
     moves = sorted(abs(later - earlier) for earlier, later in pairwise(values))
     usual = [move for move in moves if move <= _STEP_OVER_MEDIAN * median_low(moves)]
-    if len(moves) - len(usual) <= _MAX_STEPS and len(usual) > 1:
+    if (has_many_steps or len(moves) - len(usual) <= _MAX_STEPS) and len(usual) > 1:
         moves = usual
     # Neighbouring differences share a run, which costs a third of their degrees of freedom.
     return Noise(fmean(move * move for move in moves), 2 * len(moves) ** 2 / (3 * len(moves) - 1))

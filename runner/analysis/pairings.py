@@ -54,6 +54,7 @@ class Pairing(Frozen, frozen=True):
     sides: tuple[Side, Side]
     paired: bool
     pairs: list[Pair]
+    against_accepted: bool = False
 
     @property
     def matched(self) -> list[tuple[Result, Row]]:
@@ -66,7 +67,8 @@ class Pairing(Frozen, frozen=True):
         for old, new in self.matched:
             paired = self.paired and _took_turns(old.row, new)
             looks = len(LOOKS) if paired and plan.schedule.rounds == "auto" else 1
-            found.append(Match(old.row, new, paired, looks, (job_key(old.row, old.plan), job_key(new, plan))))
+            keys = job_key(old.row, old.plan), job_key(new, plan)
+            found.append(Match(old.row, new, paired, looks, keys, self.against_accepted))
         return found
 
 

@@ -9,7 +9,12 @@ from typing import Literal
 from runner.analysis.changes import Change, ChangeVerdict
 from runner.records import CaseResult, Row, Status
 
-_WORDS_WITH_DIGITS = re.compile(r"\S*\d\S*")
+# What differs between two runs of one failure: temporary files, the machine, ids and addresses, and numbers.
+_PARTICULARS = re.compile(
+    r"/tmp/\S+|hostname=\S+|\b0x[0-9a-f]+\b|\b\d{8}-\d{6}-\w{4}\b|\b(?=[a-f]*\d)[0-9a-f]{8,}\b"
+    r"|(?<![A-Za-z\d])-?\d[\d.,]*(?:e[-+]?\d+)?"
+)
+_LINES_COMPARED = 10
 
 
 def status_changes(baseline: Row | None, candidate: Row | None) -> Iterator[Change]:
@@ -50,12 +55,28 @@ def fails_alike(earlier: Row, later: Row) -> bool:
     """Whether two red rows show one failure, whatever the numbers in it. Some of its tests may have been fixed."""
     if earlier.status is not later.status:
         return False
-    before, after = ({test.name for test in row.tests if test.status.is_red} for row in (earlier, later))
-    if not after <= before:
+    before, after = _failed_tests(earlier), _failed_tests(later)
+    if not after.items() <= before.items():
         return False
-    if after and after < before:  # the reason names the tests, so it has changed with them
+    if after and len(after) < len(before):  # the reason names the tests, so it has changed with them
         return len(_faults(later)) <= len(_faults(earlier))
-    return _WORDS_WITH_DIGITS.sub("#", earlier.reason) == _WORDS_WITH_DIGITS.sub("#", later.reason)
+    return _shape(earlier.reason) == _shape(later.reason)
+
+
+def case_fails_alike(earlier: Row, later: Row, name: str) -> bool:
+    before, after = (
+        [(test.status, _shape(test.message)) for test in row.tests if test.name == name and test.status.is_red]
+        for row in (earlier, later)
+    )
+    return before == after
+
+
+def _failed_tests(row: Row) -> dict[str, tuple[Status, str]]:
+    return {test.name: (test.status, _shape(test.message)) for test in row.tests if test.status.is_red}
+
+
+def _shape(message: str) -> str:
+    return _PARTICULARS.sub("#", " ".join(message.splitlines()[:_LINES_COMPARED]))
 
 
 def _faults(row: Row) -> tuple[str, ...]:

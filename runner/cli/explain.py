@@ -9,7 +9,8 @@ from runner.cli import values
 from runner.cli.output import add_output_options, check_output, deliver
 from runner.cli.requests import options_of
 from runner.errors import ExitStatus
-from runner.runs.finding import read_and_warn, read_merged
+from runner.runs.finding import read_and_warn
+from runner.runs.merging import read_merged
 from runner.specs.request import DEFAULT_BUDGET_S, ExplainRequest
 
 

@@ -8,8 +8,9 @@ from runner.cli import values
 from runner.cli.output import add_output_options, check_output, print_run
 from runner.results.store import read_run
 from runner.runs.comparing import comparisons_of
-from runner.runs.finding import find_current_run, read_merged
+from runner.runs.finding import find_current_run
 from runner.runs.gate import gate_status
+from runner.runs.merging import read_merged
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -14,6 +14,7 @@ from runner.records import Run
 from runner.reports.baselines import dated_run_text
 from runner.reports.changes import ChangeLine, difference_cells
 from runner.reports.settling import run_words
+from runner.reports.text import quantity_text
 from runner.reports.words import option_words
 from runner.specs.baseline import Since
 
@@ -27,11 +28,17 @@ def between_runs(run: Run, change: Change, good: Result, bad: Result, repeat: st
     found = differences(environment_of(good.row, good.plan), environment_of(bad.row, bad.plan))
     # Labels only name the two runs, as the summary does.
     found = [difference for difference in found if not difference.name.startswith("label ")]
+    old, new = good.row.job.release.name, bad.row.job.release.name
+    if old != new:
+        found.insert(0, Difference("release", old, new))
     before, after = (dated_run_text(Since(one.plan.run, one.plan.started, one.plan.labels)) for one in (good, bad))
     values = f"{line.before or 'absent'} to {line.after}" + (f" ({line.ratio})" if line.ratio else "")
     summary = (
         f"{line.subject} went from {values}. Run {before} was the last without that, and {after} the first with it."
     )
+    first = bad.row.metrics.get(change.metric) if change.kind == "metric" else None
+    if first and abs(first.value - (change.baseline or 0)) < abs(first.value - (change.candidate or 0)):
+        summary += f" It had only {quantity_text(first.value, first.unit)} then: the trend shows when the rest came."
     if not found:
         summary += " No difference between the two was recorded: look at the data, and at files that the job reads."
     texts = tuple("{}: {} -> {}".format(*difference_cells(difference)) for difference in found)
@@ -71,7 +78,7 @@ def _steps(
         words = ["dlm", "history", *option_words("--model", change.model), *option_words("--metric", change.metric)]
         yield "To see its trend", shlex.join([*words, *results])
     merged = ["--merged"] if run.reruns else []
-    words = ["dlm", "accept", name, *results, *merged, *option_words("--tags", change.model)]
+    words = ["dlm", "accept", name, *results, *merged, *option_words("--tags", change.candidate_job or change.model)]
     yield "To accept it, if it is meant", f"{shlex.join(words)} --reason WHY"
 
 

@@ -48,6 +48,8 @@ class ChangeLine:
 
     @property
     def tone(self) -> str:
+        if self.change.accepted:
+            return "quiet"
         return "doubt" if self.is_notable else _TONES.get(self.change.verdict, "quiet")
 
     @property
@@ -142,7 +144,7 @@ def change_lines(comparison: Comparison) -> list[ChangeLine]:
     groups: dict[object, list[Change]] = {}
     for position, change in enumerate(comparison.changes):
         if change.kind == "test":
-            groups.setdefault((change.baseline_job, change.candidate_job, change.verdict), []).append(change)
+            groups.setdefault((*_job_and_verdict(change), change.accepted), []).append(change)
         elif change.kind == "status" or change.headline or ChangeLine(change).is_news:
             groups[position] = [change]
     against = _name(comparison.baseline.name) if comparison.paired else ""
@@ -187,7 +189,7 @@ def _importance(line: ChangeLine) -> tuple[bool, bool, bool]:
 
 def verdict_counts(comparison: Comparison) -> Counter[ChangeVerdict]:
     """Count the verdicts. A job whose status has a verdict is not counted again for each test with that verdict."""
-    lines = change_lines(comparison)
+    lines = [line for line in change_lines(comparison) if not _is_accepted_difference(line.change)]
     of_jobs = {_job_and_verdict(line.change) for line in lines if line.change.kind == "status"}
     counts: Counter[ChangeVerdict] = Counter()
     for line in lines:
@@ -196,8 +198,18 @@ def verdict_counts(comparison: Comparison) -> Counter[ChangeVerdict]:
     return counts
 
 
+def accepted_differences(comparison: Comparison) -> int:
+    return sum(_is_accepted_difference(line.change) for line in change_lines(comparison))
+
+
+def _is_accepted_difference(change: Change) -> bool:
+    return change.accepted and change.verdict != "still-failing"
+
+
 def verdicts_text(comparison: Comparison) -> str:
-    return _counted(comparison, tuple(_NOUNS)) or ("no change" if comparison.jobs_in_common else "nothing was compared")
+    accepted = accepted_differences(comparison)
+    parts = (_counted(comparison, tuple(_NOUNS)), f"{accepted:,} accepted" if accepted else "")
+    return ", ".join(filter(None, parts)) or ("no change" if comparison.jobs_in_common else "nothing was compared")
 
 
 def leaves_open(comparison: Comparison) -> bool:

@@ -80,14 +80,17 @@ def render_run(run: Run, comparisons: Sequence[Comparison]) -> str:
     open_items: dict[JobName, list[str]] = {}
     for item in verdict.open:
         open_items.setdefault(job_name(item.model, item.variant, item.release), []).append(item.text)
+    # What is about no one row stands in the first.
+    names = [job_name(row.job.model, row.job.variant, row.job.release.name) for row in run.rows]
+    general = [text for name in sorted(open_items.keys() - set(names)) for text in open_items[name]]
     lines: list[Sequence[_Value]] = [[*titles, *_SIGN_OFF_COLUMNS]]
-    for row in run.rows:
-        values = {(name, metric.unit): metric.value for name, metric in row.metrics.items()}
+    for name, row in zip(names, run.rows, strict=True):
+        values = {(key, metric.unit): metric.value for key, metric in row.metrics.items()}
         cells = [*_job_cells(run, row), *(values.pop(key, None) for key in metrics)]
         others = "; ".join(f"{_metric_title(*key)}={value}" for key, value in values.items())
         if has_more:
             cells.append(others)
-        own = open_items.get(job_name(row.job.model, row.job.variant, row.job.release.name), [])
+        own = [*open_items.get(name, []), *(general if len(lines) == 1 else [])]
         lines.append([*cells, "; ".join(own), verdict.state])
     return _written(lines)
 

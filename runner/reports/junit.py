@@ -154,7 +154,7 @@ def _comparison_suite(comparison: Comparison, *, is_with_previous: bool) -> Elem
         interval = f" ({line.interval})" if line.interval else ""
         parts = (" to ".join(filter(None, (line.before, line.after))), f"{line.ratio}{interval}", line.reason)
         message = one_line(f"{line.label}: {', '.join(filter(None, parts))}")
-        if change.verdict == "regressed":
+        if change.fails_gate:
             SubElement(case, "failure", type="regressed", message=message).text = _with_owner(message, change.owner)
         elif change.verdict not in ("unchanged", "improved"):
             SubElement(case, "skipped", message=message)

@@ -6,16 +6,16 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner.analysis.changes import Comparison, Side
-from runner.records import Run
+from runner.analysis.changes import Change, Comparison, Side
+from runner.records import Run, Status
 from runner.reports.changes import ChangeLine
 from runner.reports.text import path_text
 from runner.reports.words import option_words
-from runner.specs.baseline import ACCEPTED
+from runner.specs.baseline import ACCEPTED, job_name
 from runner.specs.request import DEFAULT_RESULTS
 
 _MIN_ROUNDS, _MAX_PAIRED_ROUNDS, _MAX_UNPAIRED_ROUNDS = 5, 100, 20
-_MAX_MODELS_IN_COMMAND = 20
+_MAX_JOBS_IN_COMMAND = 20
 
 
 def rounds_to_settle(comparisons: Sequence[Comparison], rounds_so_far: int | str) -> int | None:
@@ -32,6 +32,15 @@ def rounds_to_settle(comparisons: Sequence[Comparison], rounds_so_far: int | str
     return max(_MIN_ROUNDS, *needed, rounds_so_far if isinstance(rounds_so_far, int) else 0)
 
 
+def model_of(change: Change) -> tuple[str, str]:
+    return job_name(change.model, change.variant, change.release)[:2]
+
+
+def decided_models(comparisons: Sequence[Comparison]) -> set[tuple[str, str]]:
+    """Return the models and variants that fail the gate, whatever else is open about them."""
+    return {model_of(change) for comparison in comparisons for change in comparison.changes if change.fails_gate}
+
+
 def run_words(folder: str) -> list[str]:
     """Name a run, with its results folder, for a command that stores something beside it."""
     path = Path(path_text(folder))
@@ -45,17 +54,20 @@ class SettlingCommands:
     def __init__(self, run: Run | None, comparisons: Sequence[Comparison]) -> None:
         self._run = run
         self._rounds = rounds_to_settle(comparisons, run.plan.schedule.rounds if run else 1)
+        self._decided = decided_models(comparisons)
         self._purposes: dict[str, str] = {}
 
     def settling(self, line: ChangeLine, comparison: Comparison) -> str:
         change = line.change
+        if model_of(change) in self._decided:
+            return ""
         if change.open != "uncompared":
             return self.rerun(comparison, needs_fix=change.open != "change")
         if comparison.choice != ACCEPTED:
             return ""
         if change.kind == "status":
             return self.accept(comparison.candidate, "--new", purpose="To accept the new jobs")
-        return self._accept_command(comparison.candidate, *option_words("--tags", change.model))
+        return self._accept_command(comparison.candidate, *_job_words(change))
 
     def rerun(self, comparison: Comparison | None, *, needs_fix: bool) -> str:
         folder = comparison.candidate.folder if comparison else ""
@@ -79,16 +91,18 @@ class SettlingCommands:
 
     def steps(self, lines: Sequence[tuple[ChangeLine, Comparison]]) -> tuple[tuple[str, str], ...]:
         against_accepted = [(line.change, comparison) for line, comparison in lines if comparison.choice == ACCEPTED]
-        models = dict.fromkeys(
-            change.model
-            for change, _ in against_accepted
-            if change.open != "change" and not (change.kind == "status" and change.open == "uncompared")
-            if not (change.candidate_status and change.candidate_status.is_unfinished)
-        )
-        if models:
-            tags = [word for model in list(models)[:_MAX_MODELS_IN_COMMAND] for word in option_words("--tags", model)]
+        jobs = dict.fromkeys(_job_words(change) for change, _ in against_accepted if self._accepting_settles(change))
+        if jobs:
+            tags = [word for words in list(jobs)[:_MAX_JOBS_IN_COMMAND] for word in words]
             self.accept(against_accepted[0][1].candidate, *tags, purpose="To accept it as it is now")
         return tuple((purpose, command) for command, purpose in self._purposes.items())
+
+    def _accepting_settles(self, change: Change) -> bool:
+        status = change.candidate_status
+        if model_of(change) in self._decided or (status and (status.is_unfinished or status is Status.INCONCLUSIVE)):
+            return False
+        is_new_job = change.kind == "status" and change.open == "uncompared"
+        return change.open != "change" and not is_new_job
 
     def _accept_command(self, side: Side, *options: str) -> str:
         merged = ["--merged"] if self._run and self._run.reruns else []
@@ -97,3 +111,8 @@ class SettlingCommands:
     def _offered(self, command: str, purpose: str) -> str:
         self._purposes.setdefault(command, purpose)
         return command
+
+
+def _job_words(change: Change) -> tuple[str, ...]:
+    """A job is named by its id, since its model's name would take in the other variants and releases too."""
+    return option_words("--tags", change.candidate_job or change.baseline_job or change.model)

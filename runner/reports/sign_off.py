@@ -79,7 +79,11 @@ def sign_off(run: Run | None, comparisons: Sequence[Comparison]) -> SignOff:
 def accepted_failures(comparisons: Sequence[Comparison]) -> set[str | None]:
     """Return the ids of the red jobs whose failure is the one that was accepted."""
     changes = (change for comparison in comparisons for change in comparison.changes)
-    return {change.candidate_job for change in changes if change.accepted and change.kind == "status"}
+    return {
+        change.candidate_job
+        for change in changes
+        if change.accepted and change.kind == "status" and change.verdict == "still-failing"
+    }
 
 
 def _open_lines(comparisons: Sequence[Comparison], *, has_rows: bool) -> list[tuple[ChangeLine, Comparison]]:
@@ -130,7 +134,7 @@ def _finding(line: ChangeLine) -> str:
         return f"{line.subject} moved from {values}{against}, and has no direction; {remedy}"
     if change.open == "uncompared":
         return (
-            f"{line.subject} has no accepted value"
+            f"{line.subject} has no value in the baseline"
             if change.verdict == "added" and change.kind == "metric"
             else line.reason
         )

@@ -11,7 +11,7 @@ from pathlib import Path
 from runner.analysis.changes import Comparison
 from runner.records import WORST_FIRST, Row, Run, Status
 from runner.reports.baselines import labels_text
-from runner.reports.changes import change_lines, gate_text
+from runner.reports.changes import accepted_differences, change_lines, gate_text
 from runner.reports.rows import Remark, device_kind, row_remarks
 from runner.reports.settling import run_words
 from runner.reports.sign_off import SignOff, accepted_failures, sign_off
@@ -146,9 +146,7 @@ def next_steps(run: Run, comparisons: Sequence[Comparison]) -> list[tuple[str, s
     if run.plan.parent:
         steps.append(("For the verdict on the whole run", f"dlm report {name} --merged"))
     accepted = accepted_failures(comparisons)
-    regressed = {
-        change.candidate_job for each in comparisons for change in each.changes if change.verdict == "regressed"
-    }
+    regressed = {change.candidate_job for each in comparisons for change in each.changes if change.fails_gate}
     wrong = [row for row in run.rows if row.job.id in regressed or (row.status.is_red and row.job.id not in accepted)]
     if wrong:
         steps.append(("To find the cause", f"dlm explain --run {name}" + (" --merged" if run.reruns else "")))
@@ -191,13 +189,20 @@ def _outcome(run: Run, accepted: int) -> str:
 def reservations(comparisons: Sequence[Comparison]) -> list[str]:
     """Say what leaves a verdict clear, and a reader should still know."""
     added = inconclusive = 0
+    untimed = set()
     for comparison in comparisons:
         for change in (line.change for line in change_lines(comparison) if not line.change.open):
             added += change.kind == "status" and change.verdict == "added" and not comparison.paired
-            inconclusive += change.verdict == "inconclusive"
+            inconclusive += change.verdict == "inconclusive" and not change.accepted
+            if change.kind == "status" and change.candidate_status is Status.XFAIL and comparison.choice != ACCEPTED:
+                untimed.add(change.candidate_job)
     remarks = []
     if accepted := len(accepted_failures(comparisons)):
         remarks.append(count_text(accepted, "accepted failure"))
+    if differences := sum(map(accepted_differences, comparisons)):
+        remarks.append(f"{count_text(differences, 'accepted difference')} between releases")
+    if untimed:
+        remarks.append(f"{count_text(len(untimed), 'known failure')} with no timings compared")
     if added:
         remarks.append(f"{count_text(added, 'job')} with no earlier result to compare with")
     if inconclusive:

@@ -43,6 +43,9 @@ class Scope(Frozen, frozen=True):
                 settings.append(f"fast_math={selection.fast_math}")
         return cls(plan.labels.get("machine", ""), Path(plan.suite or "").name, tuple(sorted(settings)))
 
+    def is_alike(self, other: Scope) -> bool:
+        return (self.machine, self.suite) == (other.machine, other.suite)
+
     def shares_machine(self, other: Scope) -> bool:
         return self.machine == other.machine or not (self.machine and other.machine)
 
@@ -109,14 +112,14 @@ def read_acceptances(results: Path) -> list[Acceptance]:
 
 
 def results_in_force(acceptances: list[Acceptance]) -> Iterator[tuple[Acceptance, KnownJob]]:
-    """Yield the results that a baseline may use: each job's newest on each machine, and its newest with timings."""
-    seen: set[tuple[str, JobName]] = set()
-    closed: set[tuple[str, JobName]] = set()
+    """Yield the results that a baseline may use: each job's newest in each scope, and its newest with timings."""
+    seen: set[object] = set()
+    closed: set[object] = set()
     for acceptance in acceptances:
-        machine = acceptance.scope.machine
-        closed.update((machine, job.name) for job in acceptance.retired)
+        scope = acceptance.scope.machine, acceptance.scope.suite
+        closed.update((scope, job.name) for job in acceptance.retired)
         for job in acceptance.jobs:
-            key = (machine, job.name)
+            key = (scope, job.name)
             if key not in closed and (job.timed or key not in seen):
                 yield acceptance, job
             seen.add(key)

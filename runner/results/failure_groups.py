@@ -31,6 +31,7 @@ class _Failure:
     key: str
     cause: KnownCause | None
     operator: str
+    error: str
 
 
 def group_failures(tests: Sequence[CaseResult], log_text: str = "") -> list[FailureGroup]:
@@ -61,7 +62,7 @@ def _failure(test: CaseResult, logged: KnownCause | None) -> _Failure:
         cause = KnownCause(cause.name, of_line.text, cause.remedy)
         essential, operator = of_line.key, root.operator or of_line.operator
     key = shape_of(essential.replace(test.name, "")) if essential else f"{test.status} in {_suite_of(test)}"
-    return _Failure(test, key, cause, operator)
+    return _Failure(test, key, cause, operator, root.text)
 
 
 def _group(failures: list[_Failure], in_log: KnownCause | None) -> FailureGroup:
@@ -77,7 +78,7 @@ def _group(failures: list[_Failure], in_log: KnownCause | None) -> FailureGroup:
         places = next(iter(suites))
     if cause:
         return FailureGroup(f"{cause.name} in {places}", cause.line, tests, operators)
-    message = tests[0].message or (f"no message; the log has: {in_log.line}" if in_log else "")
+    message = failures[0].error or tests[0].message or (f"no message; the log has: {in_log.line}" if in_log else "")
     return FailureGroup(places, message, tests, operators)
 
 

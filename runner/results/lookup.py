@@ -73,7 +73,7 @@ def start_of(folder: Path) -> str:
 def present_place(stored: str, neighbour: Path) -> Path:
     """Where a run that its neighbour names is now. The two folders may have been moved or copied together."""
     beside = neighbour.with_name(Path(stored).name)
-    return beside if beside.is_dir() and not Path(stored).is_dir() else Path(stored)
+    return beside if beside.is_dir() else Path(stored)
 
 
 def _newest_with_label(results: Path, label: str) -> Path:

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runner.errors import UsageError
-from runner.records import Rerun, Row, Run
+from runner.records import Rerun, Row, Run, Status
 from runner.results.lookup import heading_of, newest_first, present_place, start_of
 from runner.results.store import PLAN, read_plan, run_folders
 
@@ -33,7 +33,7 @@ def family_of(folder: Path, results: Path) -> list[Path]:
 
 
 def merged(family: Sequence[Run]) -> Run:
-    """Give each job of the first run the row of the last run that finished it."""
+    """Give each job of the first run the row of the last run that finished it and did not skip it."""
     first, *reruns = family
     if not reruns:
         return first
@@ -42,16 +42,11 @@ def merged(family: Sequence[Run]) -> Run:
     for rerun in reruns:
         for row in rerun.rows:
             known = rows.get(row.job.id)
-            if known is None or known.status.is_unfinished or not row.status.is_unfinished:
+            says_nothing = row.status.is_unfinished or row.status is Status.SKIPPED
+            if known is None or known.status.is_unfinished or not says_nothing:
                 rows[row.job.id] = _marked(row, rerun, originals.get(row.job.id))
 
-    gated = next((run.plan for run in (first, *reversed(reruns)) if run.plan.has_baseline), first.plan)
-    plan = replace(
-        first.plan,
-        jobs=tuple(row.job for row in rows.values()),
-        baseline=gated.baseline,
-        chosen_baseline=gated.chosen_baseline,
-    )
+    plan = replace(first.plan, jobs=tuple(row.job for row in rows.values()))
     # A cause that was found for a row does not hold for the one that replaces it.
     owners = {job: row.rerun.run if row.rerun else first.plan.run for job, row in rows.items()}
     findings = [one for run in family for one in run.findings if owners.get(one.job, first.plan.run) == run.plan.run]

@@ -11,6 +11,10 @@ _WRAPPER = re.compile(
     r"Non-zero status code returned while running (?P<operator>[\w.]{1,200}) node\. "
     r"Name:'[^\n]{0,300}?' Status Message: ?"
 )
+# Its tests print the error after GoogleTest's own lines about the check that failed (base_tester.cc).
+_PREAMBLE = re.compile(r"(?:Run|Initialize) failed but expected success: ?")
+# MIOpen names the source of the kernel that it could not build, and each operator has its own.
+_KERNEL_FILE = re.compile(r"\bMIOpen\w+\.(?:cl|cpp|s)\b|(?<=Source: )\S+")
 _MENTIONS = (
     re.compile(rf"\b{_OPERATOR}(?:\(\d+\))? node(?: with name '[^'\n]*')?"),
     re.compile(r"\b(?:[Oo]perator|[Oo]p[ _]?[Tt]ype|[Oo]p)[ :=]{1,3}['\"]?" + _OPERATOR + r"\b['\"]?"),
@@ -35,7 +39,10 @@ def root_error(message: str) -> RootError:
     text, operator = message[:_LONGEST_MESSAGE], ""
     if wrappers := list(_WRAPPER.finditer(text)):
         text, operator = text[wrappers[-1].end() :], wrappers[-1]["operator"]
-    key = text = _CALL_SITE.sub("", text)
+    elif preamble := _PREAMBLE.search(text):
+        text = text[preamble.end() :]
+    text = _CALL_SITE.sub("", text)
+    key = _KERNEL_FILE.sub("a kernel", text)
     for pattern in _MENTIONS:
         for mention in pattern.finditer(text):
             if mention["operator"] not in _ORDINARY_WORDS:

@@ -13,11 +13,14 @@ from msgspec.structs import replace
 from runner.analysis.metrics import is_timed
 from runner.errors import UsageError
 from runner.records import Row, Run, Status
+from runner.reports.changes import ChangeLine
 from runner.results.acceptances import Acceptance, KnownJob, Scope, write_acceptance
 from runner.results.store import read_plan
 from runner.runs.baseline_choice import choose_baseline, missing_from
 from runner.runs.baseline_offers import source_of
-from runner.runs.finding import read_and_warn, read_merged
+from runner.runs.comparing import baseline_for, comparisons_of
+from runner.runs.finding import read_and_warn
+from runner.runs.merging import read_merged
 from runner.specs.baseline import ACCEPTED, Signature
 from runner.specs.request import DEFAULT_RESULTS, AcceptRequest
 from runner.suite.selecting import Catalogue
@@ -47,10 +50,21 @@ def accept(request: AcceptRequest) -> list[Acceptance]:
     if failed := [row for row in rows if row.status.is_red]:
         progress.warn(f"accepting {count_text(len(failed), 'failure')}, such as {failed[0].job.title}")
 
+    _warn_of_regressions(run, rows, results)
+
     acceptances = _acceptances(run, rows, retired, _signature(request))
     for acceptance in acceptances:
         write_acceptance(results, acceptance)
     return acceptances
+
+
+def _warn_of_regressions(run: Run, rows: Sequence[Row], results: Path) -> None:
+    jobs = {row.job.id for row in rows}
+    against_accepted = replace(run, plan=replace(run.plan, chosen_baseline=baseline_for(run.plan, results, ACCEPTED)))
+    changes = comparisons_of(against_accepted)[-1].changes
+    if worse := [ChangeLine(one) for one in changes if one.verdict == "regressed" and one.candidate_job in jobs]:
+        example = f"{worse[0].job_title}: {worse[0].subject} {worse[0].ratio}".rstrip()
+        progress.warn(f"accepting {count_text(len(worse), 'regression')}, such as {example}")
 
 
 def _results_folder(request: AcceptRequest, run: Run) -> Path:

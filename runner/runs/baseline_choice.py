@@ -81,21 +81,32 @@ class _Search:
         self._expects_more = not (plan.parent or plan.is_check)
 
     def read(self, offers: Iterable[Offer]) -> None:
+        """Read those of the plan's own suite and machine, and the others only for what is still lacking."""
+        others, has_own = [], False
         for offer in offers:
-            if self._scope.shares_machine(offer.scope):
-                self._take(offer)
+            if self._scope.is_alike(offer.scope):
+                has_own = True
+                self._take(offer, is_same_suite=True)
+            elif self._scope.shares_machine(offer.scope):
+                others.append(offer)
             if not self._expects_more and self._has_all():
+                return
+        for offer in others:
+            # A suite with no results under its own name, and with jobs in common, has been renamed.
+            self._take(
+                offer, is_same_suite=not has_own and any(job.name[:2] in self._releases_of for job in offer.jobs)
+            )
+            if self._has_all():
                 return
 
     def _has_all(self) -> bool:
         has_own = all(name in self._found and self._found[name].is_settled for name in self._jobs)
         return has_own and self._absent <= self._found.keys()
 
-    def _take(self, offer: Offer) -> None:
+    def _take(self, offer: Offer, *, is_same_suite: bool) -> None:
         self._retired.update(job.name for job in offer.retired)
         jobs = {job.name: job for job in offer.jobs}
-        is_same_suite = (offer.scope.suite, offer.scope.settings) == (self._scope.suite, self._scope.settings)
-        if self._expects_more and offer.is_expected and is_same_suite:
+        if self._expects_more and offer.is_expected and is_same_suite and offer.scope.settings == self._scope.settings:
             others = [job for name, job in jobs.items() if name not in self._jobs and name not in self._retired]
             self._absent.update(job.name for job in self._selected(others))
         self._expects_more = self._expects_more and not offer.is_whole
@@ -127,8 +138,8 @@ class _Search:
         tags = selection.tags or self._plan.default_tags or [EVERYTHING]
         return [jobs[position] for position in catalogue.selected(tags) - catalogue.selected(selection.exclude)]
 
-    def _matched(self) -> dict[JobName, _Found]:
-        """A job that has no result on its release gets the newest on any, unless the plan has it on several."""
+    def _matched(self, *, always_any_release: bool) -> dict[JobName, _Found]:
+        """A job with no result on its release gets the newest on any, where the plan has it on no other, or always."""
         on_any_release: dict[tuple[str, str], _Found] = {}
         for name, found in sorted(self._found.items(), key=lambda entry: -entry[1].offer):
             on_any_release[name[:2]] = found
@@ -136,21 +147,22 @@ class _Search:
         for name in self._jobs:
             if name in self._found:
                 matched[name] = self._found[name]
-            elif self._releases_of[name[:2]] == 1 and name[:2] in on_any_release:
+            elif name[:2] in on_any_release and (always_any_release or self._releases_of[name[:2]] == 1):
                 matched[name] = on_any_release[name[:2]]
         return matched
 
     def missing(self) -> list[_Found]:
         own_releases = {release for _, _, release in self._jobs}
-        earlier_releases = {found.job.release for found in self._matched().values()} - own_releases
 
         def is_missing(name: JobName) -> bool:
-            return name[2] in own_releases or (name[2] in earlier_releases and name[:2] not in self._releases_of)
+            """A job that the plan has on other releases only was not asked for on this one."""
+            return name[2] in own_releases or name[:2] not in self._releases_of
 
         return [found for name, found in self._found.items() if name in self._absent and is_missing(name)]
 
     def baseline(self, choice: str) -> Baseline:
-        chosen = [(self._jobs[name].id, found) for name, found in self._matched().items()]
+        matched = self._matched(always_any_release=choice == ACCEPTED)
+        chosen = [(self._jobs[name].id, found) for name, found in matched.items()]
         chosen += [(found.job.id, found) for found in self.missing()]
         jobs: dict[int, dict[str, str]] = {}
         for _, found in chosen:

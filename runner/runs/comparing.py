@@ -54,7 +54,7 @@ def comparisons_of(run: Run) -> list[Comparison]:
     if len({row.job.release.name for row in run.rows}) > 1:
         comparisons += _compare_releases(run, [])
     if run.plan.chosen_baseline:
-        comparisons.append(_compare_with_chosen(run, run.plan.chosen_baseline))
+        comparisons = _with_chosen(comparisons, run, run.plan.chosen_baseline)
     elif folder := baseline_folder(run):
         try:
             comparisons.append(_compare_runs(read_run(folder), run))
@@ -65,7 +65,10 @@ def comparisons_of(run: Run) -> list[Comparison]:
 
 def baseline_folder(run: Run) -> Path | None:
     """Where the run's baseline is now. The two folders may have been moved together since."""
-    return present_place(run.plan.baseline, Path(run.folder)) if run.plan.baseline else None
+    if not run.plan.baseline:
+        return None
+    stored = Path(run.plan.baseline)
+    return stored if stored.is_dir() else present_place(run.plan.baseline, Path(run.folder))
 
 
 def baseline_for(plan: Plan, results: Path, choice: str) -> Baseline:
@@ -90,9 +93,19 @@ def read_sources(run: Run, baseline: Baseline, problems: list[str]) -> dict[int,
     return runs
 
 
+def _with_chosen(between_releases: list[Comparison], run: Run, baseline: Baseline) -> list[Comparison]:
+    from runner.analysis.accepted import without_accepted_differences
+
+    comparison = _compare_with_chosen(run, baseline)
+    if baseline.choice == ACCEPTED and not comparison.baseline_lost:
+        own = {one.job for one in baseline.counterparts if one.job == one.baseline_job}
+        between_releases = [without_accepted_differences(each, comparison, own) for each in between_releases]
+    return [*between_releases, comparison]
+
+
 def _compare_with_chosen(run: Run, baseline: Baseline) -> Comparison:
     from runner.analysis.baselines import compare_with_baseline
-    from runner.runs.standing import with_beginnings
+    from runner.runs.standing import with_beginnings, without_lapsed_failures
 
     lost: list[str] = []
     runs = read_sources(run, baseline, lost)
@@ -100,7 +113,9 @@ def _compare_with_chosen(run: Run, baseline: Baseline) -> Comparison:
     comparison = compare_with_baseline(run, baseline, runs, _spreads(run, *runs.values()) if runs else {})
     skipped = [f"The search for the baseline skipped a run: {problem}" for problem in baseline.problems]
     comparison = replace(comparison, notes=(*lost, *skipped, *comparison.notes), baseline_lost=bool(lost))
-    return with_beginnings(comparison, run) if baseline.choice == ACCEPTED else comparison
+    if baseline.choice == ACCEPTED:
+        return with_beginnings(without_lapsed_failures(comparison, run), run)
+    return comparison
 
 
 def _compare_runs(baseline: Run, candidate: Run) -> Comparison:

@@ -72,7 +72,7 @@ def _cases(
         raise UsageError("--releases names no release", "Write --releases OLD,NEWER,NEWEST.")
     releases = {release.name: release for release in (_release(name, run.plan) for name in names)}
 
-    changes = [change for comparison in comparisons for change in comparison.changes]
+    changes = [change for comparison in comparisons for change in comparison.changes if not change.accepted]
     as_one_run = Run(baseline[0].plan, "", tuple(result.row for result in baseline)) if baseline else None
     return cases_of(run, request.model, list(releases.values()), changes, as_one_run)
 
@@ -93,7 +93,7 @@ def _with_what_changed(
     explanations: Sequence[Explanation], run: Run, comparison: Comparison, baseline: Sequence[Result]
 ) -> list[Explanation]:
     """Add, for each job that got worse since the baseline, how the runs on either side of that differ."""
-    worse = [change for change in comparison.changes if change.verdict in ("new-failure", "regressed")]
+    worse = [change for change in comparison.changes if change.fails_gate]
     worse.sort(key=lambda change: (change.kind == "status", change.headline))
     changes = {change.candidate_job: change for change in worse}
     results, rows = {result.row.job.id: result for result in baseline}, {row.job.id: row for row in run.rows}

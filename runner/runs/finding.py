@@ -18,16 +18,6 @@ def find_current_run(results: Path, name: str) -> Path:
     return folder
 
 
-def read_merged(results: Path, name: str) -> Run:
-    """Read the run that this name leads back to, with all its reruns laid over it."""
-    from runner.results.reruns import family_of, merged
-
-    folders = family_of(find_run(results, name), results)
-    for folder in folders:
-        catch_up(folder)
-    return merged([read_run(folder) for folder in folders])
-
-
 def read_and_warn(results: Path, name: str) -> Run:
     """Read that run, with a warning for each of its files that cannot be read."""
     run = read_run(find_current_run(results, name))

@@ -176,6 +176,10 @@ def chosen_cluster(request: RunRequest, configured: ClusterSpec | None) -> Clust
 
 
 def _with_baseline(plan: Plan, options: RunOptions) -> Plan:
+    if options.baseline == "":
+        if options.strict:
+            raise UsageError("--baseline names nothing", "Is a variable unset?")
+        progress.warn("--baseline names nothing, so nothing will be compared")
     if not options.baseline:
         return plan
     from runner.runs.baseline_choice import is_choice

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from runner.analysis.changes import Comparison
 from runner.errors import UsageError
 from runner.records import Plan, Run, Schedule, Status
-from runner.reports.settling import rounds_to_settle
+from runner.reports.settling import decided_models, model_of, rounds_to_settle
 from runner.results.store import read_run
 from runner.runs.comparing import compare_named, comparisons_of
-from runner.runs.finding import find_current_run, read_merged
+from runner.runs.finding import find_current_run
+from runner.runs.merging import read_merged
 from runner.specs.baseline import job_name
 from runner.specs.job import Job
 from runner.specs.release import Release
@@ -68,34 +69,23 @@ def as_rerun(plan: Plan, repeat: Repeat) -> Plan:
     )
     if not repeat.keeps_baseline:
         return plan
-    chosen = parent.chosen_baseline
-    if chosen:
-        own = {job.id for job in plan.jobs}
-        counterparts = tuple(one for one in chosen.counterparts if one.job in own)
-        used = {one.baseline_job for one in counterparts}
-        models = {job.model for job in plan.jobs}
-        sources = tuple(
-            replace(
-                source,
-                jobs=tuple(job for job in source.jobs if job in used),
-                models=tuple(model for model in source.models if model in models),
-            )
-            for source in chosen.sources
-        )
-        chosen = replace(chosen, counterparts=counterparts, sources=sources)
-    return replace(plan, baseline=parent.baseline, chosen_baseline=chosen)
+    return replace(plan, baseline=parent.baseline, chosen_baseline=parent.chosen_baseline)
 
 
 def _undecided_jobs(run: Run, comparisons: Sequence[Comparison]) -> list[Job]:
-    """Return the jobs that leave the run undecided. Where releases are compared, all of a model's take turns again."""
+    """Return the jobs that leave the run undecided. Where releases are compared, all of a model's take turns again.
+
+    A model that has regressed is left out, since a luckier launch must not replace that result.
+    """
     wanted = {row.job.id: row.job for row in run.rows if row.status.is_unfinished or row.status is Status.INCONCLUSIVE}
     by_model: dict[tuple[str, str], list[Job]] = {}
     for row in run.rows:
         by_model.setdefault(job_name(row.job.model, row.job.variant, "")[:2], []).append(row.job)
+    decided = decided_models(comparisons)
     for change in (change for comparison in comparisons for change in comparison.changes):
-        if change.open in (None, "uncompared"):
+        if change.open in (None, "uncompared") or model_of(change) in decided:
             continue
-        for job in by_model.get(job_name(change.model, change.variant, "")[:2], []):
+        for job in by_model.get(model_of(change), []):
             wanted[job.id] = job
         if change.candidate_job is None and run.plan.suite and change.baseline_job:
             # Only its name counts: it is selected from the suite, where it may be back by now.

@@ -48,7 +48,8 @@ def select_failed(plan: Plan, failed: Sequence[Job], request: RunRequest) -> Sel
 
     chosen = [job for job in selected.jobs if is_wanted(job)]
     if not chosen:
-        raise UsageError(f"none of the jobs to repeat of run {plan.run}, such as {failed[0].title}, is selected now")
+        cause = f"none of the jobs to repeat of run {plan.run}, such as {failed[0].title}, is selected now"
+        raise UsageError(cause, "Put them back in the suite, with the tags that they had.")
     if gone := failed_anywhere - {_point(job) for job in chosen}:
         progress.warn(
             f"no longer selected: {count_text(len(gone), 'job to repeat', 'jobs to repeat')}, such as {min(gone)[0]}"

@@ -153,6 +153,7 @@ def miopen_error(operator, status="7: miopenStatusUnknownError"):
     [
         miopen_error,
         lambda operator: kernel_error("Loop", miopen_error(operator)),
+        lambda operator: kernel_error(operator, f"MIOpen(HIP): Error [Do] MIOpen{operator}.cl: ERROR (1)"),
         lambda operator: kernel_error(operator, "the allocator is closed"),
         lambda operator: f"MIOpen Error: handle.cpp:104: Failed to launch kernel for operator {operator}",
         lambda operator: f"Could not find an implementation for {operator}(13) node with name 'n_{operator}'",
@@ -183,3 +184,10 @@ def test_reports_count_the_operators_of_tests_and_of_jobs(name):
     jobs = [script_row(operator, "crash", reason=miopen_error(operator)) for operator in ("Conv", "Gemm")]
     text = FORMATS[name].module.render_run(run_of(script_row("unit", "fail", tests=tests), *jobs), [])
     assert ("Add (2), Mul (1)" in text, "Conv (1), Gemm (1)" in text) == (True, True)
+
+
+def test_errors_behind_one_preamble_stay_apart_and_are_shown():
+    preamble = "t.cc:3: Failure\nExpected equality of these values:\n  result\nRun failed but expected success: "
+    errors = ["Type Error: invalid type", "protobuf parsing failed", kernel_error("Conv", "Input shape is invalid")]
+    groups = group_failures([failed(f"T.{number}", preamble + error) for number, error in enumerate(errors * 2)])
+    assert [group.message for group in groups] == [*errors[:2], "Input shape is invalid"]

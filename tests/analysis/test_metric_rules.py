@@ -26,7 +26,12 @@ def script_row(name, value, unit="", **fields):
 @pytest.mark.parametrize(
     ("names", "better"),
     [
-        ("itl_p50 mean_itl p99_tpot median_e2el ttft_p90 tbt step_ms_p99 epoch_minutes error_rate errors/s", "lower"),
+        (
+            "itl_p50 mean_itl p99_tpot median_e2el ttft_p90 tbt step_ms_p99 epoch_minutes",
+            "lower",
+        ),
+        ("miss_rate error_rate errors/s", "lower"),
+        ("ndcg free_memory_mb", "higher"),
         (
             "goodput request_goodput output_throughput mfu slo_attainment cache_hit_rate tokens_per_gpu_per_second",
             "higher",

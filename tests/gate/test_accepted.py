@@ -1,6 +1,7 @@
 """`dlm accept`, and runs against the accepted results."""
 
 import json
+import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
@@ -11,7 +12,7 @@ import dlm as api
 from runner.results.store import read_run
 from runner.runs.comparing import baseline_for, comparisons_of
 from tests.rigs.lab import accuracy, found, latency
-from tests.rigs.tracking import job_row, run_of, store
+from tests.rigs.tracking import job_row, noisy, run_of, store
 
 
 def night(lab, **keywords):
@@ -206,3 +207,133 @@ def test_explain_says_what_changed_on_the_night_that_it_began(lab):
     assert between["differences"] == ["env FAST: (none) -> 1"]
     undo, trend, _ = (command for _, command in between["steps"])
     assert (lab.paste(undo).status, lab.paste(trend).status) == (0, 0)
+
+
+@pytest.mark.parametrize("levels", [(200, 100, 100, 200, 100), (200, 100) * 3, (*[100] * 8, 110, 100, 100, 110, 100)])
+def test_regressions_that_were_fixed_do_not_pass_for_noise(tmp_path, levels):
+    draw = random.Random(1)
+    runs = [
+        run_of(job_row(values=noisy(draw, level, 5, 0.003)), night=at)
+        for at, level in enumerate((100, 100, *levels, 108))
+    ]
+    first, *_, last = [store(tmp_path, run) for run in runs]
+    api.accept(first)
+    assert found(api.compare("accepted", last, results=tmp_path)) == {("net", "latency_p50"): "regressed"}
+
+
+def test_a_lucky_accepted_result_raises_no_alarm(tmp_path):
+    runs = (
+        run_of(job_row(values=[level + step for step in (-1, 0, 0, 0, 1)]), night=at)
+        for at, level in enumerate((97, 100.3))
+    )
+    first, last = (store(tmp_path, run) for run in runs)
+    api.accept(first)
+    assert [api.compare(name, last, results=tmp_path).verdict for name in (first, "accepted")] == [
+        "not-clear",
+        "undecided",
+    ]
+
+
+@pytest.mark.parametrize("keys", [{}, {"xfail": "TICKET-1"}])
+def test_a_failure_that_leaves_the_run_green_still_has_its_timings_gated(lab, keys):
+    lab.set("net", latency(100), limits={"latency": {"max": 90}}, **keys)
+    lab.run(rounds=3)
+    api.accept()
+    assert night(lab, rounds=3).verdict == "clear"
+    lab.set("net", latency(900))
+    first_bad, later = night(lab, rounds=3), night(lab, rounds=3)
+    assert [(change.metric, change.since.run) for change in later.changes if change.since] == [
+        ("latency", first_bad.run)
+    ]
+
+
+def test_an_accepted_failure_that_was_fixed_may_not_come_back(lab):
+    lab.set("net", "exit 1")
+    lab.run()
+    api.accept()
+    lab.set("net", accuracy(90))
+    fixed = night(lab)
+    lab.set("net", "exit 1")
+    again = night(lab)
+    assert (again.exit_status, f"fixed in run {fixed.run}" in again.changes[0].reason) == (1, True)
+    api.accept()
+    assert night(lab).exit_status == 0
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "status"),
+    [
+        ("libfoo1.so is missing", "conv2d_fp16 is missing", 1),
+        ("boom", "a segmentation fault", 1),
+        ("off by 0.5 at 0x7f3a in /tmp/tmpab1x/f after 20ms", "off by -1e-3 at 0x11 in /tmp/tmpzz/f after 7ms", 0),
+    ],
+)
+def test_an_accepted_test_must_fail_with_its_message(lab, before, after, status):
+    reports = []
+    for message in (before, before, after):
+        tests = [{"name": "x", "status": "pass"}, {"name": "y", "status": "fail", "message": message}]
+        lab.set("suite", f"echo '{json.dumps({'tests': tests})}' > \"$DLM_OUT/result.json\"")
+        reports.append(night(lab))
+        if len(reports) == 1:
+            api.accept()
+    assert reports[-1].exit_status == status
+    assert {change.since.run for change in reports[-1].changes if change.since} <= {reports[-1].run}
+
+
+@pytest.mark.usefixtures("accepted")
+def test_a_change_of_release_hides_no_missing_job_and_no_beginning(lab):
+    lab.remove("b")
+    lab.set("a", accuracy(50))
+    first_bad = night(lab)
+    assert night(lab, releases="new").changes[0].since.run == first_bad.run
+    assert "accepting 1 regression" in api.accept(tags="a").warnings[0]
+    assert found(night(lab, releases="new")) == {("b", "status"): "missing"}
+
+
+def test_new_takes_no_job_that_has_a_result_on_another_release(lab, accepted):
+    lab.set("a", accuracy(50))
+    assert night(lab, releases=["mid", "new"]).exit_status == 1
+    assert api.accept(new=True).accepted == ()
+
+
+def test_a_job_s_own_suite_and_machine_come_first(lab):
+    lab.set("a", accuracy(90))
+    own = lab.run(labels={"machine": "fast"})
+    api.accept()
+    shutil.copy("models.yaml", "other.yaml")
+    for keywords in ({}, {"models": "other.yaml", "labels": {"machine": "fast"}}):
+        api.accept(lab.run(**keywords))
+    assert night(lab, labels={"machine": "fast"}).changes[0].baseline_run == own.run
+
+
+@pytest.mark.usefixtures("accepted")
+def test_a_renamed_suite_still_misses_its_jobs(lab):
+    lab.remove("b")
+    shutil.move("models.yaml", "nightly.yaml")
+    assert found(night(lab, models="nightly.yaml")) == {("b", "status"): "missing"}
+
+
+def test_a_printed_accept_command_takes_in_no_other_variant(lab):
+    lab.set("a", accuracy(90), matrix={"size": [1, 4]})
+    lab.run()
+    api.accept()
+    lab.set("a", f'if [ "$DLM_SIZE" = 1 ]; then {accuracy(90)}; echo "performance: 1 f1"; else {accuracy(50)}; fi')
+    assert lab.paste(night(lab).open[0].command).status == 0
+    after = night(lab)
+    assert (after.exit_status, after.open) == (1, ())
+
+
+def test_two_releases_may_differ_as_they_did_when_accepted_and_no_more(lab):
+    lab.set("slower", latency(100))
+    lab.set("slower", latency(200), on="new")
+    lab.set("broken", accuracy(90))
+    lab.set("broken", "exit 1", on="new")
+    lab.set("gone", accuracy(90), requires=["legacy"])
+    keywords = {"releases": ["old", "new"], "rounds": 3, "strict": True}
+    assert night(lab, **keywords).exit_status == 1
+    api.accept()
+    assert night(lab, **keywords).exit_status == 0
+    assert "3 accepted differences between releases" in lab.command("report").stdout
+    assert ElementTree.fromstring(lab.command("report", "--format", "junit").stdout).get("failures") == "0"
+    lab.set("slower", latency(50))
+    assert night(lab, **keywords).exit_status == 1

@@ -147,3 +147,16 @@ def test_a_resumed_run_is_not_its_own_baseline(lab):
     lab.run()
     lab.set("net", accuracy(50))
     assert lab.run(resume=lab.killed_run(), baseline="latest").exit_status == 1
+
+
+def test_a_metric_that_is_back_after_a_night_without_it_is_open(lab):
+    for script in (accuracy(90), "true", accuracy(10)):
+        lab.set("net", f"{script}; echo 'performance: 80 f1'")
+        night = lab.run(baseline="latest")
+    assert [(item.kind, item.metric) for item in night.open] == [("uncompared", "accuracy")]
+
+
+def test_an_empty_baseline_is_warned_of_and_with_strict_refused(lab):
+    lab.set("net", accuracy(90))
+    lenient, strict = lab.command("run", "--baseline", ""), lab.command("run", "--baseline", "", "--strict")
+    assert (lenient.status, strict.status, "names nothing" in lenient.stderr) == (0, 2, True)

@@ -87,3 +87,35 @@ def test_a_rerun_of_auto_rounds_on_one_release_gets_the_first_five(lab):
     assert "running a on old, round 5, 9m" in progress
     lab.set("a", latency(10), on="new")
     assert len(lab.run(rerun_failed="latest").jobs[0].rounds) == 5
+
+
+def test_a_skip_replaces_no_failure(lab):
+    lab.set("a", "exit 1")
+    lab.run()
+    lab.set("a", "exit 1", requires=["legacy"])
+    lab.run(rerun_failed="latest")
+    assert api.read_run(merged=True).verdict == "not-clear"
+
+
+def test_a_regression_is_not_rerun_for_what_else_is_open(lab):
+    lab.set("a", f"{accuracy(90)}; echo 'performance: 1 f1'")
+    lab.run()
+    lab.set("a", accuracy(10))
+    assert [item.command for item in lab.run(baseline="latest").open] == [""]
+    lab.set("a", f"{accuracy(90)}; echo 'performance: 1 f1'")
+    lab.run(rerun_undecided="latest")
+    assert api.read_run(merged=True).verdict == "not-clear"
+
+
+def test_a_rerun_s_baseline_holds_for_the_whole_merged_run_also_in_a_copy(lab):
+    lab.set("a", accuracy(90))
+    lab.set("b", accuracy(90))
+    api.accept(lab.run())
+    lab.set("a", "exit 1")
+    lab.set("b", accuracy(50))
+    lab.run()
+    lab.set("a", accuracy(90))
+    assert lab.run(rerun_failed="latest", baseline="accepted").verdict == "clear"
+    shutil.copytree(lab.results, "copy")
+    assert found(api.read_run(merged=True, results="copy")) == {("b", "accuracy"): "regressed"}
+    assert len(api.accept(merged=True, results="copy").accepted) == 2

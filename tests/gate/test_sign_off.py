@@ -11,6 +11,7 @@ import dlm as api
 from runner.analysis.comparison import compare_releases
 from runner.reports.formats import FORMATS
 from runner.reports.sign_off import sign_off
+from runner.specs.job import KnownFailure
 from tests.rigs.lab import accuracy, found, latency
 from tests.rigs.tracking import job_row, run_of
 
@@ -152,3 +153,13 @@ def test_owners_are_in_markdown_and_junit():
     junit = ElementTree.fromstring(FORMATS["junit"].module.render_run(run, comparisons))
     owners = [failure.text.splitlines()[-1] for failure in junit.iter("failure")]
     assert owners == ["owner: kernel-team", "owner: kernel-team", "owner: perf-team"]
+
+
+def test_a_known_failure_s_timings_are_said_not_to_be_compared():
+    run, comparisons = two_releases([10] * 5, [50] * 5, status="fail", xfail=(KnownFailure("TICKET-1"),))
+    assert "1 known failure with no timings compared" in FORMATS["markdown"].module.render_run(run, comparisons)
+
+
+def test_csv_has_what_is_open_about_no_one_row():
+    first, _ = csv.DictReader(io.StringIO(FORMATS["csv"].module.render_run(*two_releases([10], [10]))))
+    assert "too few launches" in first["open"]

@@ -68,7 +68,8 @@ def comparison_blocks(comparison: Comparison, *, only_news: bool = False) -> Ite
     listed = [line for line in lines if line.is_news or not only_news]
     reasons = dict.fromkeys(line.reason for line in listed if line.reason)
     numbers = {reason: number for number, reason in enumerate(reasons, start=1)}
-    yield paragraph(f"{comparison_title(comparison)}: {verdicts_text(comparison)}", tone="strong")
+    if comparison.sources or not comparison.choice:
+        yield paragraph(f"{comparison_title(comparison)}: {verdicts_text(comparison)}", tone="strong")
     if listed:
         yield _change_table(listed, numbers, with_release=len(comparison.candidate.releases) > 1)
     remarks = [(f"({number}) ", reason) for reason, number in numbers.items()]
@@ -118,7 +119,7 @@ def _change_table(lines: Sequence[ChangeLine], numbers: dict[str, int], *, with_
         release = f"on {line.change.release}" if with_release else ""
         rows.append(
             [
-                [Piece(line.label, line.tone)],
+                [Piece(line.label, line.tone, whole_words=True)],
                 [Piece(one_line(line.change.model)), *variant_pieces(line.variant), Piece(one_line(release))],
                 line.subject,
                 line.before,

@@ -73,7 +73,7 @@ def _job_table(run: Run, footnotes: Footnotes) -> list[str]:
 
 
 def _status(status: Status) -> list[Piece]:
-    return [Piece(str(status), tone_of(status))]
+    return [Piece(str(status), tone_of(status), whole_words=True)]
 
 
 def _note_lines(run: Run, footnotes: Footnotes) -> list[str]:

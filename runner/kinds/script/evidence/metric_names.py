@@ -38,6 +38,7 @@ _RATE_WORDS = {
     "tpm",
     "rtfx",
 }
+_SPARE_WORDS = {"free", "available", "saved", "savings"}
 _GOOD_RATES = {"hit", "success", "pass", "acceptance", "frame"}
 _FAULT_WORDS = {"error", "errors", "failure", "failures", "failed", "timeouts"}
 _LOWER = {
@@ -59,6 +60,8 @@ _LOWER = {
     "ttfb",
     "rtf",
     "jitter",
+    "miss",
+    "misses",
     "vram",
     "cycles",
     "memory",
@@ -99,6 +102,8 @@ _HIGHER = {
     "spearman",
     "match",
     "efficiency",
+    "ndcg",
+    "mrr",
     "mfu",
     "mbu",
     "attainment",
@@ -124,6 +129,8 @@ def direction_of(name: str, unit: str = "") -> Better | None:
     """Tell which way is better. It is None where the words do not say: a wrong guess would hide a regression."""
     words = set(_words(name))
     above, below = _sides_of(unit or unit_of(name))
+    if words & _SPARE_WORDS and above & (_TIME_UNITS | _COST_UNITS):
+        return "higher"
     if above & _TIME_UNITS:
         return "lower"
     if below & _TIME_UNITS or above & _RATE_UNITS:
