@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -11,6 +10,7 @@ from runner.analysis.changes import Change, Comparison
 from runner.analysis.metrics import DEFAULT_MIN_CHANGE, min_change
 from runner.analysis.pairings import Pair
 from runner.analysis.statuses import case_fails_alike, fails_alike
+from runner.records import Status
 from runner.specs.baseline import Baseline, StandingRegression
 
 
@@ -59,6 +59,8 @@ def _status_change(change: Change, pair: Pair) -> Change:
     if change.verdict != "still-failing" or not (change.candidate_status and change.candidate_status.is_red):
         return change
     old, new = pair.old.row, pair.new
+    if new.status is Status.XFAIL:  # the suite's own entry says which failures it covers
+        return change
     is_alike = case_fails_alike(old, new, change.metric) if change.kind == "test" else fails_alike(old, new)
     if is_alike:
         return replace(change, accepted=True)
@@ -72,7 +74,7 @@ def _beyond_luck(change: Change, smallest: float) -> Change:
     if min(abs(bound - 1) for bound in change.interval) >= smallest - 1e-9:
         return change
     reason = "may be the luck of the run that was accepted"
-    return replace(change, verdict="inconclusive", reason=reason, open="change" if change.headline else None)
+    return replace(change, verdict="inconclusive", reason=reason, open="change")
 
 
 def _still_regressed(change: Change, standing: StandingRegression | None) -> Change:
@@ -84,9 +86,9 @@ def _still_regressed(change: Change, standing: StandingRegression | None) -> Cha
         return change
     if change.verdict == "regressed":
         return replace(change, since=standing.since)
-    if change.verdict != "inconclusive" or not (change.ratio and change.ratio > 0):
+    if change.verdict != "inconclusive" or not change.comparable or change.baseline is None or change.candidate is None:
         return change
-    if math.log(change.ratio) / math.log(standing.ratio) < 0.5:
+    if abs(change.candidate - change.baseline) < abs(change.candidate - standing.value):
         return change
     reason = "it regressed in an earlier run, and has not come back"
     return replace(change, verdict="regressed", reason=reason, rounds_needed=None, open=None, since=standing.since)

@@ -78,11 +78,12 @@ def _why_empty(baseline: Baseline) -> str:
 def _metrics_with_no_baseline(pair: Pair, *, is_accepted: bool) -> Iterator[Change]:
     """Yield the metrics that the baseline's result lacks. One may be back after a night without it, and worse."""
     old, new = pair.measured_against, pair.new
-    if old is None or new is None or new.status not in (Status.PASS, Status.XPASS) or old.row.job.wrapper:
+    if old is None or new is None or old.row.job.wrapper or not (is_accepted or is_timed(old.row)):
         return
-    if not (is_accepted or is_timed(old.row)):
+    is_tolerated = is_accepted and new.status is old.row.status and new.status in (Status.FAIL, Status.XFAIL)
+    if not (is_tolerated or new.status in (Status.PASS, Status.XPASS)):
         return
-    known, readings = watched_readings(old.row), watched_readings(new)
+    known, readings = (watched_readings(row, despite_failure=is_accepted) for row in (old.row, new))
     main = headlines(readings)
     for name, found in readings.items():
         if name not in known:

@@ -12,6 +12,7 @@ from runner.analysis.environments import why_not_comparable
 from runner.analysis.estimates import Noise
 from runner.analysis.metric_changes import ADVISED_ROUNDS, Judgement, MetricSamples
 from runner.analysis.metrics import (
+    UNSTEADY_MIN_CHANGE,
     Readings,
     headlines,
     is_score,
@@ -27,8 +28,8 @@ from runner.specs.base import Better, Frozen
 
 LARGE_CHANGE = 0.10
 """A main metric is undecided while it may be worse by this much, or by three times its smallest change."""
-LARGE_SIDE_CHANGE = 1.0
-"""Any other metric is undecided where it was seen to be worse by this much."""
+LARGE_SIDE_FACTOR, SUSPECT_SIDE_FACTOR = 2.0, 1.25
+"""Any other is undecided where it looks this many times worse; or, if it is a steady one, a little less and suspect."""
 _BOUND_TAIL = 0.05
 _HEADLINE_SHARE = 0.8
 
@@ -54,8 +55,10 @@ class MetricChanges(Frozen, frozen=True):
 class MatchedMetrics:
     def __init__(self, match: Match, spreads: Spreads) -> None:
         self._match = match
+        was_failure = match.against_accepted and match.baseline.status in (Status.FAIL, Status.XFAIL)
+        despite_failure = was_failure or _is_tolerated(match)
         self._old, self._new = (
-            watched_readings(row, despite_failure=_is_tolerated(match)) for row in (match.baseline, match.candidate)
+            watched_readings(row, despite_failure=despite_failure) for row in (match.baseline, match.candidate)
         )
         for name, spec in match.candidate.job.metrics.items():
             if not spec.compare:
@@ -107,7 +110,8 @@ class MatchedMetrics:
             reason = f"not comparable: {self._why_not_comparable(name)}"
             return self._change(name, Judgement("inconclusive", reason), "uncompared")
         candidate = self._match.candidate
-        if name not in candidate.metrics and candidate.status in (Status.PASS, Status.XPASS):
+        may_be_green = candidate.status in (Status.PASS, Status.XPASS) or _is_tolerated(self._match)
+        if name not in candidate.metrics and may_be_green:
             return self._change(name, Judgement("inconclusive", "the candidate does not report it"), "missing")
         return None
 
@@ -122,7 +126,11 @@ class MatchedMetrics:
         leader = leader_of(name, judged)
         if leader and (judged[leader].verdict == "regressed" or judged[leader].size > 0):
             return None
-        return "change" if found.size >= LARGE_SIDE_CHANGE and (found.suspect or found.interval is None) else None
+        factor = 1 + found.size
+        if found.size > 0 and self._better(name) == "higher":
+            factor = 1 / (1 - found.size) if found.size < 1 else math.inf
+        is_suspect = found.suspect and min_change(self._match.candidate.job, name) < UNSTEADY_MIN_CHANGE
+        return "change" if factor >= (SUSPECT_SIDE_FACTOR if is_suspect else LARGE_SIDE_FACTOR) else None
 
     def _better(self, name: str) -> Better | None:
         """A direction that either side knows holds for both, since a suite may have been given it in between."""

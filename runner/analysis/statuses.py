@@ -60,7 +60,14 @@ def fails_alike(earlier: Row, later: Row) -> bool:
         return False
     if after and len(after) < len(before):  # the reason names the tests, so it has changed with them
         return len(_faults(later)) <= len(_faults(earlier))
-    return _shape(earlier.reason) == _shape(later.reason)
+    if earlier.flaky and not later.flaky and len(later.launches) >= len(earlier.launches):
+        return False
+    return _ways_of_failing(later) <= _ways_of_failing(earlier)
+
+
+def _ways_of_failing(row: Row) -> set[tuple[Status, str]]:
+    verdicts = (launch.verdict for launch in row.launches if launch.verdict.status.is_red)
+    return {(verdict.status, _shape(verdict.reason)) for verdict in verdicts} or {(row.status, _shape(row.reason))}
 
 
 def case_fails_alike(earlier: Row, later: Row, name: str) -> bool:

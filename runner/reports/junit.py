@@ -38,8 +38,9 @@ def render_run(run: Run, comparisons: Sequence[Comparison], *, strict: bool = Fa
         suite.insert(0, _properties({"verdict": verdict.state, "owner": row.job.owner}))
         root.append(suite)
     compared: set[str] = set()
+    known = {row.job.id for row in run.rows if row.status is Status.XFAIL}
     for comparison in comparisons:
-        suite = _comparison_suite(comparison, is_with_previous=comparison.candidate.name in compared)
+        suite = _comparison_suite(comparison, known, is_with_previous=comparison.candidate.name in compared)
         compared.add(comparison.candidate.name)
         if len(suite):
             root.append(suite)
@@ -137,15 +138,15 @@ def _facts(row: Row, repeat: str) -> str:
     return "\n".join(shortened(one_line(line), 2000) for line in lines)
 
 
-def _comparison_suite(comparison: Comparison, *, is_with_previous: bool) -> Element:
-    """Make a case of each compared metric. A new failure is left out, since its job is a failed case already."""
+def _comparison_suite(comparison: Comparison, known_failures: set[str], *, is_with_previous: bool) -> Element:
+    """Make a case of each compared metric. A new failure is one already, unless its job is a known failure."""
     suite = Element("testsuite", name=_name(comparison_title(comparison)))
     if comparison.baseline_lost:
         case = SubElement(suite, "testcase", classname="dlm.baseline", name="the baseline", time="0")
         SubElement(case, "error", type="error", message=_name(" ".join(comparison.notes)))
     for line in change_lines(comparison):
         change = line.change
-        if change.kind != "metric":
+        if change.kind != "metric" and not (change.fails_gate and change.candidate_job in known_failures):
             continue
         # A baseline run's id differs every night, and a case keeps its history only under one name.
         job = f"{change.model} [{line.variant}]" if change.variant else change.model
@@ -155,7 +156,7 @@ def _comparison_suite(comparison: Comparison, *, is_with_previous: bool) -> Elem
         parts = (" to ".join(filter(None, (line.before, line.after))), f"{line.ratio}{interval}", line.reason)
         message = one_line(f"{line.label}: {', '.join(filter(None, parts))}")
         if change.fails_gate:
-            SubElement(case, "failure", type="regressed", message=message).text = _with_owner(message, change.owner)
+            SubElement(case, "failure", type=change.verdict, message=message).text = _with_owner(message, change.owner)
         elif change.verdict not in ("unchanged", "improved"):
             SubElement(case, "skipped", message=message)
     return suite

@@ -57,8 +57,9 @@ def sign_off(run: Run | None, comparisons: Sequence[Comparison]) -> SignOff:
     lines = _open_lines(comparisons, has_rows=run is not None)
     commands = SettlingCommands(run, comparisons)
     items = [_line_item(line, commands.settling(line, comparison)) for line, comparison in lines if line.is_notable]
+    has_results = run is None or any(not (row.status.is_unfinished or row.status is Status.ERROR) for row in run.rows)
     for comparison in comparisons:
-        items += _comparison_items(comparison, commands)
+        items += _comparison_items(comparison, commands, has_results=has_results)
     if run:
         named = {line.change.candidate_job for line, _ in lines if line.change.kind == "status"}
         items += _row_items(run, named, commands)
@@ -147,10 +148,10 @@ def _finding(line: ChangeLine) -> str:
     return f"{subject} went missing{against}: it {now}" + (f" ({line.reason})" if line.reason else "")
 
 
-def _comparison_items(comparison: Comparison, commands: SettlingCommands) -> Iterator[OpenItem]:
+def _comparison_items(comparison: Comparison, commands: SettlingCommands, *, has_results: bool) -> Iterator[OpenItem]:
     if not (comparison.jobs_in_common or comparison.baseline_lost):
         command = ""
-        if comparison.choice == ACCEPTED:
+        if comparison.choice == ACCEPTED and has_results:
             command = commands.accept(comparison.candidate, purpose="To make these results the accepted ones")
         cause = "the two sides have no job in common"
         if comparison.choice:

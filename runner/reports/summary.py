@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.analysis.changes import Comparison
+from runner.analysis.changes import Change, Comparison
 from runner.records import WORST_FIRST, Row, Run, Status
 from runner.reports.baselines import labels_text
 from runner.reports.changes import accepted_differences, change_lines, gate_text
@@ -19,6 +19,8 @@ from runner.reports.text import one_line, path_text, shortened
 from runner.specs.baseline import ACCEPTED
 from runner.specs.request import DEFAULT_RESULTS
 from runner.support.units import count_text
+
+_NOTICEABLE_FACTOR = 1.25
 
 
 @dataclass(frozen=True)
@@ -207,4 +209,12 @@ def reservations(comparisons: Sequence[Comparison]) -> list[str]:
         remarks.append(f"{count_text(added, 'job')} with no earlier result to compare with")
     if inconclusive:
         remarks.append(f"{count_text(inconclusive, 'metric')} in which only a large regression is ruled out")
+    if worse := sum(_is_worse_on_the_side(change) for each in comparisons for change in each.changes):
+        remarks.append(f"{count_text(worse, 'other metric')} seen a quarter worse or more, which may be noise")
     return remarks
+
+
+def _is_worse_on_the_side(change: Change) -> bool:
+    if change.verdict != "inconclusive" or change.headline or change.open or not (change.better and change.ratio):
+        return False
+    return (change.ratio if change.better == "lower" else 1 / change.ratio) >= _NOTICEABLE_FACTOR

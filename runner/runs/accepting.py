@@ -61,7 +61,7 @@ def accept(request: AcceptRequest) -> list[Acceptance]:
 def _warn_of_regressions(run: Run, rows: Sequence[Row], results: Path) -> None:
     jobs = {row.job.id for row in rows}
     against_accepted = replace(run, plan=replace(run.plan, chosen_baseline=baseline_for(run.plan, results, ACCEPTED)))
-    changes = comparisons_of(against_accepted)[-1].changes
+    changes = (one for each in comparisons_of(against_accepted)[::-1] for one in each.changes if one.fails_gate)
     if worse := [ChangeLine(one) for one in changes if one.verdict == "regressed" and one.candidate_job in jobs]:
         example = f"{worse[0].job_title}: {worse[0].subject} {worse[0].ratio}".rstrip()
         progress.warn(f"accepting {count_text(len(worse), 'regression')}, such as {example}")

@@ -82,31 +82,36 @@ class _Search:
 
     def read(self, offers: Iterable[Offer]) -> None:
         """Read those of the plan's own suite and machine, and the others only for what is still lacking."""
-        others, has_own = [], False
+        others = []
         for offer in offers:
             if self._scope.is_alike(offer.scope):
-                has_own = True
-                self._take(offer, is_same_suite=True)
+                self._take(offer)
             elif self._scope.shares_machine(offer.scope):
                 others.append(offer)
-            if not self._expects_more and self._has_all():
+            if self._is_done():
                 return
         for offer in others:
-            # A suite with no results under its own name, and with jobs in common, has been renamed.
-            self._take(
-                offer, is_same_suite=not has_own and any(job.name[:2] in self._releases_of for job in offer.jobs)
-            )
-            if self._has_all():
+            self._take(offer)
+            if self._is_done():
                 return
 
-    def _has_all(self) -> bool:
-        has_own = all(name in self._found and self._found[name].is_settled for name in self._jobs)
-        return has_own and self._absent <= self._found.keys()
+    def _is_of_this_suite(self, offer: Offer) -> bool:
+        """A suite whose file is gone, and that has jobs in common with this one, has been renamed."""
+        if offer.scope.suite == self._scope.suite:
+            return True
+        if not (self._plan.suite and offer.scope.suite) or Path(self._plan.suite).with_name(offer.scope.suite).exists():
+            return False
+        return any(job.name[:2] in self._releases_of for job in offer.jobs)
 
-    def _take(self, offer: Offer, *, is_same_suite: bool) -> None:
+    def _is_done(self) -> bool:
+        has_own = all(name in self._found and self._found[name].is_settled for name in self._jobs)
+        return has_own and not self._expects_more and self._absent <= self._found.keys()
+
+    def _take(self, offer: Offer) -> None:
         self._retired.update(job.name for job in offer.retired)
         jobs = {job.name: job for job in offer.jobs}
-        if self._expects_more and offer.is_expected and is_same_suite and offer.scope.settings == self._scope.settings:
+        is_alike = offer.scope.settings == self._scope.settings and self._is_of_this_suite(offer)
+        if self._expects_more and offer.is_expected and is_alike:
             others = [job for name, job in jobs.items() if name not in self._jobs and name not in self._retired]
             self._absent.update(job.name for job in self._selected(others))
         self._expects_more = self._expects_more and not offer.is_whole

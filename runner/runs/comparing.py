@@ -84,12 +84,23 @@ def baseline_for(plan: Plan, results: Path, choice: str) -> Baseline:
 
 def read_sources(run: Run, baseline: Baseline, problems: list[str]) -> dict[int, Run]:
     """Read the baseline's results, by the position of their source. Those that cannot be read are problems."""
+    from runner.analysis.metrics import is_timed
+
+    timed = {row.job.id for row in run.rows if is_timed(row)}
+    needed = {one.source for one in baseline.counterparts}
+    needed.update(
+        one.timed_source for one in baseline.counterparts if one.job in timed and one.timed_source is not None
+    )
     runs = {}
-    for position, source in enumerate(baseline.sources):
+    for position in sorted(needed):
+        source = baseline.sources[position]
         try:
             runs[position] = read_run(present_place(source.folder, Path(run.folder)), only=set(source.jobs))
         except UsageError as error:
-            problems.append(f"Not compared: {count_text(len(source.jobs), 'job')} of run {source.run}: {error}")
+            remedy = "Restore that run" + (", or accept a later one." if source.accepted else ".")
+            problems.append(
+                f"Not compared: {count_text(len(source.jobs), 'job')} of run {source.run}: {error}. {remedy}"
+            )
     return runs
 
 

@@ -43,9 +43,9 @@ def standing_regressions(
         if not jobs:
             continue
         for change in compare(read_run(Path(run.folder)), chosen).changes:
-            job, ratio = change.candidate_job or "", change.ratio or 0.0
-            if change.verdict == "regressed" and job in jobs and ratio > 0:
-                standing.append(StandingRegression(job, change.metric, ratio, change.since or _since(run.plan)))
+            job, value = change.candidate_job or "", change.candidate
+            if change.verdict == "regressed" and job in jobs and value is not None:
+                standing.append(StandingRegression(job, change.metric, value, change.since or _since(run.plan)))
     return tuple(standing)
 
 
@@ -146,7 +146,8 @@ def earlier_runs(plan: Plan, results: Path, jobs: Collection[str], *, after: str
             continue
         with suppress(UsageError):
             run = read_run(folder, only=jobs)
-            if run.rows and scope.is_alike(Scope.from_plan(run.plan)):
+            other = Scope.from_plan(run.plan)
+            if run.rows and scope.shares_machine(other) and scope.suite == other.suite:
                 yield run
 
 

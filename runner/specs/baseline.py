@@ -62,7 +62,7 @@ class StandingRegression(Frozen, frozen=True):
 
     job: str
     metric: str
-    ratio: float
+    value: float
     since: Since
 
 

@@ -337,3 +337,54 @@ def test_two_releases_may_differ_as_they_did_when_accepted_and_no_more(lab):
     assert ElementTree.fromstring(lab.command("report", "--format", "junit").stdout).get("failures") == "0"
     lab.set("slower", latency(50))
     assert night(lab, **keywords).exit_status == 1
+
+
+def test_a_new_machine_label_forgets_no_missing_job_and_a_second_suite_misses_none(lab, accepted):
+    lab.command.write("quick.yaml", "models: [{name: a, script: job.sh, args: [a]}]")
+    assert night(lab, models="quick.yaml").verdict == "clear"
+    lab.remove("b")
+    api.accept(night(lab, labels={"machine": "x"}), tags="a")
+    assert found(night(lab, labels={"machine": "x"})) == {("b", "status"): "missing"}
+
+
+@pytest.mark.parametrize(
+    ("script", "verdict"),
+    [
+        (f"{latency(100)}; [ -e ran ] && echo 'error: other' || echo 'error: boom'; touch ran; exit 1", "not-clear"),
+        ("echo 'error: boom'; exit 1", "undecided"),
+        (f"{latency(100)}; echo 'performance: 5 fps'; echo 'error: boom'; exit 1", "undecided"),
+        (latency(500), "not-clear"),
+        (latency(100), "clear"),
+    ],
+)
+def test_what_follows_an_accepted_failure_is_held_against_all_of_it(lab, script, verdict):
+    lab.set("net", f"{latency(100)}; echo 'error: boom'; exit 1")
+    api.accept(lab.run(rounds=3))
+    lab.set("net", script)
+    assert night(lab, rounds=3).verdict == verdict
+
+
+def test_a_lost_run_that_no_job_needs_fails_nothing(lab, accepted):
+    lab.set("b", "exit 1")
+    api.accept(lab.run())
+    shutil.rmtree(accepted.folder)
+    assert night(lab).verdict == "clear"
+
+
+def test_an_xfail_covers_other_messages_and_junit_shows_a_new_test_in_it(lab):
+    def failing(**messages):
+        tests = [{"name": name, "status": "fail", "message": message} for name, message in messages.items()]
+        lab.set("suite", f"echo '{json.dumps({'tests': tests})}' > \"$DLM_OUT/result.json\"", xfail="TICKET-1")
+        result = lab.command("run", "--baseline", "accepted", "--format", "junit")
+        return result.status, ElementTree.fromstring(result.stdout).get("failures")
+
+    failing(x="boom")
+    api.accept()
+    assert (failing(x="bang"), failing(x="boom", y="boom")) == ((0, "0"), (1, "1"))
+
+
+def test_a_regression_from_zero_stays_red(lab):
+    lab.set("net", "echo 'performance: 0 errors'")
+    api.accept(lab.run(rounds=3))
+    lab.set("net", "echo 'performance: 7 errors'")
+    assert [night(lab, rounds=rounds).exit_status for rounds in (3, 3, 1)] == [1, 1, 1]

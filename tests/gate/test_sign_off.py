@@ -163,3 +163,19 @@ def test_a_known_failure_s_timings_are_said_not_to_be_compared():
 def test_csv_has_what_is_open_about_no_one_row():
     first, _ = csv.DictReader(io.StringIO(FORMATS["csv"].module.render_run(*two_releases([10], [10]))))
     assert "too few launches" in first["open"]
+
+
+@pytest.mark.parametrize(
+    ("metric", "after", "state", "words"),
+    [
+        ("throughput", [400, 420, 950, 380, 990], "undecided", "-58.0%"),
+        ("peak_memory", [1025, 1400, 1500, 1600, 1450], "undecided", "+45.0%"),
+        ("load_time", [900, 1400, 1500, 1600, 800], "clear", "1 other metric seen a quarter worse"),
+    ],
+)
+def test_a_large_change_of_a_side_metric_is_open_or_counted(metric, after, state, words):
+    sides = zip(BOTH, ([1000] * 5, after), strict=True)
+    run = run_of(*(job_row(release=name, metrics={"latency_p50": [10] * 5, metric: values}) for name, values in sides))
+    comparisons = compare_releases(run, {})
+    assert sign_off(run, comparisons).state == state
+    assert words in FORMATS["html"].module.render_run(run, comparisons)
