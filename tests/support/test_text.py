@@ -25,7 +25,8 @@ def read_in_pieces(content):
         return "".join(TextFile.from_path(Path(folder, "a")).lines())
 
 
-@given(TEXTS, st.sampled_from(sorted(UNICODE)))
+# Text that starts like a misread byte order mark is refused, as the next test shows.
+@given(TEXTS.filter(lambda text: not text.startswith(("ÿþ", "þÿ"))), st.sampled_from(sorted(UNICODE)))
 @example("§±µ°", "utf-8")
 @example("# coding: cp1252\né", "utf-8")
 @example("ab😀😀😀😀", "utf-16-le")
@@ -34,6 +35,12 @@ def test_unicode_is_read_back_however_odd_it_looks(text, encoding):
     decoded = decode(content, "a")
     assert decoded.text == read_in_pieces(content) == text
     assert decode(decoded.text.encode(decoded.encoding), "a") == decoded
+
+
+@pytest.mark.parametrize("mark", ["ÿþ", "þÿ"])
+def test_a_misread_byte_order_mark_is_refused(mark):
+    with pytest.raises(NotText, match="UTF-16"):
+        decode(f"{mark}a".encode(), "a")
 
 
 @pytest.mark.parametrize("text", ["é", "€§", "café “au lait”", "plain words at first, " * 9 + "and then a café"])
