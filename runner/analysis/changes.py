@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Literal, get_args
 
 from runner.records import Status
-from runner.specs.base import Better, Frozen, Variant
-from runner.specs.baseline import BaselineSource, Since
+from runner.specs.base import Better, Frozen, RunInfo, Variant
+from runner.specs.baseline import BaselineSource
 
 ChangeVerdict = Literal[
     "new-failure", "fixed", "regressed", "improved", "missing", "added", "still-failing", "inconclusive", "unchanged"
@@ -55,7 +55,7 @@ class Change(Frozen, frozen=True):
     """Why it keeps the report from being clear, where it does so without failing the gate."""
     accepted: bool = False
     """Whether it is a failure that was accepted, or a difference between two releases that was."""
-    since: Since | None = None
+    since: RunInfo | None = None
     """For a regression or new failure against the accepted results: when it began."""
 
     @property

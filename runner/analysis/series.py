@@ -3,14 +3,7 @@
 from __future__ import annotations
 
 from runner.analysis.changes import Difference
-from runner.specs.base import Better, Frozen, Variant
-
-
-class RunInfo(Frozen, frozen=True):
-    run: str
-    started: str
-    """UTC, in ISO 8601."""
-    labels: dict[str, str] = {}
+from runner.specs.base import Better, Frozen, RunInfo, Variant
 
 
 class ChangePoint(Frozen, frozen=True):

@@ -12,9 +12,9 @@ import msgspec
 
 from runner.analysis.environments import Environment, environment_of, gpu_of, machine_of
 from runner.analysis.metrics import Readings, headlines, min_change, min_difference, watched_readings
-from runner.analysis.series import RunInfo
 from runner.records import Plan, Row, Run
-from runner.specs.base import Better, Frozen, Variant, variant_text
+from runner.specs.base import Better, Frozen, RunInfo, Variant
+from runner.specs.baseline import job_name
 
 SUMMARY_FORMAT = 2
 """Raise this when a summary's layout or meaning changes. Stored ones are then made again."""
@@ -64,8 +64,7 @@ class _Environments(Frozen, frozen=True):
 
 
 def job_key(row: Row, plan: Plan) -> JobKey:
-    variant = variant_text(dict(sorted(row.job.variant.items())))
-    return JobKey(row.job.model, variant, row.job.release.name, machine_of(row, plan), gpu_of(row))
+    return JobKey(*job_name(row.job.model, row.job.variant, row.job.release.name), machine_of(row, plan), gpu_of(row))
 
 
 def summarize(run: Run) -> RunSummary:

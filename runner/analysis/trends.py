@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from runner.analysis.change_points import Values, find_steps, levels
 from runner.analysis.changes import Difference
 from runner.analysis.environments import differences
-from runner.analysis.series import ChangePoint, RunInfo, Series
+from runner.analysis.series import ChangePoint, Series
 from runner.analysis.summaries import JobKey, JobLayout, RunSummary, StoredEnvironments, unpack_layout
+from runner.specs.base import RunInfo
 
 Wanted = Callable[[JobKey, str], bool]
 """Whether to keep a job's metric of that name."""

@@ -11,12 +11,12 @@ from runner.analysis.metrics import launch_of
 from runner.analysis.pairings import Result
 from runner.explain.records import BetweenRuns
 from runner.records import Run
-from runner.reports.baselines import dated_run_text
+from runner.reports.baselines import run_text
 from runner.reports.changes import ChangeLine, difference_cells
 from runner.reports.settling import run_words
 from runner.reports.text import quantity_text
 from runner.reports.words import option_words
-from runner.specs.baseline import Since
+from runner.specs.base import RunInfo
 
 _HOST_FACTS = ("host", "os", "kernel", "cpu", "gpu", "driver")
 _ROUNDS = "10"
@@ -31,7 +31,7 @@ def between_runs(run: Run, change: Change, good: Result, bad: Result, repeat: st
     old, new = good.row.job.release.name, bad.row.job.release.name
     if old != new:
         found.insert(0, Difference("release", old, new))
-    before, after = (dated_run_text(Since(one.plan.run, one.plan.started, one.plan.labels)) for one in (good, bad))
+    before, after = (run_text(RunInfo(one.plan.run, one.plan.started, one.plan.labels)) for one in (good, bad))
     values = f"{line.before or 'absent'} to {line.after}" + (f" ({line.ratio})" if line.ratio else "")
     summary = (
         f"{line.subject} went from {values}. Run {before} was the last without that, and {after} the first with it."

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 from runner.analysis.changes import Comparison
 from runner.reports.text import one_line, shortened, some_names
-from runner.specs.baseline import BaselineSource, Signature, Since
+from runner.specs.base import RunInfo
+from runner.specs.baseline import BaselineSource, Signature
 from runner.support.units import count_text
 
 _MAX_SOURCES = 12
@@ -16,7 +17,7 @@ def labels_text(labels: Mapping[str, str]) -> str:
     return ", ".join(f"{name}={value}" for name, value in labels.items())
 
 
-def dated_run_text(run: BaselineSource | Since) -> str:
+def run_text(run: BaselineSource | RunInfo) -> str:
     about = ", ".join(part for part in (run.started[:10], labels_text(run.labels)) if part)
     return shortened(one_line(f"{run.run} ({about})"), 300)
 
@@ -28,10 +29,10 @@ def signature_text(signature: Signature) -> str:
 
 def source_lines(comparison: Comparison) -> list[str]:
     """Say which run each part of a chosen baseline is from. Jobs are named where there are several."""
-    sources = [source for source in comparison.sources if source.jobs]
+    sources = comparison.sources
     lines = []
     for source in sources[:_MAX_SOURCES]:
-        line = f"{count_text(len(source.jobs), 'result')} from run {dated_run_text(source)}"
+        line = f"{count_text(len(source.jobs), 'result')} from run {run_text(source)}"
         if len(sources) > 1:
             line += f", of {some_names(source.models)}"
         lines.append(f"{line}; {signature_text(source.accepted)}" if source.accepted else line)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runner.analysis.changes import VERDICT_ORDER, Change, ChangeVerdict, Comparison, Difference
-from runner.reports.baselines import dated_run_text
+from runner.reports.baselines import run_text
 from runner.reports.text import first_lines, one_line, quantity_text, shortened, some_names
 from runner.specs.base import variant_text
 from runner.support.units import count_text
@@ -113,7 +113,7 @@ class ChangeLine:
     @property
     def reason(self) -> str:
         reason = some_names(self.tests) if self.tests else one_line(first_lines(self.change.reason, 3, 500))
-        since = f"since run {dated_run_text(self.change.since)}" if self.change.since else ""
+        since = f"since run {run_text(self.change.since)}" if self.change.since else ""
         return "; ".join(part for part in (since, reason) if part)
 
     def _side(self, value: float | None, status: object) -> str:

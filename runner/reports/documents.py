@@ -8,10 +8,10 @@ from __future__ import annotations
 from typing import Any
 
 from runner.analysis.changes import Change, Difference, Side
-from runner.analysis.series import ChangePoint, RunInfo
+from runner.analysis.series import ChangePoint
 from runner.records import CaseResult, Finding, Gpu, Host, Metric, OutputResult, Rerun, Status
 from runner.reports.sign_off import OpenItem, State
-from runner.specs.base import Better, ExecutorName, Frozen, Variant
+from runner.specs.base import Better, ExecutorName, Frozen, RunInfo, Variant
 from runner.specs.baseline import BaselineSource
 from runner.specs.job import Job
 

@@ -9,7 +9,7 @@ from runner.analysis.changes import Comparison, Difference
 from runner.analysis.series import Series
 from runner.records import Row, Run, Status
 from runner.reports import trends
-from runner.reports.baselines import source_lines
+from runner.reports.baselines import run_text, source_lines
 from runner.reports.changes import change_lines, comparison_title, difference_cells, verdicts_text
 from runner.reports.failures import causes_of, failed_test_groups
 from runner.reports.rows import SIGNS, accuracy_text, device_text, parts_of, speed_text, speed_title, title_of, tone_of
@@ -178,7 +178,7 @@ def _comparison(comparison: Comparison) -> Iterator[str]:
 
 
 def _event(event: trends.Event) -> Iterator[str]:
-    yield f"\n### From run {escaped(trends.run_text(event.run))} on {escaped(event.place)}\n"
+    yield f"\n### From run {escaped(run_text(event.run))} on {escaped(event.place)}\n"
     yield _differences(event.differences, "What changed then")
     for step in event.steps:
         words = f"{trends.series_title(step.series)}: {step.series.metric} {step.ratio} ({step.levels})"

@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from statistics import median
 
 from runner.analysis.changes import Difference
-from runner.analysis.series import ChangePoint, RunInfo, Series
-from runner.reports.baselines import labels_text
+from runner.analysis.series import ChangePoint, Series
 from runner.reports.changes import ratio_text
 from runner.reports.summary import Headline
 from runner.reports.text import one_line, quantity_text, shortened
-from runner.specs.base import variant_text
+from runner.specs.base import RunInfo, variant_text
 from runner.support.units import count_text
 
 BLOCKS = "▁▂▃▄▅▆▇█"
@@ -68,11 +67,6 @@ def series_title(series: Series) -> str:
 
 def place_of(series: Series) -> str:
     return shortened(one_line(", ".join(part for part in (series.machine, series.gpu) if part)), 160)
-
-
-def run_text(run: RunInfo) -> str:
-    about = ", ".join(part for part in (run.started[:10], labels_text(run.labels)) if part)
-    return shortened(one_line(f"{run.run} ({about})"), 300)
 
 
 def latest_text(series: Series) -> str:

@@ -110,8 +110,8 @@ class _Search:
     def _take(self, offer: Offer) -> None:
         self._retired.update(job.name for job in offer.retired)
         jobs = {job.name: job for job in offer.jobs}
-        is_alike = offer.scope.settings == self._scope.settings and self._is_of_this_suite(offer)
-        if self._expects_more and offer.is_expected and is_alike:
+        may_be_missed = self._expects_more and offer.is_expected and offer.scope.settings == self._scope.settings
+        if may_be_missed and self._is_of_this_suite(offer):
             others = [job for name, job in jobs.items() if name not in self._jobs and name not in self._retired]
             self._absent.update(job.name for job in self._selected(others))
         self._expects_more = self._expects_more and not offer.is_whole

@@ -18,7 +18,8 @@ from runner.records import Plan, Row, Run, Status
 from runner.results.acceptances import Scope
 from runner.results.lookup import newest_first, start_of
 from runner.results.store import read_run, run_folders
-from runner.specs.baseline import ACCEPTED, Baseline, Since, StandingRegression
+from runner.specs.base import RunInfo
+from runner.specs.baseline import ACCEPTED, Baseline, StandingRegression
 
 
 def standing_regressions(
@@ -163,8 +164,8 @@ def _is_measured(row: Row) -> bool:
     return (is_timed(row) or row.status is Status.XFAIL) and not row.status.is_unfinished
 
 
-def _since(plan: Plan) -> Since:
-    return Since(plan.run, plan.started, plan.labels)
+def _since(plan: Plan) -> RunInfo:
+    return RunInfo(plan.run, plan.started, plan.labels)
 
 
 def _shows(change: Change, earlier: Row, now: Row) -> bool | None:

@@ -20,6 +20,13 @@ class Frozen(msgspec.Struct, frozen=True):
     """Unknown fields are ignored on reading, so a field with a default can be added within a format version."""
 
 
+class RunInfo(Frozen, frozen=True):
+    run: str
+    started: str
+    """UTC, in ISO 8601."""
+    labels: dict[str, str] = {}
+
+
 def runs_in_container(executor: ExecutorName) -> bool:
     """Whether its jobs run in an image. The others run among the host's own files and variables."""
     return executor != "local"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from runner.specs.base import Frozen, Variant, variant_text
+from runner.specs.base import Frozen, RunInfo, Variant, variant_text
 
 LATEST = "latest"
 ACCEPTED = "accepted"
@@ -49,21 +49,13 @@ class Counterpart(Frozen, frozen=True):
     """Where that result has no timings, as a failure has none: the newest source whose result does."""
 
 
-class Since(Frozen, frozen=True):
-    """The first run of those that have shown a regression or a failure without a break."""
-
-    run: str
-    started: str
-    labels: dict[str, str] = {}
-
-
 class StandingRegression(Frozen, frozen=True):
     """A metric that had regressed against the same accepted result when its job was last timed."""
 
     job: str
     metric: str
     value: float
-    since: Since
+    since: RunInfo
 
 
 class Baseline(Frozen, frozen=True):

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from runner.analysis.series import Series
+from runner.reports.baselines import run_text
 from runner.reports.html.charts import trend_of
 from runner.reports.html.pages import render_page
-from runner.reports.trends import Step, distinct_runs, events_of, history_headline, main_series, run_text
+from runner.reports.trends import Step, distinct_runs, events_of, history_headline, main_series
 
 MAX_CHARTS = 1000
 """Past this, only the main metrics and those that changed are drawn, all of them."""

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from runner.analysis.series import Series
+from runner.reports.baselines import run_text
 from runner.reports.table.changes import difference_lines
 from runner.reports.table.columns import Cell, Column, Piece, page, paragraph, table, variant_pieces
 from runner.reports.text import one_line
@@ -18,7 +19,6 @@ from runner.reports.trends import (
     latest_text,
     main_series,
     place_of,
-    run_text,
     series_title,
     sparkline,
 )
