@@ -77,11 +77,14 @@ def _undecided_jobs(run: Run, comparisons: Sequence[Comparison]) -> list[Job]:
 
     A model that has regressed is left out, since a luckier launch must not replace that result.
     """
-    wanted = {row.job.id: row.job for row in run.rows if row.status.is_unfinished or row.status is Status.INCONCLUSIVE}
+    decided = decided_models(comparisons)
+    wanted: dict[str, Job] = {}
     by_model: dict[tuple[str, str], list[Job]] = {}
     for row in run.rows:
-        by_model.setdefault(job_name(row.job.model, row.job.variant, "")[:2], []).append(row.job)
-    decided = decided_models(comparisons)
+        model = job_name(row.job.model, row.job.variant, "")[:2]
+        by_model.setdefault(model, []).append(row.job)
+        if row.status.is_unfinished or (row.status is Status.INCONCLUSIVE and model not in decided):
+            wanted[row.job.id] = row.job
     for change in (change for comparison in comparisons for change in comparison.changes):
         if change.open in (None, "uncompared") or model_of(change) in decided:
             continue

@@ -39,11 +39,14 @@ def standing_regressions(
             continue
         accepted_then = _accepted_runs(chosen)
         measured = {row.job.id for row in run.rows if _is_measured(row)}
-        jobs = {job for job in measured if accepted_then.get(job) == accepted[job]}
+        failed = {row.job.id for row in run.rows if row.status is Status.FAIL}
+        jobs = {job for job in measured | failed if accepted_then.get(job) == accepted[job]}
+        changes = compare(read_run(Path(run.folder)), chosen).changes if jobs else ()
+        # A failure's timings count only where that failure is accepted, and they are then among the changes.
+        measured |= failed & {one.candidate_job for one in changes if one.kind == "metric" and not is_score(one.metric)}
+        jobs &= measured
         pending -= measured
-        if not jobs:
-            continue
-        for change in compare(read_run(Path(run.folder)), chosen).changes:
+        for change in changes:
             job, value = change.candidate_job or "", change.candidate
             if change.verdict == "regressed" and job in jobs and value is not None:
                 standing.append(StandingRegression(job, change.metric, value, change.since or _since(run.plan)))

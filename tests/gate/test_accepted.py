@@ -98,16 +98,17 @@ def test_a_slow_drift_adds_up(lab):
     assert verdicts == {"latest": ["undecided", *["clear"] * 3], "accepted": [*["clear"] * 3, "not-clear"]}
 
 
-def test_a_regression_that_noise_blurs_stays_red_until_it_comes_back(tmp_path):
+@pytest.mark.parametrize("status", ["pass", "fail"])
+def test_a_regression_that_noise_blurs_stays_red_until_it_comes_back(tmp_path, status):
     def verdict(number, values):
-        run = run_of(job_row(values=values), night=number + 36500, rounds=5)  # after the acceptance
+        run = run_of(job_row(values=values, status=status), night=number + 36500, rounds=5)  # after the acceptance
         plan = run.plan
         chosen = baseline_for(plan, tmp_path, "accepted")
         folder = store(tmp_path, run_of(*run.rows, night=number + 36500, rounds=5, chosen_baseline=chosen))
-        (change,) = comparisons_of(read_run(folder))[0].changes
+        (change,) = (one for one in comparisons_of(read_run(folder))[0].changes if one.kind == "metric")
         return change.verdict, change.since and change.since.run
 
-    api.accept(store(tmp_path, run_of(job_row(values=[100] * 5), rounds=5)))
+    api.accept(store(tmp_path, run_of(job_row(values=[100] * 5, status=status), rounds=5)))
     blurred = [90, 99, 110, 120, 130]
     assert verdict(1, blurred) == ("inconclusive", None)
     assert verdict(2, [100] * 5)[0] == "unchanged"

@@ -119,3 +119,15 @@ def test_a_rerun_s_baseline_holds_for_the_whole_merged_run_also_in_a_copy(lab):
     shutil.copytree(lab.results, "copy")
     assert found(api.read_run(merged=True, results="copy")) == {("b", "accuracy"): "regressed"}
     assert len(api.accept(merged=True, results="copy").accepted) == 2
+
+
+def test_an_inconclusive_job_that_has_regressed_is_not_rerun(lab):
+    limits = {"f1": {"min": 0.5}}
+    lab.set("a", f"{accuracy(90)}; echo 'performance: 1 f1'", limits=limits)
+    lab.run()
+    lab.set("a", accuracy(10))
+    night = lab.run(baseline="latest")
+    assert (night.jobs[0].status, night.verdict) == ("inconclusive", "not-clear")
+    lab.set("a", f"{accuracy(90)}; echo 'performance: 1 f1'")
+    lab.run(rerun_undecided="latest")
+    assert api.read_run(merged=True).verdict == "not-clear"
