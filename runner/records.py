@@ -16,6 +16,11 @@ SCHEMA = 1
 SENSOR_METRICS = ("gpu_use", "gpu_memory", "gpu_power", "gpu_temperature")
 """The metrics that dlm's own sensors add to those that a job reports."""
 
+# The names of the faults that dlm lists among a job's tests. Only an xfail that spells one out covers it.
+OUTSIDE_ANY_TEST = "outside any test"
+UNREAD_OUTPUT = "unread output"
+LIMIT_ON = "limit on "
+
 
 class Status(str, Enum):
     PASS = "pass"

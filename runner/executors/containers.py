@@ -31,7 +31,7 @@ from runner.support.processes import Ending, follow, run_on_death
 _KILL_AFTER_S = 1.2
 _ENGINE_RESTART_S = 60
 _HAND_BACK_TIMEOUT_S = 600
-_REPORT = re.compile(rb"dlm-report (\d+) (\d+)\n")
+_REPORT = re.compile(rb"dlm-report (\d+) (\d+) ([01]) (\d+) ([012])\n")
 _FRAME_HEADER_BYTES = 8
 _STANDARD_ERROR = 2
 
@@ -159,19 +159,22 @@ class Containers:
 
             deadline = stopping.Deadline(launch.timeout_s)
             has_reported = (lambda: stream.report is not None) if keep else None
-            timed_out = follow(lease.fileno(), stream.feed, deadline, end, has_reported, lambda: _receive(lease))
+            pauses: list[float] = []
+            receive = partial(_receive, lease)
+            timed_out = follow(lease.fileno(), stream.feed, deadline, end, has_reported, receive, pauses.append)
             seconds = time.monotonic() - started
         if keep and stream.report:
             progress.say(f"kept the container: `docker exec -it {name} sh` enters it, and `dlm clean` removes it")
-        return self._ending_of(name, stream.report, timed_out=timed_out, seconds=seconds)
+        ending = self._ending_of(name, stream.report, timed_out=timed_out, seconds=seconds)
+        return replace(ending, held_up_s=sum(pauses))
 
     def _ending_of(self, name: str, report: re.Match[bytes] | None, *, timed_out: bool, seconds: float) -> Ending:
         """Work out how a container ended. One that was killed has sent no report."""
         if not report or timed_out or int(report[1]) > 128:
             stopping.check()
         if report:
-            exit_code, oom_kills = int(report[1]), int(report[2])
-            return with_shell_signal(Ending(exit_code, None, timed_out, oom_kills > 0, seconds))
+            exit_code, oom_kills, *supervised = map(int, report.groups())
+            return with_shell_signal(Ending(exit_code, None, timed_out, oom_kills > 0).as_supervised(*supervised))
         if timed_out or self._ran_out_of_memory(name, seconds):
             return Ending(timed_out=timed_out, out_of_memory=not timed_out, seconds=seconds)
         cause = "the container was ended from outside, by a restart of the engine or a `docker kill`"

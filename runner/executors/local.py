@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from runner.errors import SetupError
 from runner.executors.interface import Executor
 from runner.executors.launch import Launch, Limit, with_shell_signal
 from runner.specs.job import ContainerSpec
@@ -59,6 +60,9 @@ def run_locally(launch: Launch, on_output: Callable[[bytes], None]) -> Ending:
     )
     ending = with_shell_signal(ending)
     killed_by_kernel = ending.signal_number == signal.SIGKILL and _kernel_oom_kills() > kills_before
+    if ending.lost_supervisor and not (went_over or killed_by_kernel):
+        cause = "the process by which dlm supervises the job was killed, so the job was ended"
+        raise SetupError(cause, "Run the job again; --retries does so by itself.")
     return replace(ending, out_of_memory=went_over or (killed_by_kernel and not ending.timed_out))
 
 
@@ -85,7 +89,8 @@ def _is_tree_larger(root: int, limit_bytes: int) -> bool:
         return size
 
     try:
-        processes = psutil.Process(root).children(recursive=True)
+        supervisors = psutil.Process(root).children()
+        processes = [process for supervisor in supervisors for process in supervisor.children(recursive=True)]
     except psutil.Error:
         return False
     # Resident size is cheap to read, but counts the pages that forked workers share once for each.

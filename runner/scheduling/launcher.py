@@ -173,6 +173,7 @@ class Launcher:
                 ending = self._execute(job, launch, job_launch, folder / LOG, dropped.append)
             with on_cores(allocation.spare_cores), context.tidying:
                 verdict = verdicts.with_death(job, job_launch.judge(ending), ending)
+            verdict = verdicts.with_unread_output(job, verdict, ending)
             verdict = verdicts.with_observations(
                 verdict,
                 metrics=sampler.metrics,

@@ -11,17 +11,25 @@ from typing import Any
 from msgspec.structs import replace
 
 from runner.errors import SetupError, suggest
-from runner.records import CaseResult, Metric, Phase, Status, Verdict
+from runner.records import LIMIT_ON, UNREAD_OUTPUT, CaseResult, Metric, Phase, Status, Verdict
 from runner.specs.job import Job
 from runner.specs.script import MetricSpec
 from runner.support import secrets
 from runner.support.files import read_tail
-from runner.support.processes import Ending
+from runner.support.processes import Ending, OutputEnd
 from runner.support.progress import printable
 from runner.support.units import duration_text, size_text
 
 _QUOTED_LOG_LINES = 3
 _COMMAND_NOT_FOUND = 127
+_WRITER_KILLED = (
+    "a process that the job left running was killed, and anything that it had yet to print is unread. "
+    "`wait` for it, or send its output to a file"
+)
+_FILTER_KILLED = (
+    "the end of the output may be unread: a process that was reading a pipe, as `tee` does, had not finished "
+    "after the job exited, and was killed. `wait` for it in the script"
+)
 
 
 def with_death(job: Job, verdict: Verdict, ending: Ending) -> Verdict:
@@ -42,6 +50,25 @@ def with_death(job: Job, verdict: Verdict, ending: Ending) -> Verdict:
     if verdict.status.is_red and verdict.reason:
         reason += f": {verdict.reason}"
     return replace(verdict, status=status, phase=phase, reason=reason)
+
+
+def with_unread_output(job: Job, verdict: Verdict, ending: Ending) -> Verdict:
+    """Say where output may be missing, or where dlm was too late in reading it."""
+    if ending.held_up_s:
+        pause = f"dlm was suspended or busy for {duration_text(ending.held_up_s)}, and the job's output had to wait"
+        if ending.timed_out:
+            reason = f"{pause}, which may be why it did not end within {duration_text(job.timeout_s)}. Run it again."
+            return replace(verdict, status=Status.ERROR, reason=reason)
+        verdict = replace(verdict, warnings=(*verdict.warnings, pause))
+    if ending.output_end is OutputEnd.WRITER_KILLED:
+        return replace(verdict, notes=(*verdict.notes, _WRITER_KILLED), doubts=(*verdict.doubts, _WRITER_KILLED))
+    if ending.output_end is OutputEnd.ALL_READ:
+        return verdict
+    if not verdict.status.is_red:
+        return replace(verdict, status=Status.INCONCLUSIVE, reason=_FILTER_KILLED)
+    # Among tests it is one more, so that an xfail for the others does not cover it.
+    unread = (CaseResult(UNREAD_OUTPUT, Status.INCONCLUSIVE, _FILTER_KILLED),) if verdict.tests else ()
+    return replace(verdict, tests=(*verdict.tests, *unread), notes=(*verdict.notes, _FILTER_KILLED))
 
 
 def with_observations(
@@ -97,9 +124,9 @@ def _breaches(limits: Mapping[str, MetricSpec], metrics: Mapping[str, Metric]) -
             continue
         measured = f"{name} is {metric.value:g} {metric.unit}".rstrip()
         if spec.min is not None and metric.value < spec.min:
-            breaches.append(CaseResult(f"limit on {name}", Status.FAIL, f"{measured}, under the limit {spec.min:g}"))
+            breaches.append(CaseResult(f"{LIMIT_ON}{name}", Status.FAIL, f"{measured}, under the limit {spec.min:g}"))
         if spec.max is not None and metric.value > spec.max:
-            breaches.append(CaseResult(f"limit on {name}", Status.FAIL, f"{measured}, over the limit {spec.max:g}"))
+            breaches.append(CaseResult(f"{LIMIT_ON}{name}", Status.FAIL, f"{measured}, over the limit {spec.max:g}"))
     return breaches
 
 

@@ -10,7 +10,8 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import IntEnum
 from pathlib import Path
 from typing import BinaryIO
 
@@ -24,6 +25,20 @@ _KEPT_OUTPUT_BYTES = 4 << 20
 _SUPERVISOR_LAG_S = 0.5
 _UNKILLABLE_AFTER_S = 10.0
 _WATCH_INTERVAL_S = 0.1
+_HEARTBEAT_S = 1.0
+_SHORTEST_PAUSE_S = 2.0
+# Half of a pipe's room. With less waiting to be read, the writer was never blocked.
+_BACKLOG_BYTES = 32 * 1024
+
+
+class OutputEnd(IntEnum):
+    """What became of the output after the command had exited. Supervisors report these numbers."""
+
+    ALL_READ = 0
+    WRITER_KILLED = 1
+    """A process that was left behind, such as a server, still held the output."""
+    FILTER_KILLED = 2
+    """A process such as `tee` had not ended, so lines that the command wrote may never have come out."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +54,16 @@ class Ending:
     peak_memory_bytes: int | None = None
     output: str = ""
     """The end of its output, unless `on_output` took that."""
+    output_end: OutputEnd = OutputEnd.ALL_READ
+    held_up_s: float = 0.0
+    """How long dlm read nothing, as when it is suspended, while the process may have been waiting to write."""
+    lost_supervisor: bool = False
+
+    def as_supervised(self, cut_short: int, milliseconds: int, output_end: int) -> Ending:
+        """Correct it by its supervisor's report. dlm itself may have been suspended, or reading a filter's backlog."""
+        timed_out = self.timed_out and bool(cut_short)
+        seconds = max(milliseconds, 1) / 1000
+        return replace(self, timed_out=timed_out, seconds=seconds, output_end=OutputEnd(output_end))
 
     @property
     def died(self) -> bool:
@@ -83,6 +108,7 @@ def run_process(
     """
     stopping.check()
     kept = bytearray()
+    pauses: list[float] = []
 
     def keep(chunk: bytes) -> None:
         kept.extend(chunk)
@@ -94,7 +120,8 @@ def run_process(
         output, output_writer = _pipe(stack)
         environment = _environment_file(stack, _without_telemetry(os.environ if env is None else env))
         deadline_s = timeout_s + _SUPERVISOR_LAG_S if timeout_s else 0
-        settings = (lease_reader.fileno(), report_writer.fileno(), deadline_s, environment.fileno())
+        files = ",".join(map(str, (environment.fileno(), *held_fds)))
+        settings = (lease_reader.fileno(), report_writer.fileno(), deadline_s, files)
         started, deadline = time.monotonic(), stopping.Deadline(timeout_s)
         with on_cores(cores):
             supervisor = subprocess.Popen(
@@ -110,24 +137,31 @@ def run_process(
             child_end.close()
         try:
             ends_early = (lambda: should_end(supervisor.pid)) if should_end else None
-            timed_out = follow(output.fileno(), on_output or keep, deadline, lease.close, ends_early)
+            timed_out = follow(
+                output.fileno(), on_output or keep, deadline, lease.close, ends_early, on_held_up=pauses.append
+            )
         finally:
             lease.close()
             with suppress(subprocess.TimeoutExpired):
                 supervisor.wait(_UNKILLABLE_AFTER_S)
         stopping.check()
-        reported = report.read().split() if supervisor.returncode == 0 else []
-    if reported:
-        code, peak_kib = map(int, reported)
-    else:  # the supervisor itself died
-        code, peak_kib = supervisor.returncode or -signal.SIGKILL, 0
-    return Ending(
-        exit_code=code if code >= 0 else None,
-        signal_number=-code if code < 0 else None,
+        os.set_blocking(report.fileno(), False)
+        reported = (report.read() or b"").split()
+    ending = Ending(
         timed_out=timed_out,
         seconds=time.monotonic() - started,
-        peak_memory_bytes=peak_kib * 1024 or None,
         output=masked(kept.decode(errors="replace")),
+        held_up_s=sum(pauses),
+    )
+    if not reported:
+        # One that is still there is waiting for a process that cannot be killed.
+        return replace(ending, signal_number=signal.SIGKILL, lost_supervisor=supervisor.returncode is not None)
+    code, peak_kib, *supervised = map(int, reported)
+    return replace(
+        ending.as_supervised(*supervised),
+        exit_code=code if code >= 0 else None,
+        signal_number=-code if code < 0 else None,
+        peak_memory_bytes=peak_kib * 1024 or None,
     )
 
 
@@ -164,10 +198,12 @@ def follow(
     end: Callable[[], None],
     should_end: Callable[[], bool] | None = None,
     read: Callable[[], bytes] | None = None,
+    on_held_up: Callable[[float], None] = lambda _: None,
 ) -> bool:
     """Pass on a stream until it closes, and say whether the deadline passed first.
 
-    `end` is called once: at the deadline, when dlm is stopping, or when `should_end` says so.
+    `end` is called once: at the deadline, when dlm is stopping, or when `should_end` says so. `on_held_up` is told
+    the seconds of each pause in reading during which the stream may have filled.
     """
     poller = select.poll()
     poller.register(descriptor, select.POLLIN)
@@ -175,13 +211,22 @@ def follow(
     timed_out = False
     giving_up: stopping.Deadline | None = None
     next_check = stopping.Deadline(_WATCH_INTERVAL_S)
+    last_turn = time.monotonic()
+    last_pause_s = 0.0
     while giving_up is None or not giving_up.passed:
-        wait_s = (giving_up or deadline).remaining_s(_WATCH_INTERVAL_S if should_end else 60)
+        chunk = b""
+        wait_s = (giving_up or deadline).remaining_s(_WATCH_INTERVAL_S if should_end else _HEARTBEAT_S)
         if descriptor in dict(poller.poll(wait_s * 1000)):
             chunk = read() if read else os.read(descriptor, 1 << 18)
             if not chunk:
                 return timed_out or (giving_up is None and deadline.passed)
             on_output(chunk)
+        # A pause that fell after this turn's read shows its backlog in the next turn.
+        pause_s, last_turn = time.monotonic() - last_turn, time.monotonic()
+        if len(chunk) >= _BACKLOG_BYTES and max(pause_s, last_pause_s) >= _HEARTBEAT_S + _SHORTEST_PAUSE_S:
+            on_held_up(max(pause_s, last_pause_s))
+            pause_s = 0.0
+        last_pause_s = pause_s
         if giving_up is None:
             timed_out = deadline.passed
             ends = timed_out or stopping.received_signal() is not None
