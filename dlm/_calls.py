@@ -13,7 +13,7 @@ from typing_extensions import Unpack
 from dlm._keywords import CheckKeywords, PathName, RunKeywords, RunName, Words
 from dlm._requests import accept_request, check_request, history_request, run_name, run_request
 from dlm._results import AcceptResult, ComparisonResult, HistoryResult, RunResult
-from runner.errors import ExitStatus, UsageError
+from runner.errors import ExitStatus, UsageError, refusing_broken_names
 from runner.records import Run
 from runner.reports.commands import command_of
 from runner.reports.json import comparisons_document, history_document, run_document
@@ -139,6 +139,7 @@ def _carry_out(request: RunRequest, prints: bool) -> RunResult:
     listener, folder = Listener(prints), os.getcwd()
     with (
         _ONE_RUN_AT_A_TIME,
+        refusing_broken_names(),
         secrets.scope(),
         run_memory.scope(),
         listening(listener, to_other_threads=True),

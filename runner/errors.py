@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 
 
@@ -72,6 +73,20 @@ class SetupError(DlmError):
 
 class Interrupted(Exception):
     """dlm got a signal and is stopping."""
+
+
+@contextmanager
+def refusing_broken_names() -> Iterator[None]:
+    """Make a `UsageError` of a name that cannot be stored or passed on, such as that of a Latin-1 folder."""
+    try:
+        yield
+    except UnicodeEncodeError as error:
+        shown = ascii(error.object[max(0, error.start - 100) : error.end + 100])
+        if error.encoding.startswith("utf"):
+            raise UsageError(f"{shown} is not valid UTF-8", "Rename or retype it.") from error
+        raise UsageError(
+            f"the locale's encoding, {error.encoding}, cannot hold {shown}", "Set PYTHONUTF8=1."
+        ) from error
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

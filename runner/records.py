@@ -21,6 +21,9 @@ OUTSIDE_ANY_TEST = "outside any test"
 UNREAD_OUTPUT = "unread output"
 LIMIT_ON = "limit on "
 
+FILE_CHECKSUMS = "files_sha256"
+"""The key in `Verdict.details` for the checksums of the files that a script was given, by name."""
+
 
 class Status(str, Enum):
     PASS = "pass"
@@ -251,6 +254,10 @@ class Plan(Frozen, frozen=True):
     """For a rerun, the folder of the run whose jobs it repeats."""
     release_order: tuple[str, ...] = ()
     """For a rerun, the releases in the first run's order, whether or not it has jobs on them."""
+    secret_names: tuple[str, ...] = ()
+    """All that the suite and the request declare, also where no job of this run gets them."""
+    shared_names: tuple[str, ...] = ()
+    """The names of its models that, as a word of `--tags`, select other entries too."""
 
     @property
     def has_baseline(self) -> bool:

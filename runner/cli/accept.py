@@ -13,6 +13,7 @@ from runner.reports.text import one_line, path_text, some_names
 from runner.results.acceptances import Acceptance, KnownJob, read_acceptances
 from runner.runs.accepting import accept
 from runner.specs.request import AcceptRequest
+from runner.support import outlet
 from runner.support.units import count_text
 
 
@@ -40,9 +41,11 @@ def main(options: argparse.Namespace) -> int:
         return _list(options)
     acceptances = accept(options_of(AcceptRequest, options))
     for acceptance in acceptances:
-        print(f"Accepted {_results_text(acceptance)}, in {path_text(str(Path(acceptance.source.folder).parent))}.")
+        outlet.show(
+            f"Accepted {_results_text(acceptance)}, in {path_text(str(Path(acceptance.source.folder).parent))}."
+        )
     if not acceptances:
-        print("Nothing is new, so nothing was accepted.")
+        outlet.show("Nothing is new, so nothing was accepted.")
     return ExitStatus.OK
 
 
@@ -53,9 +56,9 @@ def _list(options: argparse.Namespace) -> int:
     acceptances = read_acceptances(options.results)
     for acceptance in acceptances:
         signature = acceptance.source.accepted
-        print(_results_text(acceptance) + (f", {signature_text(signature)}" if signature else ""))
+        outlet.show(_results_text(acceptance) + (f", {signature_text(signature)}" if signature else ""))
     if not acceptances:
-        print(f"Nothing has been accepted in {path_text(str(options.results))}.")
+        outlet.show(f"Nothing has been accepted in {path_text(str(options.results))}.")
     return ExitStatus.OK
 
 

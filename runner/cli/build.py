@@ -13,7 +13,7 @@ from runner.errors import ExitStatus
 from runner.records import SCHEMA, Schedule, Status
 from runner.runs.building import BuildResult, build_releases
 from runner.specs.request import BuildOptions
-from runner.support import progress
+from runner.support import outlet, progress
 from runner.support.secrets import masked
 from runner.support.units import duration_text
 
@@ -40,9 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(options: argparse.Namespace) -> int:
     results = build_releases(run_request(options), options_of(BuildOptions, options))
     if options.format == "json":
-        print(masked(msgspec.json.format(msgspec.json.encode({"schema": SCHEMA, "releases": results})).decode()))
+        outlet.show(masked(msgspec.json.format(msgspec.json.encode({"schema": SCHEMA, "releases": results})).decode()))
     else:
-        print(progress.printable(masked("\n".join(map(_as_text, results)))))
+        outlet.show(progress.printable(masked("\n".join(map(_as_text, results)))))
     return ExitStatus.FAILED if any(result.status.is_red for result in results) else ExitStatus.OK
 
 

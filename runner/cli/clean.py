@@ -13,7 +13,7 @@ from runner.cli import values
 from runner.errors import ExitStatus, MachineError
 from runner.executors.labels import owned_containers, remove_containers
 from runner.results.store import abandoned_folders
-from runner.support import progress
+from runner.support import outlet, progress
 from runner.support.cache import cache_unused, idle_entries
 from runner.support.docker_client import connect
 from runner.support.files import remove_tree
@@ -46,12 +46,12 @@ def main(options: argparse.Namespace) -> int:
             try:
                 if not options.dry_run:
                     remove()
-                print(progress.printable(f"{'would remove' if options.dry_run else 'removed'} {title}"))
+                outlet.show(progress.printable(f"{'would remove' if options.dry_run else 'removed'} {title}"))
             except OSError as error:  # the engine's errors are among these
                 progress.warn(f"cannot remove {title}: {getattr(error, 'explanation', error)}")
                 status = ExitStatus.FAILED
     if not found:
-        print("nothing to remove")
+        outlet.show("nothing to remove")
     return status
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from runner.cli.main import COMMANDS, build_parser
+from runner.support import outlet
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,5 +16,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(options: argparse.Namespace) -> int:
     import shtab
 
-    print(shtab.complete(build_parser(list(COMMANDS)), shell=options.shell))
+    outlet.show(shtab.complete(build_parser(list(COMMANDS)), shell=options.shell))
     return 0

@@ -19,7 +19,7 @@ from runner.records import SCHEMA, Gpu
 from runner.runs.release_choice import chosen_releases
 from runner.specs.request import ReleaseOptions
 from runner.suite.contents import Suite
-from runner.support import progress
+from runner.support import outlet, progress
 from runner.support.secrets import masked
 from runner.support.units import size_text
 
@@ -51,9 +51,9 @@ def main(options: argparse.Namespace) -> int:
         )
     if options.format == "json":
         report = {"schema": SCHEMA, "host": describe_host(), "gpus": gpus, "checks": checks}
-        print(masked(msgspec.json.format(msgspec.json.encode(report)).decode()))
+        outlet.show(masked(msgspec.json.format(msgspec.json.encode(report)).decode()))
     else:
-        print(progress.printable(masked(_as_text(checks, gpus))))
+        outlet.show(progress.printable(masked(_as_text(checks, gpus))))
     if not any(check.status == "problem" for check in checks):
         return ExitStatus.OK
     return ExitStatus.FAILED if options.hardware else ExitStatus.MACHINE

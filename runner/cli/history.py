@@ -12,7 +12,7 @@ from runner.errors import ExitStatus, UsageError
 from runner.reports.formats import ANALYSIS_FORMATS
 from runner.runs.history import FILTERS, prune_runs, read_history, without_cycle_collection
 from runner.specs.request import DEFAULT_RESULTS, HistoryRequest
-from runner.support import progress
+from runner.support import outlet, progress
 from runner.support.units import count_text, size_text
 
 
@@ -82,7 +82,7 @@ def _prune(options: argparse.Namespace) -> int:
     files = count_text(sum(one.files for one in pruned), "file")
     size = size_text(sum(one.size_bytes for one in pruned))
     runs = count_text(sum(bool(one.files) for one in pruned), "run")
-    print(f"{'Would remove' if options.dry_run else 'Removed'} {files} ({size}) from {runs}.")
+    outlet.show(f"{'Would remove' if options.dry_run else 'Removed'} {files} ({size}) from {runs}.")
     return ExitStatus.FAILED if any(one.problems for one in pruned) else ExitStatus.OK
 
 
@@ -91,7 +91,9 @@ def _import(options: argparse.Namespace) -> int:
 
     for path in options.files:
         if runs := import_perf_csv(path, options.results):
-            print(progress.printable(f"Imported {count_text(len(runs), 'run')} from {path} into {options.results}."))
+            outlet.show(
+                progress.printable(f"Imported {count_text(len(runs), 'run')} from {path} into {options.results}.")
+            )
         else:
-            print(progress.printable(f"{path} holds no row that is not in {options.results} already."))
+            outlet.show(progress.printable(f"{path} holds no row that is not in {options.results} already."))
     return ExitStatus.OK

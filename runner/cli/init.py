@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import argparse
 import os
-import sys
 from pathlib import Path
 
 from runner.errors import UsageError
 from runner.kinds.mad.converting import converted_project
 from runner.suite.starters import EXAMPLE_SCRIPT, SCRIPT_PATH, starter_suite
-from runner.support import progress
+from runner.support import outlet, progress
 from runner.support.files import write_atomically
 
 
@@ -33,7 +32,7 @@ def main(options: argparse.Namespace) -> int:
         _check_free(path, options)
     text = converted_project(options.project, path.parent) if options.project else starter_suite(path.parent)
     if is_printed:
-        sys.stdout.write(text)
+        outlet.show(text, end="")
         return 0
     path.parent.mkdir(parents=True, exist_ok=True)
     script = path.parent / SCRIPT_PATH

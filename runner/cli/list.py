@@ -26,6 +26,7 @@ from runner.suite.contents import Entry, Suite
 from runner.suite.loading import load_suite
 from runner.suite.rules import rules_of
 from runner.suite.selecting import EVERYTHING, select
+from runner.support import outlet
 from runner.support.progress import printable
 from runner.support.secrets import masked
 from runner.support.units import count_text, size_text
@@ -68,9 +69,9 @@ def main(options: argparse.Namespace) -> int:
     known: dict[bytes, list[Download]] = {}
     listed = [_Listed(entry, by_model[name], _downloads(by_model[name][0], known)) for name, entry in by_name.items()]
     if options.format == "json":
-        print(masked(json.dumps(_as_json(suite, listed, jobs), indent=1)))
+        outlet.show(masked(json.dumps(_as_json(suite, listed, jobs), indent=1)))
     else:
-        print(printable(masked("\n".join(_as_lines(suite, listed, jobs)))))
+        outlet.show(printable(masked("\n".join(_as_lines(suite, listed, jobs)))))
     return 0
 
 

@@ -5,11 +5,15 @@ from __future__ import annotations
 import argparse
 import gc
 import importlib
-import io
 import os
 import sys
 
 from runner import __version__
+from runner.cli import surroundings
+
+TYPE_CHECKING = False  # `dlm --help` need not import typing
+if TYPE_CHECKING:
+    from typing import NoReturn
 
 # Each is the module `runner.cli.<name>`, with `add_arguments(parser)` and `main(options) -> int`.
 COMMANDS = {
@@ -30,9 +34,16 @@ COMMANDS = {
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        from runner.support.secrets import masked
+
+        super().error(masked(message))
+
+
 def build_parser(loaded: list[str]) -> argparse.ArgumentParser:
     """The parser, with the options of the `loaded` commands."""
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="dlm",
         description="Run models in containers pinned to their own GPUs, and report accuracy, latency and pass or fail.",
         epilog="Exit status: 0 all is well, 1 a job went wrong or regressed, 2 bad usage or suite, "
@@ -54,31 +65,38 @@ def build_parser(loaded: list[str]) -> argparse.ArgumentParser:
 
 def main(argv: list[str] | None = None) -> int:
     owns_process = argv is None
+    if owns_process:
+        surroundings.prepare_process()
     argv = sys.argv[1:] if argv is None else argv
     if argv[:1] in ([], ["-h"], ["--help"], ["--version"]):
         build_parser([]).parse_args(argv[:1] or ["--help"])
 
-    from runner.errors import DlmError, ExitStatus, Interrupted
-    from runner.support import progress, stopping
+    from runner.errors import DlmError, ExitStatus, Interrupted, refusing_broken_names
+    from runner.support import progress, secrets, stopping
 
+    secrets.watch_environment()
     stopping.catch_signals()
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may hold what the locale cannot show
-        sys.stdout.reconfigure(errors="backslashreplace")
+    surroundings.prepare_output()
     status: int = ExitStatus.FAILED
     try:
-        options = _parse_without_collecting(argv) if owns_process else _parse(argv)
-        status = options.main(options)
+        with refusing_broken_names():
+            options = _parse_without_collecting(argv) if owns_process else _parse(argv)
+            status = options.main(options)
         sys.stdout.flush()
     except Interrupted:
         pass
     except BrokenPipeError:  # `dlm list | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        surroundings.discard_output()
         status = 141
     except (DlmError, OSError) as error:
         if os.environ.get("DLM_TRACEBACK"):
             raise
         progress.say(f"dlm: error: {error}")
         status = error.exit_status if isinstance(error, DlmError) else ExitStatus.FAILED
+        try:
+            sys.stdout.flush()
+        except OSError:
+            surroundings.discard_output()
     received = stopping.received_signal()
     return int(status) if received is None else 128 + received
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from runner.errors import DlmError, UsageError
 from runner.reports.formats import BY_EXTENSION, FORMATS, PERF_CSV, RUN_FORMATS
-from runner.support import progress
+from runner.support import outlet, progress
 from runner.support.files import write_atomically
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def print_run(run: Run, options: argparse.Namespace, comparisons: Sequence[Compa
             return False
         from runner.kinds.mad.perf_csv import writing
 
-        writing.append(target.path, run, again=bool(getattr(options, "resume", None)))
+        writing.append(target.path, run)
         return True
 
     def render(name: str) -> str:
@@ -159,7 +159,7 @@ def _check_writable(target: _Target, options: argparse.Namespace) -> None:
 
 
 def _write_file(target: _Target, text: str) -> None:
-    content = (_module("table").without_colour(text) if target.format == "table" else text).encode(errors="replace")
+    content = outlet.encoded(_module("table").without_colour(text) if target.format == "table" else text)
     if target.path.exists() and not target.path.is_file():
         target.path.write_bytes(content)
     else:
@@ -171,6 +171,4 @@ def _write_standard_output(text: str, format_name: str) -> None:
     is_table = format_name == "table"
     if is_table and not progress.uses_colour(sys.stdout):
         text = _module("table").without_colour(text)
-    sys.stdout.flush()
-    sys.stdout.buffer.write(text.encode(sys.stdout.encoding if is_table else "utf-8", errors="replace"))
-    sys.stdout.buffer.flush()
+    outlet.show_bytes(text, sys.stdout.encoding if is_table else "utf-8")

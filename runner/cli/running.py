@@ -16,7 +16,7 @@ from runner.records import Plan, Run
 from runner.runs.comparing import comparisons_of
 from runner.runs.gate import gate_status
 from runner.specs.request import MAX_ROUNDS
-from runner.support import stopping
+from runner.support import outlet, stopping
 
 if TYPE_CHECKING:
     from runner.analysis.changes import Comparison
@@ -65,9 +65,9 @@ def print_dry_run(plan: Plan, options: argparse.Namespace) -> None:
 
     launches = plan_launches(plan.jobs, plan.schedule, Path(options.results))
     if options.format == "json":
-        print(msgspec.json.format(msgspec.json.encode({"schema": plan.schema, "jobs": launches})).decode())
+        outlet.show(msgspec.json.format(msgspec.json.encode({"schema": plan.schema, "jobs": launches})).decode())
     else:
-        print(*dry_run_lines(plan.jobs, launches), sep="\n")
+        outlet.show("\n".join(dry_run_lines(plan.jobs, launches)))
 
 
 def _rounds(text: str) -> int | Literal["auto"]:

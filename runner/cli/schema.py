@@ -6,6 +6,7 @@ import argparse
 import json
 
 from runner.suite.keys import json_schema
+from runner.support import outlet
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,5 +16,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    print(json.dumps(json_schema(), indent=1))
+    outlet.show(json.dumps(json_schema(), indent=1))
     return 0

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from runner.errors import DlmError, Interrupted
 from runner.kinds.registry import kind_of
 from runner.records import Phase, Status, Verdict
-from runner.results.rows import next_round
+from runner.results.rounds import Rounds
+from runner.results.rows import planned_rounds
 from runner.results.store import RunFolder
 from runner.scheduling.launcher import Launcher
 from runner.scheduling.refusals import Refusal, refusal_for
@@ -25,7 +26,7 @@ def jobs_to_submit(folder: RunFolder, launcher: Launcher) -> list[Job]:
     """
     jobs = []
     for job in folder.plan.jobs:
-        if next_round(job, folder.attempts(job.id), launcher.schedule) is None:
+        if _open_round(folder, launcher, job) is None:
             continue
         refusal = _download(launcher, job)
         if refusal:
@@ -66,7 +67,7 @@ def prepare_jobs(folder: RunFolder, launcher: Launcher, jobs: Sequence[Job]) -> 
 
 def give_up(folder: RunFolder, launcher: Launcher, job: Job, refusal: Refusal) -> None:
     """Record why an unfinished job will not be launched. A finished job is left alone."""
-    round_number = next_round(job, folder.attempts(job.id), launcher.schedule)
+    round_number = _open_round(folder, launcher, job)
     if round_number is None:
         return
     if cut_off := folder.unrecorded_attempt(job.id):
@@ -76,3 +77,9 @@ def give_up(folder: RunFolder, launcher: Launcher, job: Job, refusal: Refusal) -
     attempt = launcher.refuse(job, refusal, folder.attempt_folder(job.id, round_number, number))
     with suppress(FileExistsError):  # the task got there first
         folder.record(replace(attempt, round=round_number, number=number))
+
+
+def _open_round(folder: RunFolder, launcher: Launcher, job: Job) -> int | None:
+    schedule, earlier = launcher.schedule, folder.plan.schedule.retries
+    rounds = Rounds(job, folder.attempts(job.id), schedule.retries, earlier_retries=earlier)
+    return rounds.next_round(planned_rounds(schedule))

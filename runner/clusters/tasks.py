@@ -21,6 +21,10 @@ class TaskFiles:
         return self.log.exists() and not self.stopped.exists()
 
 
+SECRETS_VARIABLE = "DLM_TASK_SECRETS"
+"""Gives a task what its submitter knows of secrets, since the plan holds none of their values."""
+
+
 @dataclass(frozen=True)
 class Task:
     id: str

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from runner.errors import UsageError
 from runner.support import secrets
+from runner.support.outlet import StreamMasker
 from runner.support.units import parse_size, size_text
 
 DEFAULT_LOG_LIMIT_BYTES = 256 << 20
 LONGEST_LINE_BYTES = 1 << 20
 _MAX_END_BYTES = 8 << 20
-# A shorter secret, such as a port or a PIN, may be part of a result by chance, so it is masked only after parsing.
-_LONG_SECRET_BYTES = 8
 
 
 def log_limit_bytes() -> int:
@@ -23,20 +21,6 @@ def log_limit_bytes() -> int:
         return max(1024, parse_size(os.environ.get("DLM_LOG_LIMIT") or str(DEFAULT_LOG_LIMIT_BYTES)))
     except ValueError as error:
         raise UsageError(f"DLM_LOG_LIMIT: {error}") from error
-
-
-class _Masker:
-    def __init__(self, lengths: range) -> None:
-        self._lengths = lengths
-        self.held_back = b""
-        """The end of an open line, which may be the start of a secret."""
-
-    def masked(self, chunk: bytes) -> bytes:
-        if longest_secret := secrets.longest_bytes():
-            chunk = secrets.masked_bytes(self.held_back + chunk, self._lengths)
-            safe = max(chunk.rfind(b"\n") + 1, len(chunk) - longest_secret)
-            chunk, self.held_back = chunk[:safe], chunk[safe:]
-        return chunk
 
 
 class Log:
@@ -49,8 +33,9 @@ class Log:
         self._on_lines = on_lines
         self._end = bytearray()
         self._past_start = 0
-        self._long_secrets = _Masker(range(_LONG_SECRET_BYTES, sys.maxsize))
-        self._short_secrets = _Masker(range(_LONG_SECRET_BYTES))
+        self._long_secrets = StreamMasker(secrets.LONG)
+        # A short secret may be part of a result by chance, so it is masked only after parsing.
+        self._short_secrets = StreamMasker(secrets.SHORT)
         self._open_line = b""
         self._file = path.open("ab")
 
@@ -59,10 +44,7 @@ class Log:
 
     def __exit__(self, *_: object) -> None:
         with self._file:
-            self._take(self._long_secrets.held_back)
-            self._store(self._short_secrets.held_back)
-            if self._open_line:
-                self._on_lines(self._open_line + b"\n")
+            self.end_line()
             del self._end[: -self._end_bytes]
             if left_out := self._past_start - len(self._end):
                 self._file.write(f"\n[dlm: the log is over its limit; {size_text(left_out)} are left out]\n".encode())
@@ -70,6 +52,18 @@ class Log:
 
     def write(self, chunk: bytes) -> None:
         self._take(self._long_secrets.masked(chunk))
+
+    def end_line(self) -> None:
+        """Pass on a last line that lacks its newline."""
+        self._take(self._long_secrets.rest())
+        self._store(self._short_secrets.rest())
+        if self._open_line:
+            self._on_lines(self._open_line + b"\n")
+            self._open_line = b""
+
+    def remark(self, text: str) -> None:
+        """Add a line of dlm's own, which is not read as output."""
+        self._store(f"\n[dlm: {text}]\n".encode())
 
     def _take(self, chunk: bytes) -> None:
         self._store(self._short_secrets.masked(chunk))

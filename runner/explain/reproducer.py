@@ -19,6 +19,7 @@ from runner.records import SCHEMA
 from runner.specs.base import variant_text
 from runner.specs.job import Job
 from runner.suite.jobs import on_release
+from runner.support import outlet
 from runner.support.files import remove_tree
 
 
@@ -50,10 +51,10 @@ def write_reproducer(
         command=command,
     )
     if log := log_ends(shown.log):
-        (folder / "log.txt").write_text(log, encoding="utf-8")
+        (folder / "log.txt").write_bytes(outlet.encoded(log))
     environment = _environment(shown)
-    (folder / "environment.json").write_bytes(msgspec.json.format(msgspec.json.encode(environment)) + b"\n")
-    (folder / "README.md").write_text(bug_report(explanation, shown.attempt, remarks), encoding="utf-8")
+    (folder / "environment.json").write_bytes(msgspec.json.format(outlet.as_json(environment)) + b"\n")
+    (folder / "README.md").write_bytes(outlet.encoded(bug_report(explanation, shown.attempt, remarks)))
     return explanation
 
 

@@ -44,6 +44,10 @@ class Kind(ABC):
 
             download_only(source)
 
+    def longest_launch_s(self, job: Job) -> float:
+        """The time that a cluster must allow for one launch with all its parts. 0 is no limit."""
+        return job.timeout_s
+
     def direction_of(self, name: str, unit: str) -> Better | None:
         """Which way is better for a metric that was stored with no direction, as an earlier dlm knew fewer."""
         return None

@@ -36,11 +36,13 @@ class LaunchContext:
     mounts: list[Mount] = field(default_factory=list)
     tidying: ExitStack = field(default_factory=ExitStack)
     """What to do once the launch has been judged, or could not be made."""
+    part: int = 1
+    """Counts the commands of a launch that goes on after its first."""
 
     @property
     def out(self) -> Path:
         """The job's own folder: empty at first, and untrusted afterwards."""
-        return self.folder / "out"
+        return self.folder / ("out" if self.part == 1 else f"out-{self.part}")
 
     def mount(self, path: Path, *, at: str, writable: bool = False) -> str:
         """Let the job see a file or folder, and return its path for the job: `at` in a container, else its own."""
@@ -73,6 +75,24 @@ class KnowsItsTiming(Protocol):
 
     def is_timing(self) -> bool:
         """Whether the job is in its timed part now. It is asked from another thread while the job runs."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """A further command of one launch."""
+
+    command: Command
+    timeout_s: float
+    purpose: str
+    """For the log."""
+
+
+@runtime_checkable
+class GoesOn(Protocol):
+    """A `JobLaunch` may offer this too, to run what a crash has left undone. `judge` gets the first part's ending."""
+
+    def next_part(self, ending: Ending, context: LaunchContext) -> Part | None:
+        """Take the ending of the last part, and give the next if there is one. It would run in `context`."""
 
 
 class Work(Protocol):

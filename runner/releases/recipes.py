@@ -18,7 +18,7 @@ from runner.specs.release import Release
 from runner.support.bundled import bundled
 from runner.support.cache import content_key
 from runner.support.environments import local_paths
-from runner.support.secrets import LOGIN_IN_ADDRESS
+from runner.support.secrets import LOGIN_IN_ADDRESS, masked_long
 
 NAMED_CONTEXTS = ".dlm-contexts"
 """The folder of the context that holds a release's further contexts."""
@@ -69,8 +69,11 @@ def recipe_of(release: Release) -> Recipe:
         if path.parent == bundled("dockerfiles"):
             args, wheels = _with_local_wheels(args)
             files |= wheels
+        images = dockerfile.base_images(args)
         public = {
-            name: LOGIN_IN_ADDRESS.sub("@", value) for name, value in args.items() if name not in release.secret_args
+            name: value if value in images else masked_long(LOGIN_IN_ADDRESS.sub("@", value))
+            for name, value in args.items()
+            if name not in release.secret_args
         }
         hidden = {*release.secret_args, *(name for name in public if public[name] != args[name])}
         secret_args = tuple(sorted(hidden & dockerfile.argument_names))
@@ -79,7 +82,7 @@ def recipe_of(release: Release) -> Recipe:
         )
     except OSError as error:
         raise SetupError(f"cannot read {error.filename}, which the build needs: {error.strerror}") from error
-    bases = tuple(image for image in dockerfile.base_images(args) if image not in release.named_contexts)
+    bases = tuple(image for image in images if image not in release.named_contexts)
     return Recipe(release, dockerfile, context, files, args, secret_args, bases, tag_for(release, key))
 
 

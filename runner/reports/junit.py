@@ -14,6 +14,7 @@ from runner.reports.repeat import repeat_commands
 from runner.reports.rows import device_text, remarks_of
 from runner.reports.sign_off import SignOff, accepted_failures, sign_off
 from runner.reports.text import first_lines, one_line, plain, quantity_text, shortened
+from runner.results.known_failures import with_known_failures
 
 # GitLab ignores a file of 30 MB. All failures share this much text, which escaping can enlarge.
 _DETAIL_CHARACTERS = 6_000_000
@@ -71,7 +72,7 @@ def _job_suite(run: Run, row: Row, repeat: str, room: int, *, is_accepted: bool)
     else:
         _add_outcome(case, row.status, row.reason, _with_owner(detail, job.owner))
     if row.flaky and row.status.is_green:
-        for verdict in (attempt.verdict for attempt in row.attempts):
+        for verdict in (with_known_failures(job, attempt) for attempt in row.attempts):
             if verdict.status.is_red:
                 SubElement(case, "flakyFailure", type=str(verdict.status), message=_name(verdict.reason))
     SubElement(case, "system-out").text = _facts(row, repeat)

@@ -12,8 +12,7 @@ from pathlib import PurePath
 
 from runner.kinds.registry import kind_of
 from runner.records import Plan, Run
-from runner.reports.words import option_words, release_words, selecting_words
-from runner.specs.base import setting_text
+from runner.reports.words import option_words, release_words, selecting_words, setting_word
 from runner.specs.job import Job
 from runner.specs.sources import PathSource
 from runner.support.secrets import MASK, masked
@@ -66,7 +65,7 @@ def _command(words: Iterable[str]) -> str:
 def _run_words(job: Job, options: Sequence[_Option]) -> Iterator[str]:
     yield from _release_words(job, options)
     for key, value in job.variant.items():
-        yield from option_words("--set", f"{key}={setting_text(value)}")
+        yield from option_words("--set", f"{key}={setting_word(value)}")
     for option in options:
         if option[0] not in _SELECTING:
             yield from _kept_words(option, job)

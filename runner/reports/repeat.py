@@ -12,10 +12,9 @@ from msgspec.structs import replace
 
 from runner.records import Plan, Run
 from runner.reports.commands import command_of, words_of
-from runner.reports.words import option_words, release_words, selecting_words
-from runner.specs.base import setting_text
+from runner.reports.words import option_words, release_words, selecting_words, setting_word
 from runner.specs.job import Job
-from runner.specs.request import CheckOptions, ReleaseOptions, RunOptions, RunRequest
+from runner.specs.request import NAME_ONLY, CheckOptions, ReleaseOptions, RunOptions, RunRequest
 from runner.support.secrets import MASK, masked, without_masked
 
 
@@ -30,7 +29,7 @@ def repeat_commands(run: Run) -> dict[str, str]:
 
     has_choice = bool(request.releases.release_choices) or len({job.release.name for job in plan.jobs}) > 1
     request = replace(request, running=RunOptions(), cluster=replace(request.cluster, detach=False))
-    starts = _check_starts(plan, request.check) if request.check else selecting_words(plan.jobs)
+    starts = _check_starts(plan, request.check) if request.check else _suite_starts(plan)
     endings = {is_built: shlex.join(_shared_words(request, is_built=is_built)) for is_built in (True, False)}
 
     commands = {}
@@ -39,6 +38,11 @@ def repeat_commands(run: Run) -> dict[str, str]:
         shared = endings[job.release.is_built(in_container=job.in_container)]
         commands[job.id] = masked(f"{own} {shared}" if shared else own)
     return commands
+
+
+def _suite_starts(plan: Plan) -> Mapping[str, list[str]]:
+    exact = {name: ["dlm", "run", "--tags", NAME_ONLY + name] for name in plan.shared_names}
+    return {**selecting_words(plan.jobs), **exact}
 
 
 def _check_starts(plan: Plan, check: CheckOptions) -> Mapping[str, list[str]]:
@@ -51,10 +55,7 @@ def _check_starts(plan: Plan, check: CheckOptions) -> Mapping[str, list[str]]:
 
 def _variant_words(job: Job) -> Iterator[str]:
     for key, value in job.variant.items():
-        text = setting_text(value)
-        # --set cannot spell an empty value, or one with a comma. The job then runs with the key's other values.
-        if text and "," not in text:
-            yield from option_words("--set", f"{key}={text}")
+        yield from option_words("--set", f"{key}={setting_word(value)}")
 
 
 def _shared_words(request: RunRequest, *, is_built: bool) -> list[str]:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
+from runner.specs.base import Setting, setting_text
 from runner.specs.job import Job
 from runner.specs.mad import OWN_RELEASE
+
+_OTHER_MEANINGS = ("", "null", "~", "on", "off", "true", "false", "yes", "no")
 
 
 def option_words(option: str, value: str) -> tuple[str, ...]:
@@ -18,6 +22,15 @@ def option_words(option: str, value: str) -> tuple[str, ...]:
 def number_word(number: float) -> str:
     """The number exactly, and without an exponent, which a duration cannot have."""
     return format(Decimal(repr(number)), "f").removesuffix(".0")
+
+
+def setting_word(value: Setting) -> str:
+    """Spell one value for `--set`, as a JSON string where it would be split, trimmed or taken for a switch."""
+    text = setting_text(value)
+    is_ambiguous = isinstance(value, str) and text.lower() in _OTHER_MEANINGS
+    if is_ambiguous or "," in text or text != text.strip() or text.startswith('"') or not text.isprintable():
+        return json.dumps(text, ensure_ascii=False)
+    return text
 
 
 def selecting_words(jobs: Sequence[Job]) -> Mapping[str, list[str]]:

@@ -10,10 +10,9 @@ from msgspec.structs import replace
 from runner.errors import ExitStatus
 from runner.records import Attempt, Metric, Row, Schedule, Status, Verdict
 from runner.results.known_failures import with_known_failures
+from runner.results.rounds import Rounds
+from runner.results.versions import changed_files, changed_image
 from runner.specs.job import Job
-
-# Further rounds of these would cost time and tell nothing new.
-_FINAL = (Status.ERROR, Status.UNSUPPORTED, Status.TIMEOUT, Status.SKIPPED)
 
 
 def planned_rounds(schedule: Schedule) -> int:
@@ -23,17 +22,12 @@ def planned_rounds(schedule: Schedule) -> int:
 
 def needs_launch(job: Job, attempts: Sequence[Attempt], round_number: int, retries: int) -> bool:
     """Whether this round of the job still lacks a result, or has earned another try."""
-    judged = [attempt for attempt in attempts if attempt.verdict.status is not Status.CANCELLED]
-    if any(launch.verdict.status in _FINAL for launch in _last_tries(judged) if launch.round < round_number):
-        return False
-    tries = [attempt for attempt in judged if attempt.round == round_number]
-    return not tries or (len(tries) <= retries and with_known_failures(job, tries[-1]).status.is_red)
+    return Rounds(job, attempts, retries).needs_launch(round_number)
 
 
 def next_round(job: Job, attempts: Sequence[Attempt], schedule: Schedule) -> int | None:
     """Return the first of the planned rounds that needs a launch."""
-    rounds = range(1, planned_rounds(schedule) + 1)
-    return next((number for number in rounds if needs_launch(job, attempts, number, schedule.retries)), None)
+    return Rounds(job, attempts, schedule.retries).next_round(planned_rounds(schedule))
 
 
 def row_of(
@@ -67,13 +61,12 @@ def row_of(
         status = unfinished.status
         reason = ", ".join(filter(None, (unfinished.reason, f"{len(launches)} of {rounds} rounds are done")))
 
-    failures = [attempt for attempt in judged if attempt.verdict.status.is_red]
-    flaky = bool(failures) and any(attempt.verdict.status is Status.PASS for attempt in judged)
-    notes, doubts = verdict.notes, verdict.doubts
-    if flaky:
-        first = failures[0].verdict
-        note = f"flaky: {len(failures)} of {len(judged)} launches went wrong ({first.status}: {first.reason})"
-        notes, doubts = (*notes, note), (*doubts, note)
+    remarks = [flakiness] if (flakiness := _flakiness(job, judged)) else []
+    if len(judged) > 1:
+        remarks += filter(None, (changed_files(judged), changed_image(judged)))
+        if status.is_green and (change := changed_files(launches)):
+            status, reason = Status.INCONCLUSIVE, f"its rounds are of two versions: {change}. Start a new run."
+            remarks = [remark for remark in remarks if remark != change]
     alike = [launch for launch in launches if launch.verdict.status is shown.verdict.status]
     return Row(
         job=job,
@@ -81,15 +74,15 @@ def row_of(
         reason=reason,
         metrics=_median_metrics(shown, alike),
         tests=verdict.tests,
-        notes=notes,
+        notes=(*verdict.notes, *remarks),
         warnings=tuple(dict.fromkeys(warning for launch in launches for warning in launch.verdict.warnings)),
-        flaky=flaky,
+        flaky=bool(flakiness),
         seconds=round(sum(attempt.seconds for attempt in attempts), 3),
         log=str(folder / shown.log) if shown.log else "",
         shown=shown,
         launches=tuple(launches),
         attempts=tuple(attempts),
-        doubts=doubts,
+        doubts=(*verdict.doubts, *remarks),
     )
 
 
@@ -98,6 +91,20 @@ def exit_status(rows: Iterable[Row]) -> ExitStatus:
     if any(status.is_red or status is Status.CANCELLED for status in statuses):
         return ExitStatus.FAILED
     return ExitStatus.OK if all(status.is_green for status in statuses) else ExitStatus.INCONCLUSIVE
+
+
+def _flakiness(job: Job, attempts: Sequence[Attempt]) -> str:
+    """Say how a job's launches disagree: some passed and others did not, or some failed only as is known."""
+    failures = [attempt for attempt in attempts if attempt.verdict.status.is_red]
+    if not failures or len(attempts) == 1:
+        return ""
+    if not any(attempt.verdict.status is Status.PASS for attempt in attempts):
+        statuses = [with_known_failures(job, attempt).status for attempt in failures]
+        failures = [attempt for attempt, status in zip(failures, statuses, strict=True) if status is not Status.XFAIL]
+        if not failures or Status.XFAIL not in statuses:
+            return ""
+    first = failures[0].verdict
+    return f"flaky: {len(failures)} of {len(attempts)} launches went wrong ({first.status}: {first.reason})"
 
 
 def _last_tries(attempts: Iterable[Attempt]) -> list[Attempt]:

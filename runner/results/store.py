@@ -13,12 +13,14 @@ from typing import TypeVar
 
 import msgspec
 
-from runner.errors import UsageError
+from runner.errors import UsageError, refusing_broken_names
 from runner.records import SCHEMA, Attempt, Finding, Plan, Row, Run, Status, Verdict
 from runner.results.rows import row_of
 from runner.specs.base import Frozen
 from runner.specs.job import Job
+from runner.support import outlet
 from runner.support.files import remove_tree, try_lock, write_atomically
+from runner.support.secret_references import concealed
 
 PLAN = "plan.json"
 RECORD = "record.json"
@@ -62,15 +64,15 @@ class RunFolder:
         self.plan = plan or read_plan(path)
         self.cause_of_end = ""
         """Why the run ended early, for the rows that it leaves unfinished."""
+        self.had_ended = False
+        """Whether it had come to its end before it was reopened."""
 
     @classmethod
     @contextmanager
     def create(cls, results: Path, plan: Plan) -> Iterator[RunFolder]:
         """Start a run and own it. Its folder appears with the plan already in it."""
-        try:
-            content = msgspec.json.encode(plan)
-        except UnicodeEncodeError as error:
-            raise UsageError(f"{error.object!r} is not valid UTF-8", "Rename or retype it.") from error
+        with refusing_broken_names():
+            content = msgspec.json.encode(_without_secrets(plan))
         partial = results / f".{plan.run}.partial"
         try:
             partial.mkdir(parents=True)
@@ -100,6 +102,7 @@ class RunFolder:
                 raise UsageError(f"run {folder.plan.run} is still going", "See how far it is with `dlm report`.")
             if cluster := submitted_to(path):
                 submission_file(path, cluster).unlink(missing_ok=True)
+            folder.had_ended = has_ended(path)
             (path / _END).unlink(missing_ok=True)
             with folder._owned():
                 yield folder
@@ -114,7 +117,7 @@ class RunFolder:
 
     def mark_ended(self) -> None:
         with suppress(OSError):  # without the mark, the run reads as one that died
-            write_atomically(self.path / _END, msgspec.json.encode(_End(timestamp(), self.cause_of_end)))
+            write_atomically(self.path / _END, outlet.as_json(_End(timestamp(), self.cause_of_end)))
 
     def attempt_folder(self, job_id: str, round_number: int, number: int) -> Path:
         folder = self.path / "jobs" / job_id / f"{round_number}-{number}"
@@ -123,8 +126,10 @@ class RunFolder:
 
     def next_number(self, job_id: str, round_number: int) -> int:
         """Return the number of a round's next try. One that was cut off keeps its number, and its log."""
-        numbers = [number for found, number in _attempt_keys(self.path, job_id) if found == round_number]
-        return max(numbers, default=0) + 1
+        number = 1
+        while os.path.lexists(f"{self.path}/jobs/{job_id}/{round_number}-{number}"):
+            number += 1
+        return number
 
     def unrecorded_attempt(self, job_id: str) -> tuple[int, int] | None:
         """Return the round and number of a launch that is running, or was cut off."""
@@ -138,8 +143,15 @@ class RunFolder:
         folder = self.attempt_folder(attempt.job, attempt.round, attempt.number)
         if (folder / LOG).exists():
             attempt = msgspec.structs.replace(attempt, log=str((folder / LOG).relative_to(self.path)))
-        write_atomically(folder / RECORD, msgspec.json.encode(attempt), durable=True, replace=False)
+        write_atomically(folder / RECORD, outlet.as_json(attempt), durable=True, replace=False)
         return attempt
+
+
+def _without_secrets(plan: Plan) -> Plan:
+    """The paths by which later commands find the suite and other runs stay as they are."""
+    paths = ("suite", "folder", "baseline", "chosen_baseline", "parent")
+    kept = {name: getattr(plan, name) for name in ("run", "started", "secret_names", *paths)}
+    return msgspec.structs.replace(concealed(plan), **kept)
 
 
 def read_plan(folder: Path) -> Plan:
@@ -167,7 +179,7 @@ def read_run(folder: Path, *, only: Collection[str] | None = None) -> Run:
 
 
 def write_findings(folder: Path, findings: Sequence[Finding]) -> None:
-    write_atomically(folder / _FINDINGS, msgspec.json.encode(_Findings(tuple(findings))))
+    write_atomically(folder / _FINDINGS, outlet.as_json(_Findings(tuple(findings))))
 
 
 def is_live(folder: Path) -> bool:

@@ -24,13 +24,14 @@ from runner.runs.merging import read_merged
 from runner.specs.baseline import ACCEPTED, Signature
 from runner.specs.request import DEFAULT_RESULTS, AcceptRequest
 from runner.suite.selecting import Catalogue
-from runner.support import progress
+from runner.support import progress, secrets
 from runner.support.units import count_text
 
 
 def accept(request: AcceptRequest) -> list[Acceptance]:
     """Return what was recorded: one acceptance for each run that the results come from."""
     run = (read_merged if request.merged else read_and_warn)(Path(request.results), request.run)
+    secrets.watch_environment(run.plan.secret_names)
     if run.live:
         raise UsageError(f"run {run.plan.run} is still going", "Accept it when it has ended.")
     results = _results_folder(request, run)
@@ -123,7 +124,7 @@ def _signature(request: AcceptRequest) -> Signature:
     if request.by is not None and not request.by.strip():
         raise UsageError("--by names nobody", "Is a variable unset?")
     when = datetime.now(timezone.utc).isoformat(timespec="microseconds").replace("+00:00", "Z")
-    return Signature(request.by or _user_name(), when, request.reason)
+    return Signature(secrets.masked_long(request.by or _user_name()), when, secrets.masked(request.reason))
 
 
 def _user_name() -> str:

@@ -45,6 +45,7 @@ def execute_plan(plan: Plan, request: RunRequest, open_folder: Callable[[], Abst
     ) as launcher:
         launch_jobs = _checked_way_to_launch(plan, launcher, detach=request.cluster.detach)
         with open_folder() as folder:
+            folder.plan = replace(folder.plan, jobs=plan.jobs)  # the stored jobs lack their secrets
             try:
                 progress.say(f"run {plan.run}: {count_text(len(plan.jobs), 'job')}")
                 with progress.live_display():

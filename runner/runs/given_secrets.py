@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TypeVar, cast
 
-from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from runner.errors import UsageError
 from runner.specs.mad import SECRET_MARK
-from runner.specs.request import ReleaseOptions, RunRequest
+from runner.specs.request import Assignments, ReleaseOptions, RunRequest
 from runner.suite.contents import Suite
 from runner.suite.document import Node
 from runner.suite.value_types import variable_name
 from runner.support import secrets
+from runner.support.secret_references import concealed, rewritten, watch_within
 from runner.support.text import encodable
-
-_Value = TypeVar("_Value")
-
-# These are closed choices, or are in the plan's jobs anyway. A mask in one would make the plan unreadable.
-_NEVER_MASKED = ("executor", "device", "rounds", "check")
 
 
 def provide_secrets(options: ReleaseOptions, suite: Suite | None, also: Iterable[str] = ()) -> set[str]:
@@ -42,8 +36,10 @@ def provide_secrets(options: ReleaseOptions, suite: Suite | None, also: Iterable
         if name in names:
             secrets.provide(name, value)
 
-    for name in filter(secrets.is_known, names):
-        secrets.value_of(name)  # masks a value from dlm's environment before anything is printed
+    secrets.watch_environment(names)
+    watch_within(options)
+    if suite:
+        watch_within([entry.job for entry in suite.entries], suite.releases, suite.toggles, suite.cluster)
     return names
 
 
@@ -54,8 +50,20 @@ def secret_names(options: ReleaseOptions) -> tuple[str, ...]:
 
 def without_secrets(request: RunRequest) -> RunRequest:
     """The request as a plan may store it."""
-    names_only = replace(request.releases, secret=secret_names(request.releases))
-    return _masked(replace(request, releases=names_only))
+
+    def by_name_alone(variables: Assignments) -> Assignments:
+        return tuple((name, secrets.MASK if secrets.is_provided(name, value) else value) for name, value in variables)
+
+    options = request.releases
+    names_only = replace(
+        options,
+        secret=secret_names(options),
+        env=by_name_alone(options.env),
+        build_arg=by_name_alone(options.build_arg),
+    )
+    stored = concealed(replace(request, releases=names_only))
+    stored = replace(stored, mad=rewritten(request.mad, secrets.masked))  # a MAD context takes a mask for "not given"
+    return rewritten(stored, lambda text: encodable(secrets.masked_passwords(text)))
 
 
 def _refuse_stored_values(names: set[str], suite: Suite) -> None:
@@ -64,16 +72,3 @@ def _refuse_stored_values(names: set[str], suite: Suite) -> None:
             if name in names:
                 cause = f"--secret {name}: the suite's release {release.name} holds its value, and each run stores that"
                 raise UsageError(cause, "Name it in that release's secret_args, or remove it there.")
-
-
-def _masked(value: _Value) -> _Value:
-    """Every text in it is masked, so that a new option cannot be forgotten."""
-    changed: object = value
-    if isinstance(value, str):
-        changed = encodable(secrets.masked(value))
-    elif isinstance(value, tuple):
-        changed = tuple(_masked(item) for item in value)
-    elif isinstance(value, Struct):
-        fields = {name: _masked(item) for name, item in asdict(value).items() if name not in _NEVER_MASKED}
-        changed = replace(value, **fields)
-    return cast(_Value, changed)

@@ -18,11 +18,13 @@ from runner.results.store import new_run_id, read_plan, read_run, timestamp
 from runner.runs import reselection
 from runner.runs.comparing import baseline_for
 from runner.runs.finding import find_current_run
-from runner.runs.given_secrets import without_secrets
+from runner.runs.given_secrets import provide_secrets, without_secrets
 from runner.runs.selection import SelectedJobs, select_jobs
 from runner.specs.job import ClusterSpec, Job
 from runner.specs.request import RunOptions, RunRequest
+from runner.suite.selecting import shared_names
 from runner.support import progress, secrets
+from runner.support.secret_references import revealed, watch_within
 
 _NOT_ON_A_CLUSTER = {
     "gpus": "Slurm chooses the GPUs",
@@ -45,6 +47,9 @@ def plan_run(request: RunRequest, command: Sequence[str]) -> PlannedRun | None:
 
     `command` is kept in the plan for people to read.
     """
+    provide_secrets(request.releases, None)
+    watch_within(request)
+    request = revealed(request)  # a repeat command holds the references of the run that printed it
     if request.running.resume is not None:
         return _plan_resume(request, request.running.resume)
     if request.running.rerun_failed is not None or request.running.rerun_undecided is not None:
@@ -78,7 +83,8 @@ def _plan_rerun(request: RunRequest, command: Sequence[str]) -> PlannedRun | Non
         return None
     earlier = repeat.run.plan
     selected = reselection.select_failed(earlier, repeat.jobs, request)
-    configured = earlier.cluster or (selected.suite.cluster if selected.suite else None)
+    configured = revealed(earlier.cluster) if earlier.cluster and request.cluster.cluster else None
+    configured = configured or (selected.suite.cluster if selected.suite else None)
     plan = replace(
         _plan_without_baseline(selected, command, repeat.schedule),
         earlier_commands=(*earlier.earlier_commands, earlier.command),
@@ -94,6 +100,7 @@ def _plan_resume(request: RunRequest, name: str) -> PlannedRun:
         raise UsageError(f"run {stored.run} was planned with --rounds {stored.schedule.rounds}", "Leave it out.")
     reselection.warn_of_ignored_options(stored, request)
     reselection.recover_secrets(stored, request)
+    stored = replace(stored, jobs=revealed(stored.jobs), cluster=revealed(stored.cluster))
 
     if stored.cluster and not request.cluster.cluster:
         request = replace(request, cluster=replace(request.cluster, cluster=stored.cluster.name))
@@ -127,12 +134,14 @@ def _plan_without_baseline(selected: SelectedJobs, command: Sequence[str], defau
         suite=str(suite.path) if suite else None,
         toggles=suite.toggles if suite else {},
         releases=dict(suite.releases) if suite else {},
-        labels={name: secrets.masked(value) for name, value in request.running.label},
+        labels={secrets.masked_long(name): secrets.masked(value) for name, value in request.running.label},
         default_tags=tuple(suite.default_tags) if suite else (),
         host=describe_host(),
         dlm_version=__version__,
         # A rerun reads the project's files again, so what they added must not count as asked for.
         request=without_secrets(selected.request),
+        secret_names=selected.secret_names,
+        shared_names=shared_names(suite.entries, {job.model for job in jobs}) if suite else (),
     )
 
 

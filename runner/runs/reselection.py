@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import replace as with_fields
 from typing import Any, TypeVar
 
-import msgspec
 from msgspec.structs import asdict, replace
 
 from runner.errors import DlmError, UsageError
@@ -18,8 +17,10 @@ from runner.runs.selection import SelectedJobs, select_jobs
 from runner.specs.base import Frozen, setting_text
 from runner.specs.job import Job
 from runner.specs.request import Assignments, RunRequest, given_fields
+from runner.suite.loading import load_suite
 from runner.suite.settings import canonical_key
 from runner.support import progress, secrets
+from runner.support.secret_references import concealed, has_references, revealed
 from runner.support.units import count_text
 
 _Options = TypeVar("_Options", bound=Frozen)
@@ -34,9 +35,10 @@ def select_failed(plan: Plan, failed: Sequence[Job], request: RunRequest) -> Sel
         recover_secrets(plan, request)
         earlier = stored_request(plan)
         request = replace(request, releases=earlier.releases, check=earlier.check)
-        return SelectedJobs(list(failed), request, request)
+        return SelectedJobs(revealed(list(failed)), request, request, secret_names=plan.secret_names)
 
-    selected = select_jobs(_over_earlier_request(plan, request))
+    _read_declared_secrets(plan, request)
+    selected = select_jobs(revealed(_over_earlier_request(plan, request)))
     earlier_releases = {job.release.name for job in plan.jobs}
     failed_on = {(_point(job), job.release.name) for job in failed}
     failed_anywhere = {_point(job) for job in failed}
@@ -61,10 +63,18 @@ def recover_secrets(plan: Plan, request: RunRequest) -> None:
     """Read the secrets that the suite or this request gives again, since a plan holds none of their values."""
     names = {name for job in plan.jobs for name in (*job.secrets, *job.release.secret_args)}
     provide_secrets(request.releases, None, also=names)
-    lacks_password = secrets.lacks_password(msgspec.json.encode(plan.jobs).decode())
-    if _came_from_suite(plan) and (lacks_password or not all(map(secrets.is_known, names))):
+    _read_declared_secrets(plan, request)
+    if _came_from_suite(plan) and (has_references(plan.jobs) or not all(map(secrets.is_known, names))):
         with suppress(DlmError):  # a value that stays missing is named before anything runs
             select_jobs(_over_earlier_request(plan, request))
+
+
+def _read_declared_secrets(plan: Plan, request: RunRequest) -> None:
+    """Mask what the run's first launch did, also where only an entry that it left out declares it."""
+    secrets.watch_environment(plan.secret_names)
+    if plan.suite:
+        with suppress(DlmError), progress.listening(progress.Listener(prints=False)):
+            provide_secrets(request.releases, load_suite(plan.suite))
 
 
 def warn_of_ignored_options(plan: Plan, request: RunRequest) -> None:
@@ -88,6 +98,7 @@ def _came_from_suite(plan: Plan) -> bool:
 
 
 def _point(job: Job) -> tuple[str, str]:
+    job = concealed(job)
     return job.model, repr(job.variant)
 
 
@@ -110,6 +121,8 @@ def _laid_over(earlier: _Options, now: _Options) -> _Options:
     for name in _ADDED_UP_OPTIONS:
         if name in fields:
             fields[name] = (*getattr(earlier, name), *fields[name])
+    for name in fields.keys() & {"env", "build_arg"}:
+        fields[name] = tuple(dict(fields[name]).items())  # a secret in a value that is replaced is not needed
     return replace(earlier, **fields)
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from runner.errors import UsageError
 from runner.runs.given_secrets import provide_secrets, secret_names
@@ -14,7 +16,7 @@ from runner.specs.job import Job, WorkSpec
 from runner.specs.request import Assignments, ReleaseOptions, RunRequest, Selection
 from runner.suite import settings
 from runner.suite.contents import UNPLACED, Entry, Suite
-from runner.suite.document import Node
+from runner.suite.document import Node, Origin
 from runner.suite.jobs import placed
 from runner.suite.loading import load_suite
 from runner.suite.planning import Overrides, overridden, plan_jobs
@@ -22,6 +24,7 @@ from runner.suite.rules import ProjectRules, project_rules, rules_of
 from runner.suite.selecting import EVERYTHING, select
 from runner.suite.value_types import elements_of, variable_name
 from runner.support import progress
+from runner.support.secret_references import watch_within
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class SelectedJobs:
     adjusted: RunRequest
     """The request with what the project's files add to it, such as the GPUs that a MAD context names."""
     suite: Suite | None = None
+    secret_names: tuple[str, ...] = ()
 
 
 def select_jobs(request: RunRequest) -> SelectedJobs:
@@ -56,21 +60,23 @@ def jobs_of_entries(suite: Suite, entries: Sequence[Entry], asked: RunRequest) -
             entries = rules.completed(entries, suite, request, releases, provide_secrets(request.releases, suite))
 
     selection = request.selection
+    secret = provide_secrets(request.releases, suite, also=(name for entry in entries for name in entry.job.secrets))
+    watch_within([entry.job for entry in entries])  # a project's own files may have added variables
     overrides = dataclasses.replace(
-        _job_overrides(request.releases, suite, entries),
+        _job_overrides(request.releases, secret),
         matrix=_matrix(selection),
         data=_data(selection.data),
         seed=selection.seed,
     )
     jobs = plan_jobs(suite, entries, chosen_targets(request.releases, suite), overrides)
     _warn(entries, jobs)
-    return SelectedJobs(jobs, asked, request, suite)
+    return SelectedJobs(jobs, asked, request, suite, tuple(sorted(secret)))
 
 
 def jobs_without_suite(name: str, work: WorkSpec, options: ReleaseOptions, *, fast_math: bool) -> list[Job]:
     """The jobs of something that is in no suite, one for each chosen release."""
     job = Job(id="", model=name, release=UNPLACED, work=work, gpus=1, fast_math=fast_math)
-    job = overridden(job, _job_overrides(options, None), {})
+    job = overridden(job, _job_overrides(options, provide_secrets(options, None)), {})
     return [placed(job, target) for target in chosen_targets(options)]
 
 
@@ -84,8 +90,7 @@ def _warn(entries: Sequence[Entry], jobs: Sequence[Job]) -> None:
         progress.warn(warning)
 
 
-def _job_overrides(options: ReleaseOptions, suite: Suite | None, entries: Sequence[Entry] = ()) -> Overrides:
-    secret = provide_secrets(options, suite, also=(name for entry in entries for name in entry.job.secrets))
+def _job_overrides(options: ReleaseOptions, secret: set[str]) -> Overrides:
     env = {variable_name(name, Node.from_option("--env", name)): value for name, value in options.env}
     marked = (*secret_names(options), *(name for name in env if name in secret))
     return Overrides(timeout_s=options.timeout, env=env, secrets=marked, wrapper=options.wrap)
@@ -95,7 +100,7 @@ def _matrix(selection: Selection) -> dict[str, tuple[Node, ...]]:
     matrix: dict[str, tuple[Node, ...]] = {}
     for spelling, text in selection.settings:
         node = Node.from_option(f"--set {spelling}", text)
-        values = elements_of(node, split=True) or [node.part("")]
+        values = _exact_value(spelling, text) or elements_of(node, split=True) or [node.part("")]
         key = settings.canonical_key(spelling)
         matrix[key] = (*matrix.get(key, ()), *values)
     if selection.fast_math is not None:
@@ -103,6 +108,16 @@ def _matrix(selection: Selection) -> dict[str, tuple[Node, ...]]:
             raise UsageError("--set fast_math says the same as --fast-math or --no-fast-math", "Give one of them.")
         matrix[settings.FAST_MATH] = (Node.from_option("--fast-math", str(selection.fast_math)),)
     return matrix
+
+
+def _exact_value(key: str, text: str) -> list[Node]:
+    """Read `KEY="a,b"`. A JSON string is one value, with its commas and spaces."""
+    if not (text.startswith('"') and text.endswith('"')):
+        return []
+    try:
+        return [Node.from_data(json.loads(text), Origin(f"--set {key}", Path.cwd()))]
+    except ValueError:
+        return []
 
 
 def _data(given: Assignments) -> dict[str, str]:

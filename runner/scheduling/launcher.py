@@ -6,7 +6,7 @@ import errno
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner.errors import Interrupted, MachineError, SetupError, UsageError
@@ -15,7 +15,7 @@ from runner.executors.logs import Log, log_limit_bytes
 from runner.executors.pool import ExecutorPool
 from runner.executors.registry import executor_class
 from runner.kinds.registry import kind_of
-from runner.kinds.work import JobLaunch, KnowsItsTiming, LaunchContext, Work
+from runner.kinds.work import GoesOn, JobLaunch, KnowsItsTiming, LaunchContext, Work
 from runner.machine.gpus import check_access
 from runner.machine.host import describe_host
 from runner.machine.sensors import Sampler
@@ -31,7 +31,9 @@ from runner.specs.job import Job
 from runner.specs.release import Runtime
 from runner.support import progress, secrets
 from runner.support.cache import cache_in_use, content_key
+from runner.support.outlet import mask_files
 from runner.support.processes import Ending, on_cores
+from runner.support.secret_references import revealed
 
 _FOLDER_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 
@@ -170,7 +172,7 @@ class Launcher:
             launch = launch_of(job, job_launch.command, context, lease_fds=allocation.lease_fds)
             argv = launch.argv
             with _sampler_for(job_launch, gpus) as sampler:
-                ending = self._execute(job, launch, job_launch, folder / LOG, dropped.append)
+                ending = self._execute(job, launch, job_launch, context, dropped.append)
             with on_cores(allocation.spare_cores), context.tidying:
                 verdict = verdicts.with_death(job, job_launch.judge(ending), ending)
             verdict = verdicts.with_unread_output(job, verdict, ending)
@@ -191,6 +193,9 @@ class Launcher:
             refusal = refusal_for(error, "run" if argv else Phase.START)
             log_refusal(refusal, folder)
             verdict = refusal.verdict
+        finally:
+            masked_files = list(mask_files(folder, apart_from=(LOG,)))
+        verdict = verdicts.with_masked_files(verdict, masked_files)
         return Attempt(
             job=job.id,
             verdict=verdicts.fit_to_store(verdict),
@@ -217,7 +222,7 @@ class Launcher:
 
     def run_once(self, job: Job, folder: Path) -> Attempt:
         """Launch a job outside any run, in a new folder that the attempt's `log` is relative to."""
-        folder = folder.absolute()
+        job, folder = revealed(job), folder.absolute()
         folder.mkdir(parents=True, exist_ok=True)
         ready = self.prepare(job)
         if isinstance(ready, Refusal):
@@ -234,7 +239,12 @@ class Launcher:
         return job_caveats(job, self.pool, self._executors.get(job.executor).traits)
 
     def _execute(
-        self, job: Job, launch: Launch, job_launch: JobLaunch, log_path: Path, on_dropped: Callable[[Limit], None]
+        self,
+        job: Job,
+        launch: Launch,
+        job_launch: JobLaunch,
+        context: LaunchContext,
+        on_dropped: Callable[[Limit], None],
     ) -> Ending:
         def on_lines(lines: bytes) -> None:
             job_launch.read(lines)
@@ -243,8 +253,24 @@ class Launcher:
                 progress.say("\n".join(f"{job.model} | {line}" for line in text))
 
         executor = self._executors.get(job.executor)
-        with Log(log_path, on_lines) as log:
-            return executor.run(launch, log.write, on_dropped)
+        with Log(context.folder / LOG, on_lines) as log:
+            endings = [executor.run(launch, log.write, on_dropped)]
+            # A kept container still has the GPU.
+            while isinstance(job_launch, GoesOn) and not self.keep_alive:
+                log.end_line()
+                context = replace(context, part=context.part + 1, mounts=[])
+                if (part := job_launch.next_part(endings[-1], context)) is None:
+                    break
+                context.out.mkdir()
+                log.remark(part.purpose)
+                further = launch_of(job, part.command, context, lease_fds=launch.lease_fds)
+                endings.append(executor.run(replace(further, timeout_s=part.timeout_s), log.write, on_dropped))
+        return replace(
+            endings[0],
+            seconds=sum(ending.seconds for ending in endings),
+            output_end=max(ending.output_end for ending in endings),
+            held_up_s=sum(ending.held_up_s for ending in endings),
+        )
 
 
 def check_usage(jobs: Sequence[Job]) -> None:

@@ -14,7 +14,8 @@ from runner.errors import Interrupted
 from runner.machine.cores import CorePlan, share_cores
 from runner.records import Attempt, Gpu, Status
 from runner.results.known_failures import with_known_failures
-from runner.results.rows import needs_launch, next_round, planned_rounds
+from runner.results.rounds import Rounds
+from runner.results.rows import planned_rounds
 from runner.results.store import RunFolder, read_run
 from runner.scheduling.batches import Batch, batches_of, launch_order, split_by_gpus
 from runner.scheduling.gpu_pool import needs_gpus
@@ -34,6 +35,8 @@ class Scheduler:
         self._schedule = launcher.schedule
         self._jobs = jobs
         self._attempts = {job.id: folder.attempts(job.id) for job in jobs}
+        retries, earlier = self._schedule.retries, folder.plan.schedule.retries
+        self._rounds = {job.id: Rounds(job, self._attempts[job.id], retries, earlier_retries=earlier) for job in jobs}
         self._ready: dict[str, PreparedJob] = {}
         self._changed = threading.Condition()
         self._running: dict[int, Batch] = {}
@@ -186,6 +189,7 @@ class Scheduler:
         was_open = self._next_round(job) is not None
         with stopping.deferred():
             self._attempts[job.id].append(self._folder.record(attempt))
+            self._rounds[job.id].add(attempt)
         with self._changed:
             if was_open and self._next_round(job) is None:
                 self._done += 1
@@ -210,7 +214,7 @@ class Scheduler:
         return f", {duration_text(int(left_s))} left of {duration_text(self._schedule.rounds_budget_s)}"
 
     def _needs_launch(self, job: Job, round_number: int) -> bool:
-        return needs_launch(job, self._attempts[job.id], round_number, self._schedule.retries)
+        return self._rounds[job.id].needs_launch(round_number)
 
     def _can_continue(self, job: Job, round_number: int) -> bool:
         if self._needs_launch(job, round_number):
@@ -218,12 +222,14 @@ class Scheduler:
         return any(attempt.round >= round_number for attempt in self._attempts[job.id])
 
     def _next_round(self, job: Job) -> int | None:
-        return next_round(job, self._attempts[job.id], self._schedule)
+        return self._rounds[job.id].next_round(planned_rounds(self._schedule))
 
     def _next_auto_round(self, job: Job) -> int | None:
         """Return the extra round that a resumed run may owe to a job that has had its planned ones."""
+        if self._schedule.rounds != "auto" or self._folder.had_ended:
+            return None
         last = max((attempt.round for attempt in self._attempts[job.id]), default=0)
-        return last + 1 if self._schedule.rounds == "auto" and self._needs_launch(job, last + 1) else None
+        return last + 1 if self._needs_launch(job, last + 1) else None
 
 
 def _is_on_cpu(batch: Batch) -> bool:

@@ -16,6 +16,8 @@ from runner.specs.job import Job
 from runner.specs.script import MetricSpec
 from runner.support import secrets
 from runner.support.files import read_tail
+from runner.support.metric_units import converted
+from runner.support.outlet import MaskedFile
 from runner.support.processes import Ending, OutputEnd
 from runner.support.progress import printable
 from runner.support.units import duration_text, size_text
@@ -84,6 +86,16 @@ def with_observations(
     )
 
 
+def with_masked_files(verdict: Verdict, files: Sequence[MaskedFile]) -> Verdict:
+    """Say which of the job's own files dlm has changed, and which still hold a secret."""
+    notes = []
+    if changed := sorted(file.name for file in files if not file.error and "/" in file.name):
+        more = f" and {len(changed) - 1:,} more" if len(changed) > 1 else ""
+        notes.append(f"a secret was masked in {changed[0]}{more}")
+    doubts = [f"{file.name} holds a secret that could not be masked: {file.error}" for file in files if file.error][:3]
+    return replace(verdict, notes=(*verdict.notes, *notes, *doubts), doubts=(*verdict.doubts, *doubts))
+
+
 def with_missing_wrapper(job: Job, verdict: Verdict, ending: Ending, log: Path) -> Verdict:
     """Make it an error of the setup, not a failure of the job, if its wrapper is not installed."""
     if not job.wrapper or ending.exit_code != _COMMAND_NOT_FOUND:
@@ -95,9 +107,14 @@ def with_missing_wrapper(job: Job, verdict: Verdict, ending: Ending, log: Path) 
 
 def with_limits(job: Job, verdict: Verdict) -> Verdict:
     """Check the metrics against the suite's absolute limits."""
-    limits = {name: spec for name, spec in job.metrics.items() if spec.min is not None or spec.max is not None}
-    if not limits or verdict.status not in (Status.PASS, Status.FAIL, Status.INCONCLUSIVE):
+    limits = {name: spec for name, spec in job.metrics.items() if spec.has_limit}
+    if not limits:
         return verdict
+    if verdict.status not in (Status.PASS, Status.FAIL, Status.INCONCLUSIVE):
+        if job.wrapper or not any(test.status.is_red for test in verdict.tests):
+            return verdict
+        # An xfail for the test that crashed could otherwise make the row green.
+        return replace(verdict, tests=(*verdict.tests, *_breaches(limits, verdict.metrics)))
     if job.wrapper:
         return replace(verdict, notes=(*verdict.notes, "limits on metrics do not apply under a wrapper"))
     breaches = _breaches(limits, verdict.metrics)
@@ -122,11 +139,17 @@ def _breaches(limits: Mapping[str, MetricSpec], metrics: Mapping[str, Metric]) -
         metric = metrics.get(name)
         if metric is None:
             continue
-        measured = f"{name} is {metric.value:g} {metric.unit}".rstrip()
-        if spec.min is not None and metric.value < spec.min:
-            breaches.append(CaseResult(f"{LIMIT_ON}{name}", Status.FAIL, f"{measured}, under the limit {spec.min:g}"))
-        if spec.max is not None and metric.value > spec.max:
-            breaches.append(CaseResult(f"{LIMIT_ON}{name}", Status.FAIL, f"{measured}, over the limit {spec.max:g}"))
+        unit = spec.unit or metric.unit
+        value = converted(metric.value, metric.unit or unit, unit)
+        if value is None:
+            problem = f"is in {metric.unit}, which cannot be converted to the limit's {unit}"
+        elif spec.min is not None and value < spec.min:
+            problem = f"is {value:g} {unit}".rstrip() + f", under the limit {spec.min:g}"
+        elif spec.max is not None and value > spec.max:
+            problem = f"is {value:g} {unit}".rstrip() + f", over the limit {spec.max:g}"
+        else:
+            continue
+        breaches.append(CaseResult(f"{LIMIT_ON}{name}", Status.FAIL, f"{name} {problem}"))
     return breaches
 
 
@@ -163,6 +186,8 @@ def fit_to_store(verdict: Verdict) -> Verdict:
         samples_ms=tuple(filter(math.isfinite, verdict.samples_ms)),
         notes=tuple(map(_safe, notes)),
         warnings=tuple(map(_safe, verdict.warnings)),
+        doubts=tuple(map(_safe, verdict.doubts)),
+        bare_reason=_safe(verdict.bare_reason),
         software=_safe_within(verdict.software),
         details=_safe_within(verdict.details),
     )

@@ -17,6 +17,8 @@ from runner.specs.release import Release
 DEFAULT_RESULTS = "dlm-results"
 DEFAULT_BUDGET_S = 1800.0
 MAX_ROUNDS = 1000
+NAME_ONLY = "name="
+"""Before a name in `--tags`, it selects that entry alone, and not those that have the name as a tag."""
 
 Assignments = tuple[tuple[str, str], ...]
 """The names and values of a repeatable `NAME=VALUE` option, in the order given."""

@@ -19,6 +19,10 @@ class MetricSpec(Frozen, frozen=True):
     """The smallest absolute change that matters, in the metric's unit."""
     compare: bool = True
 
+    @property
+    def has_limit(self) -> bool:
+        return self.min is not None or self.max is not None
+
 
 class ScriptSpec(Frozen, frozen=True, tag="script"):
     path: str

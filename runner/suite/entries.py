@@ -94,9 +94,19 @@ def make_entry(values: Values, around: Surroundings) -> Entry:
 
     matrix = _matrix(job, values, around)
     failures = [one for one in values.get("xfail", ()) if _can_apply(one, job, values, around.toggles)]
+    warnings = tuple(filter(None, map(_warning_of_empty_condition, failures)))
+    failures = [one for one in failures if not _warning_of_empty_condition(one)]
     if failures:
         job = replace(job, xfail=tuple(_known_failure(job, one, matrix, around.toggles) for one in failures))
-    return Entry(job, matrix, " ".join(values.get("description", "").split()))
+    return Entry(job, matrix, " ".join(values.get("description", "").split()), warnings)
+
+
+def _warning_of_empty_condition(failure: Values) -> str:
+    """A list from which the last name has been taken names nothing. It must not come to mean everything."""
+    for field in ("tests", "releases", "archs"):
+        if failure.get(field) == () or (field == "tests" and field in failure.left_empty):
+            return str(failure.node.error(f"it lists no {field}, so it covers nothing", "Remove this xfail."))
+    return ""
 
 
 def _container(values: Values) -> ContainerSpec:

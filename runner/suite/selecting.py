@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 
 from runner.errors import UsageError, suggest
+from runner.specs.request import NAME_ONLY
 from runner.suite.contents import Entry
 from runner.suite.rules import ProjectRules, rules_of
 
@@ -25,7 +26,7 @@ class Catalogue:
     def add(self, position: int, name: str, tags: Sequence[str]) -> None:
         words = (EVERYTHING, *tags)
         folder, slash, _ = name.partition("/")
-        for word in (name, *words, *(f"{folder}/{word}" for word in words if slash)):
+        for word in (name, NAME_ONLY + name, *words, *(f"{folder}/{word}" for word in words if slash)):
             self._positions[_composed(word)].add(position)
 
     def selected(self, typed: Iterable[str]) -> set[int]:
@@ -62,7 +63,8 @@ class Catalogue:
         words = [term] if term in self._positions else term.split("+")
         for word in words:
             if word not in self._positions:
-                raise UsageError(f"no entry has the name or tag '{word}'", suggest(word, self._positions))
+                usual = [known for known in self._positions if not known.startswith(NAME_ONLY)]
+                raise UsageError(f"no entry has the name or tag '{word}'", suggest(word, usual))
         return set.intersection(*(self._positions[word] for word in words))
 
 
@@ -87,6 +89,12 @@ def select(entries: Sequence[Entry], tags: Sequence[str], excluded: Sequence[str
     if not wanted:
         raise UsageError("--exclude leaves nothing to run", "See `dlm list` for the entries and their tags.")
     return [_with_options(entries[position], options) for position in sorted(wanted) for options in wanted[position]]
+
+
+def shared_names(entries: Sequence[Entry], names: Collection[str]) -> tuple[str, ...]:
+    """Of these names, list those that select more than their own entry."""
+    catalogue = Catalogue(entries)
+    return tuple(sorted(name for name in names if len(catalogue.selected([name])) > 1))
 
 
 def _composed(text: str) -> str:

@@ -68,6 +68,8 @@ class Values(dict[str, Any]):
         super().__init__()
         self.node = node
         self.nodes: dict[str, Node] = {}
+        self.left_empty: set[str] = set()
+        """The fields whose keys stand with no value."""
 
     def put(self, name: str, value: Any, node: Node) -> None:
         self[name] = value
@@ -282,6 +284,8 @@ def record(*keys: Key, free_prefixes: tuple[str, ...] = ()) -> ValueType[Values]
                 raise value.error(cause, "Remove one.")
             if not value.is_null:
                 values.put(field, key.shape.read(value), value)
+            else:
+                values.left_empty.add(field)
         for key in keys:
             if key.required and (key.field or key.name) not in values:
                 raise node.error(f"'{key.name}' is missing", f"Add it: {key.help[0].lower()}{key.help[1:]}")

@@ -61,13 +61,14 @@ class _Listeners:
 @contextmanager
 def listening(listener: Listener, *, to_other_threads: bool = False) -> Iterator[None]:
     """Send this thread's messages to the listener, and on request those of every thread that has no listener."""
+    outer = getattr(_Listeners.of_thread, "listener", None)
     _Listeners.of_thread.listener = listener
     if to_other_threads:
         _Listeners.of_other_threads = listener
     try:
         yield
     finally:
-        _Listeners.of_thread.listener = None
+        _Listeners.of_thread.listener = outer
         if to_other_threads:
             _Listeners.of_other_threads = None
 

@@ -1,12 +1,16 @@
-"""Values that a job needs and that no log, record or dry run may show."""
+"""Values that a job needs and that no log, record or report may show."""
 
 from __future__ import annotations
 
+import html
 import json
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import AnyStr
+from urllib.parse import quote, quote_plus
 
 from runner.errors import SetupError
 
@@ -14,40 +18,132 @@ MASK = "***"
 LOGIN_IN_ADDRESS = re.compile(r"""(?<=://)(?P<user>[^/\s:]*):(?P<password>[^/\s@]+(?:@[^/\s@"',;?#]*)*)@""")
 """The `user:password@` of an address, wherever it stands in a text. People leave an `@` unquoted in either part."""
 
+# A shorter secret, such as a port or a PIN, may be part of a number or a name by chance.
+LONG = range(8, sys.maxsize)
+SHORT = range(LONG.start)
+_SHORTEST_CREDENTIAL = 6
+_LONGEST_CHANCE_NUMBER = 11
+
+CREDENTIAL_NAME = re.compile(
+    r"MAD_SECRET\w*|(?:\w*_)?(?:TOKEN|PASSWORD|PASSWD|API_KEY|SECRET|SECRET_KEY|ACCESS_KEY)", re.IGNORECASE
+)
+# What such a variable holds when it is no credential: a count, a tokenizer's `<pad>`, or a word that logs are full of.
+_NO_CREDENTIAL = re.compile(
+    r"\d{1,7}|<.*>|\[\w+\]|\$[{(]?\w+[})]?|\*\*\*.*"
+    r"|changeme|default|disabled|enabled|example|not-needed|optional|password|postgres|required|secret|unused",
+    re.IGNORECASE,
+)
+
 _values: dict[str, str] = {}
 _hidden: set[str] = set()
+_labelled: dict[str, str] = {}
+"""The values that the request or the suite gives, by the label that stands for each in a plan."""
+_inherited: dict[str, str] = {}
+"""The secrets in dlm's environment, by name."""
 
 
 @contextmanager
 def scope() -> Iterator[None]:
     """On exit, forget the secrets that were provided or hidden inside, and put back those from before."""
-    values, hidden = dict(_values), set(_hidden)
+    tables = [(table, dict(table)) for table in (_values, _labelled, _inherited)]
+    hidden = set(_hidden)
     try:
         yield
     finally:
-        _values.clear()
-        _values.update(values)
+        for table, before in tables:
+            table.clear()
+            table.update(before)
         _hidden.intersection_update(hidden)
 
 
 def provide(name: str, value: str) -> None:
     """Hold a secret's value for this process. The plan stores only its name."""
     if value != MASK:  # which is what a stored command gives again
-        _values[name] = value
+        _values[name] = _labelled[name] = value
         hide(value)
+
+
+def is_provided(name: str, value: str) -> bool:
+    return _values.get(name) == value
+
+
+def is_credential(name: str, value: str) -> bool:
+    """Whether a variable is a secret though nobody has declared it."""
+    if len(value.strip()) < _SHORTEST_CREDENTIAL or not CREDENTIAL_NAME.fullmatch(name):
+        return False
+    return not _NO_CREDENTIAL.fullmatch(value)
+
+
+def watch(name: str, value: str) -> None:
+    """Mask a variable's value from now on, if it is plainly a credential. That passes it to no job."""
+    if not is_credential(name, value) or value in _labelled.values():
+        return
+    label, count = name, 1
+    while label in _labelled:
+        count += 1
+        label = f"{name}#{count}"
+    _labelled[label] = value
+    hide(value)
+
+
+def watch_environment(declared: Iterable[str] = ()) -> None:
+    """Mask the credentials in dlm's environment and the variables of these names, which a job on the host inherits."""
+    declared = set(declared)
+    for name, value in os.environ.items():
+        if name in declared or is_credential(name, value):
+            _inherited[name] = value
+            hide(value)
+
+
+def labels() -> dict[str, str]:
+    """Map each value that has a name to its label. `$NAME` is the environment's, where NAME has another value too."""
+    inherited = {value: f"${name}" if name in _labelled else name for name, value in _inherited.items()}
+    return inherited | {value: label for label, value in _labelled.items()}
+
+
+def value_of_label(label: str) -> str | None:
+    name = label.removeprefix("$")
+    if label in _labelled or name not in os.environ:
+        return _labelled.get(name)
+    watch_environment([name])
+    return os.environ[name]
 
 
 def hide(value: str) -> None:
     """Mask this text from now on. Logs are masked line by line, so each of its lines counts."""
-    lines = [line.strip() for line in value.splitlines() if line.strip()]
-    for line in lines:
-        _hidden.add(line)
-        _hidden.add(json.dumps(line)[1:-1])  # as it stands in a JSON string
+    for line in filter(None, map(str.strip, value.splitlines())):
+        _hidden.update((line, json.dumps(line)[1:-1]))
+        if len(line) in LONG:
+            _hidden.update(_quoted_forms(line))
+
+
+def _quoted_forms(text: str) -> Iterator[str]:
+    """Yield a text as it stands in JSON, HTML, XML, CSV, an address, and a shell's trace."""
+    yield json.dumps(text, ensure_ascii=False)[1:-1]
+    yield from (html.escape(text), html.escape(text, quote=False), text.replace('"', '""'))
+    yield from (quote(os.fsencode(text), safe=""), quote_plus(os.fsencode(text)))
+    yield from (text.replace("'", escaped) for escaped in ("'\\''", "'\"'\"'", "\\'"))
+
+
+def hidden_texts(lengths: range) -> list[str]:
+    return [text for text in tuple(_hidden) if len(text) in lengths]
+
+
+def for_another_process() -> str:
+    """Write down all that is known here, for `take_over` in a task of a cluster."""
+    return json.dumps([_values, _labelled, _inherited, sorted(_hidden)])
+
+
+def take_over(known: str) -> None:
+    *tables, hidden = json.loads(known)
+    for table, its_items in zip((_values, _labelled, _inherited), tables, strict=True):
+        table.update(its_items)
+    _hidden.update(hidden)
 
 
 def without_password(address: str) -> str:
     """Mask an address's password, so that a plan may store it. `with_password` gives it back."""
-    shown = _with_masked_passwords(address)
+    shown = masked_passwords(address)
     if shown != address:
         _values[shown] = address
     return shown
@@ -67,8 +163,9 @@ def lacks_password(text: str) -> bool:
 
 def with_password(address: str) -> str:
     if lacks_password(address) and address not in _values:
-        raise SetupError(f"the password of {address} is not stored with the run", "Start a run from the suite.")
-    return _values.get(address, address)
+        remedy = "Give its option again, or start a run from the suite."
+        raise SetupError(f"the password of {address} is not stored with the run", remedy)
+    return _values.get(address, address) if lacks_password(address) else address
 
 
 def is_known(name: str) -> bool:
@@ -89,27 +186,58 @@ def longest_bytes() -> int:
 
 def masked(text: str) -> str:
     """Mask the secrets in a text, and the password of any address in it."""
-    for value in _longest_first():
-        text = text.replace(value, MASK)
-    return _with_masked_passwords(text)
+    return masked_passwords(_covered(text, tuple(_hidden), MASK))
 
 
-def _with_masked_passwords(text: str) -> str:
-    return LOGIN_IN_ADDRESS.sub(rf"\g<user>:{MASK}@", text) if "://" in text else text
+def masked_long(text: str) -> str:
+    """Mask only what is no accident, in a text whose numbers and syntax must stay as they are."""
+    wanted = [one for one in hidden_texts(LONG) if not one.isdigit() or len(one) > _LONGEST_CHANCE_NUMBER]
+    return _covered(text, wanted, MASK)
+
+
+def masked_bytes(content: bytes, lengths: range) -> bytes:
+    """Mask the secrets that have one of these lengths."""
+    return _covered(content, map(os.fsencode, hidden_texts(lengths)), MASK.encode())
+
+
+def spans_of(text: AnyStr, wanted: Iterable[AnyStr]) -> list[tuple[int, int]]:
+    """Find the stretches that these texts cover. Those that overlap are one stretch."""
+    found = []
+    for one in wanted:
+        start = text.find(one)
+        while start >= 0:
+            found.append((start, start + len(one)))
+            start = text.find(one, start + len(one))
+    spans: list[tuple[int, int]] = []
+    for start, end in sorted(found):
+        if spans and start < spans[-1][1]:
+            spans[-1] = spans[-1][0], max(end, spans[-1][1])
+        else:
+            spans.append((start, end))
+    return spans
+
+
+def _covered(text: AnyStr, wanted: Iterable[AnyStr], mask: AnyStr) -> AnyStr:
+    present = [one for one in wanted if one in text]
+    if len(present) < 2:
+        return text.replace(present[0], mask) if present else text
+    kept: list[AnyStr] = []
+    position = 0
+    for start, end in spans_of(text, present):
+        kept.append(text[position:start])
+        position = end
+    kept.append(text[position:])
+    return mask.join(kept)
+
+
+def masked_passwords(text: str) -> str:
+    def masked_login(login: re.Match[str]) -> str:
+        is_reference = login["password"].startswith(f"{MASK}{{") and login["password"].endswith("}")
+        return login[0] if is_reference else f"{login['user']}:{MASK}@"
+
+    return LOGIN_IN_ADDRESS.sub(masked_login, text) if "://" in text else text
 
 
 def without_masked(assignments: Iterable[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
     """Leave out the stored names and values whose value is only a mask. It must now come from elsewhere."""
     return tuple((name, value) for name, value in assignments if value != MASK)
-
-
-def masked_bytes(content: bytes, lengths: range) -> bytes:
-    """Mask the secrets that have one of these lengths."""
-    for value in _longest_first():
-        if len(value) in lengths:
-            content = content.replace(os.fsencode(value), MASK.encode())
-    return content
-
-
-def _longest_first() -> list[str]:
-    return sorted(_hidden, key=len, reverse=True)

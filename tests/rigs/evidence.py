@@ -5,7 +5,6 @@ from pathlib import Path
 
 from runner.kinds.script.evidence.collected import Evidence
 from runner.kinds.script.evidence.output import OutputReader
-from runner.kinds.script.evidence.result_files import read_result_files
 from runner.kinds.script.evidence.verdict import as_its_program_ended, judge_script
 from runner.support.cache import cached_folder, content_key
 from runner.support.processes import Ending
@@ -69,9 +68,7 @@ def judged(output="", *, folder=None, exit_code=0, by_line=False, specs=None, ex
     content = output if isinstance(output, bytes) else output.encode()
     for lines in content.splitlines(keepends=True) if by_line else [content]:
         reader.feed(lines)
-    phase = reader.finish(as_its_program_ended(ending))
-    if folder:
-        read_result_files(folder, reader.evidence)
+    phase = reader.finish(as_its_program_ended(ending), folder)
     return judge_script(reader.evidence, ending, phase=phase, detail="", exit_code_only=exit_code_only)
 
 

@@ -100,7 +100,7 @@ def _user_chose_cpus(options: Sequence[str]) -> bool:
 
 
 def _longest_s(batch: Batch, schedule: Schedule) -> float:
-    one_round = sum(job.timeout_s or math.inf for job in batch) * (schedule.retries + 1)
+    one_round = sum(kind_of(job).longest_launch_s(job) or math.inf for job in batch) * (schedule.retries + 1)
     further_rounds = schedule.rounds_budget_s + one_round if schedule.rounds == "auto" else 0
     seconds = one_round * planned_rounds(schedule) + further_rounds
     if any(job.in_container for job in batch):  # the node may have to build or pull the image

@@ -12,6 +12,7 @@ from runner.records import Schedule
 from runner.results.store import submission_file
 from runner.specs.base import Frozen
 from runner.support.files import write_atomically
+from runner.support.secret_references import concealed
 
 FIRST_MISSING_PATH_STATUS = 80
 
@@ -50,7 +51,7 @@ class Submission(Frozen, frozen=True):
 
     def store(self, run_folder: Path) -> None:
         self.folder(run_folder).mkdir(parents=True, exist_ok=True)
-        write_atomically(_file(run_folder), msgspec.json.encode(self), durable=True)
+        write_atomically(_file(run_folder), msgspec.json.encode(concealed(self)), durable=True)
 
     def folder(self, run_folder: Path) -> Path:
         return _file(run_folder).with_name(self.name)

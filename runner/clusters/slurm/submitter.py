@@ -14,6 +14,7 @@ from runner.clusters.slurm import commands
 from runner.clusters.slurm.arrays import arrays_of, sbatch_options
 from runner.clusters.slurm.monitor import Monitor
 from runner.clusters.slurm.submission import SharedPath, Submission
+from runner.clusters.tasks import SECRETS_VARIABLE
 from runner.errors import SetupError
 from runner.results.store import RunFolder
 from runner.scheduling.launcher import Launcher
@@ -98,4 +99,5 @@ def _submit_array(
 def _task_environment(jobs: Sequence[Job]) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if name not in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS")}
     names = {name for job in jobs for name in (*job.secrets, *job.release.secret_args) if secrets.is_known(name)}
-    return {**inherited, **{name: secrets.value_of(name) for name in names}, "DLM_CACHE": str(cache_root())}
+    values = {name: secrets.value_of(name) for name in names}
+    return {**inherited, **values, SECRETS_VARIABLE: secrets.for_another_process(), "DLM_CACHE": str(cache_root())}

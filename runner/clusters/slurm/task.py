@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from runner.clusters.jobs import give_up, prepare_jobs
 from runner.clusters.slurm.submission import Submission
-from runner.clusters.tasks import TaskFiles
+from runner.clusters.tasks import SECRETS_VARIABLE, TaskFiles
 from runner.errors import DlmError, Interrupted, MachineError, SetupError
 from runner.executors.interface import EngineUnavailable
 from runner.results.store import RunFolder
@@ -21,7 +21,8 @@ from runner.scheduling.gpu_pool import needs_gpus
 from runner.scheduling.launcher import Launcher
 from runner.scheduling.refusals import refusal_for
 from runner.scheduling.scheduler import Scheduler
-from runner.support import stopping
+from runner.support import secrets, stopping
+from runner.support.secret_references import revealed
 
 _WATCH_INTERVAL_S = 0.5
 _NO_ENGINE_REMEDY = (
@@ -34,6 +35,9 @@ def run_task(submission_folder: Path, number: int, index: int) -> int:
     """Run one task and return its exit status. It takes over the signals, so it needs a process of its own."""
     files = TaskFiles(submission_folder, number, index)
     stopping.catch_signals()
+    if known := os.environ.pop(SECRETS_VARIABLE, ""):
+        secrets.take_over(known)
+    secrets.watch_environment()
     threading.Thread(target=_stop_when_revoked, args=(files,), daemon=True).start()
     try:
         folder = RunFolder(submission_folder.parents[1])
@@ -52,12 +56,13 @@ def _run_jobs(folder: RunFolder, submission: Submission, number: int, index: int
     array = submission.arrays[number]
     jobs = [job for job in folder.plan.jobs if job.id in array.tasks[index]]
     schedule = replace(submission.schedule, parallel=None, gpu_indexes=None)
-    with Launcher(schedule, run_id=folder.plan.run, registry=submission.registry) as launcher:
+    with Launcher(schedule, run_id=folder.plan.run, registry=revealed(submission.registry)) as launcher:
         launcher.host = replace(launcher.host, name=os.environ.get("SLURMD_NODENAME", launcher.host.name))
-        if array.kind == "prepare":
-            prepare_jobs(folder, launcher, jobs)
-            return
         try:
+            jobs = revealed(jobs)
+            if array.kind == "prepare":
+                prepare_jobs(folder, launcher, jobs)
+                return
             if any(map(needs_gpus, jobs)) and not os.environ.get("SLURM_JOB_GPUS"):
                 raise MachineError("Slurm granted the task no GPU", "Check that no sbatch option overrides --gres.")
             launcher.check(jobs)

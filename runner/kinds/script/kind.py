@@ -27,6 +27,11 @@ class ScriptKind(Kind):
     def sources(self, job: Job) -> list[Source]:
         return list(script_of(job).files.values())
 
+    def longest_launch_s(self, job: Job) -> float:
+        from runner.kinds.script.remaining_tests import MAX_HANGS, runs_only_gtest
+
+        return job.timeout_s * (1 + MAX_HANGS) if runs_only_gtest(script_of(job)) else job.timeout_s
+
     def direction_of(self, name: str, unit: str) -> Better | None:
         from runner.kinds.script.evidence.metric_names import direction_of
 

@@ -13,23 +13,23 @@ from msgspec.structs import replace
 from runner.errors import SetupError
 from runner.kinds.script.evidence.collected import Evidence
 from runner.kinds.script.evidence.output import OutputReader
-from runner.kinds.script.evidence.result_files import read_result_files
-from runner.kinds.script.evidence.verdict import as_its_program_ended, judge_script
+from runner.kinds.script.evidence.result_files import OUT_IN_CONTAINER
+from runner.kinds.script.evidence.verdict import as_its_program_ended, faults_of_ending, judge_script
 from runner.kinds.script.kind import script_of
-from runner.kinds.work import Command, LaunchContext
-from runner.records import Verdict
+from runner.kinds.script.remaining_tests import FILTER_FLAG, LONGEST_FILTER, RemainingTests, filter_without, is_bundled
+from runner.kinds.work import Command, LaunchContext, Part
+from runner.records import FILE_CHECKSUMS, Verdict
 from runner.specs.job import Job
 from runner.specs.release import Runtime
 from runner.specs.script import ScriptSpec
-from runner.support import run_memory
+from runner.support import run_memory, secrets
 from runner.support.cache import cached_folder, content_key, file_sha256
 from runner.support.processes import Ending
 from runner.support.text import read_leniently, refuse_binary
+from runner.support.units import count_text
 
 # Only the image knows whether it has bash, and asking it first would cost a second container.
 _BASH_ELSE_SH = ("/bin/sh", "-c", 'command -v bash >/dev/null 2>&1 && exec bash "$@"; exec /bin/sh "$@"', "sh")
-# Linux refuses to start a program when one of its variables is longer than 128 KiB.
-_LONGEST_FILTER = 120_000
 _NOT_FOUND = 127
 
 
@@ -61,39 +61,95 @@ class ScriptWork:
     search_path: str | None
 
     def begin(self, context: LaunchContext) -> ScriptLaunch:
+        return ScriptLaunch(self, context.out, self.command(context, self.excluded))
+
+    def command(self, context: LaunchContext, left_out: tuple[str, ...]) -> Command:
+        spec = script_of(self.job)
         env = {name: _mount_with_neighbours(path, context, f"/dlm/files/{name}") for name, path in self.files.items()}
         if self.search_path:
             env["PATH"] = self.search_path
-        if self.excluded:
-            env["DLM_EXCLUDE_TESTS"] = "\n".join(self.excluded)
-            env["GTEST_FILTER"] = _gtest_filter(self.job.env.get("GTEST_FILTER", "*"), self.excluded)
-        return ScriptLaunch(self, context.out, _command(script_of(self.job), context, env))
+        if left_out:
+            env["DLM_EXCLUDE_TESTS"] = "\n".join(left_out)
+            env["GTEST_FILTER"] = filter_without(self.job.env.get("GTEST_FILTER", "*"), left_out)
+        # The flag overrides the variable. dlm's own scripts join the two themselves.
+        if left_out != self.excluded and not is_bundled(spec):
+            args = (filter_without(word, left_out) if word.startswith(FILTER_FLAG) else word for word in spec.args)
+            spec = replace(spec, args=tuple(args))
+        return _command(spec, context, env)
+
+    def checksums(self) -> tuple[str, dict[str, str]]:
+        """Those of the script and of its files, as they are now: either may be edited between two rounds."""
+        try:
+            files = {name: file_sha256(path) for name, path in self.files.items() if path.is_file()}
+            return file_sha256(Path(script_of(self.job).path)), files
+        except OSError as error:
+            raise SetupError(f"{error.filename} can no longer be read: {error.strerror}") from error
+
+
+@dataclass(frozen=True)
+class _EndedPart:
+    ending: Ending
+    phase: str
+    detail: str
 
 
 class ScriptLaunch:
     def __init__(self, work: ScriptWork, out: Path, command: Command) -> None:
         self.command = command
         self._work = work
-        self._out = out
-        self._output = OutputReader(Evidence(work.job.metrics, work.excluded))
+        self._spec = script_of(work.job)
+        self._checksum, self._file_checksums = work.checksums()
+        self._evidence = Evidence(work.job.metrics, work.excluded)
+        self._remaining = RemainingTests(self._spec, work.excluded, work.job.timeout_s)
+        self._ended: list[_EndedPart] = []
+        self._start_part(out, command)
 
     def read(self, lines: bytes) -> None:
         self._output.feed(lines)
 
+    def next_part(self, ending: Ending, context: LaunchContext) -> Part | None:
+        self._end_part(ending)
+        if not self._remaining.goes_on(self._output.gtest, ending, self._given_filters):
+            return None
+        command = self._work.command(context, self._remaining.left_out)
+        self._start_part(context.out, command)
+        return Part(command, self._remaining.time_left_s, "going on with the tests that remain")
+
     def judge(self, ending: Ending) -> Verdict:
-        spec, evidence = script_of(self._work.job), self._output.evidence
-        phase = self._output.finish(as_its_program_ended(ending))
-        read_result_files(self._out, evidence)
-        if ending.exit_code == _NOT_FOUND and f"exec: {self.command.argv[0]}: not found" in self._output.tail:
-            evidence.setup_error = f"the release cannot start {self.command.argv[0]}: it or its interpreter is missing"
-        detail = "" if ending.succeeded else _failure_detail(self._output.tail, phase)
-        verdict = judge_script(evidence, ending, phase=phase, detail=detail, exit_code_only=spec.exit_code_only)
-        workload = {"script_sha256": self._work.checksum, "args": shlex.join(spec.args)}
-        return replace(verdict, workload={key: value for key, value in workload.items() if value})
+        if not self._ended:
+            self._end_part(ending)
+        evidence, (first, *later) = self._evidence, self._ended
+        for part in later:
+            for fault in faults_of_ending(evidence, part.ending, part.phase, part.detail):
+                evidence.side_fault(fault)
+        if later:
+            evidence.note(f"the script was started again {count_text(len(later), 'time')}, for the tests that remained")
+        verdict = judge_script(
+            evidence, ending, phase=first.phase, detail=first.detail, exit_code_only=self._spec.exit_code_only
+        )
+        workload = {"script_sha256": self._checksum, "args": shlex.join(map(secrets.masked, self._spec.args))}
+        return replace(
+            verdict,
+            workload={key: value for key, value in workload.items() if value},
+            details={FILE_CHECKSUMS: self._file_checksums} if self._file_checksums else {},
+        )
+
+    def _start_part(self, out: Path, command: Command) -> None:
+        self._out = out
+        self._output = OutputReader(self._evidence)
+        flags = [word.removeprefix(FILTER_FLAG) for word in command.argv if word.startswith(FILTER_FLAG)]
+        self._given_filters = [*flags, (self._work.job.env | command.env).get("GTEST_FILTER", "*")]
+
+    def _end_part(self, ending: Ending) -> None:
+        phase = self._output.finish(as_its_program_ended(ending), self._out)
+        program, tail = self.command.argv[0], self._output.tail
+        if ending.exit_code == _NOT_FOUND and f"exec: {program}: not found" in tail:
+            self._evidence.setup_error = f"the release cannot start {program}: it or its interpreter is missing"
+        self._ended.append(_EndedPart(ending, phase, "" if ending.succeeded else _failure_detail(tail, phase)))
 
 
 def _command(spec: ScriptSpec, context: LaunchContext, env: dict[str, str]) -> Command:
-    out = context.mount(context.out, at="/dlm/out", writable=True)
+    out = context.mount(context.out, at=OUT_IN_CONTAINER, writable=True)
     suite = context.mount(Path(spec.suite_folder), at="/dlm/suite")
     script, real_suite = Path(spec.path), Path(spec.suite_folder).resolve()
     if not context.runtime.in_container:
@@ -165,8 +221,8 @@ def _exclusions(spec: ScriptSpec) -> tuple[str, ...]:
             patterns += _patterns_in(Path(spec.suite_folder, item[1:]))
         else:
             patterns.append(item)
-    if sum(len(os.fsencode(pattern)) + 1 for pattern in patterns) > _LONGEST_FILTER or "\0" in "".join(patterns):
-        raise SetupError(f"the exclusion list is not text of at most {_LONGEST_FILTER:,} bytes", "Use * in patterns.")
+    if sum(len(os.fsencode(pattern)) + 1 for pattern in patterns) > LONGEST_FILTER or "\0" in "".join(patterns):
+        raise SetupError(f"the exclusion list is not text of at most {LONGEST_FILTER:,} bytes", "Use * in patterns.")
     return tuple(patterns)
 
 
@@ -180,12 +236,6 @@ def _patterns_in(path: Path) -> list[str]:
     patterns = [pattern for pattern in without_comments if pattern]
     refuse_binary("".join(patterns), name)
     return patterns
-
-
-def _gtest_filter(chosen: str, excluded: tuple[str, ...]) -> str:
-    """Keep excluded tests from running at all, since they may crash or hang."""
-    patterns = ":".join(pattern for pattern in excluded if ":" not in pattern)
-    return f"{chosen}{':' if '-' in chosen else '-'}{patterns}"
 
 
 def _failure_detail(tail: str, phase: str) -> str:

@@ -7,10 +7,12 @@ import csv
 import io
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from runner.errors import DlmError
+from runner.kinds.mad.perf_csv.exported import Exported, mark_of
 from runner.kinds.mad.perf_csv.reading import column_names
 from runner.records import Attempt, Plan, Row, Run, Status, Verdict
 from runner.reports.display import display_of
@@ -62,7 +64,7 @@ _Line = dict[str, str]
 
 
 def render(run: Run) -> str:
-    lines = list(_lines(run))
+    lines = [line for row in run.rows for line in _lines(row, run.plan)]
     columns = [*COLUMNS, *_further_columns(lines, COLUMNS)]
     return _written([columns]) + _written(_cells(lines, columns))
 
@@ -70,9 +72,9 @@ def render(run: Run) -> str:
 def append(path: Path, run: Run, *, again: bool = False) -> None:
     """Add to the file under its own header, which may be an older version's. Safe beside other runs.
 
-    With `again`, the file may hold some of the run's rows already, and those are not doubled.
+    A row that this run has added before is not doubled. With `again`, nor is any line that the file holds already.
     """
-    path, lines = Path(os.path.realpath(path)), list(_lines(run))
+    path = Path(os.path.realpath(path))
     while True:
         with path.open("a+b") as file:
             while not try_lock(file.fileno()):
@@ -82,8 +84,11 @@ def append(path: Path, run: Run, *, again: bool = False) -> None:
             file.seek(0)
             old = decode(file.read(), str(path), lenient=True)
             mode = os.fstat(file.fileno()).st_mode & 0o777
-            write_atomically(path, _encoded(_extended(old.text, lines, path, again), old.encoding), durable=True)
+            exported = Exported(run, path)
+            text = _extended(old.text, run, exported, path, again)
+            write_atomically(path, _encoded(text, old.encoding), durable=True)
             path.chmod(mode)
+            exported.store()
             return
 
 
@@ -99,7 +104,9 @@ def _encoded(text: str, encoding: str) -> bytes:
     return bytes(content)
 
 
-def _extended(old: str, lines: list[_Line], path: Path, again: bool) -> str:
+def _extended(old: str, run: Run, exported: Exported, path: Path, again: bool) -> str:
+    rows = [(row, list(_lines(row, run.plan))) for row in run.rows]
+    lines = [line for _, its_lines in rows for line in its_lines]
     if not old.strip():
         old = _written([COLUMNS])
     kept = io.StringIO(old, newline="").readlines()
@@ -116,9 +123,18 @@ def _extended(old: str, lines: list[_Line], path: Path, again: bool) -> str:
         kept = [*kept[: header.line - 1], longer_header, *padded]
     if not kept[-1].endswith(("\r", "\n")):
         kept[-1] += ending
-    present = set(kept) if again else set()
-    added = (_written([cells], header.delimiter, ending) for cells in _cells(lines, columns))
-    return "".join(kept) + "".join(line for line in added if line not in present)
+    present: Counter[str] = Counter()
+    if again or any(map(exported.has, run.rows)):
+        present.update(mark_of(dict(zip(columns, cells, strict=False))) for cells in _padded(kept, header, 0))
+    for row, its_lines in rows:
+        if not its_lines or exported.is_among(row, present):
+            continue
+        added = list(_cells(its_lines, columns))
+        marks = [mark_of(dict(zip(columns, cells, strict=True))) for cells in added]
+        exported.add(row, marks)
+        new = (cells for cells, mark in zip(added, marks, strict=True) if not (again and present[mark]))
+        kept.append(_written(new, header.delimiter, ending))
+    return "".join(kept)
 
 
 def _columns_under(header: Header, lines: list[_Line]) -> list[str]:
@@ -142,30 +158,26 @@ def _further_columns(lines: Iterable[_Line], known: Iterable[str]) -> list[str]:
     return [name for name in columns if name not in set(known)]
 
 
-def _lines(run: Run) -> Iterator[_Line]:
+def _lines(row: Row, plan: Plan) -> Iterator[_Line]:
     # The format has no word for an unfinished job, and a FAILURE could not be taken back when the run is resumed.
-    for row in run.rows:
-        if row.status.is_unfinished:
-            continue
-        attempt = row.shown or Attempt(row.job.id, Verdict(row.status))
-        common = _common_cells(row, attempt, run.plan)
-        results: list[_Line] = attempt.verdict.details.get("results", []) if isinstance(row.job.work, MadSpec) else []
-        for result in results:
-            own = {_text(name): text for name, text in result.items() if name not in COLUMNS}
-            # Where the job failed for another cause than a row's own, no row of it can be believed.
-            stands = result["status"] == "SUCCESS" and (common["status"] == "SUCCESS" or _only_rows_failed(row))
-            yield (
-                common
-                | own
-                | {
-                    "model": f"{row.job.model}_{result['model']}",
-                    "performance": result["performance"],
-                    "metric": result["metric"],
-                    "status": "SUCCESS" if stands else "FAILURE",
-                }
-            )
-        if not results:
-            yield from (common | measured for measured in _measurements(row) or [{}])
+    if row.status.is_unfinished:
+        return
+    attempt = row.shown or Attempt(row.job.id, Verdict(row.status))
+    common = _common_cells(row, attempt, plan)
+    results: list[_Line] = attempt.verdict.details.get("results", []) if isinstance(row.job.work, MadSpec) else []
+    for result in results:
+        own = {_text(name): text for name, text in result.items() if name not in COLUMNS}
+        # Where the job failed for another cause than a row's own, no row of it can be believed.
+        stands = result["status"] == "SUCCESS" and (common["status"] == "SUCCESS" or _only_rows_failed(row))
+        measured = {
+            "model": f"{row.job.model}_{result['model']}",
+            "performance": result["performance"],
+            "metric": result["metric"],
+            "status": "SUCCESS" if stands else "FAILURE",
+        }
+        yield common | own | measured
+    if not results:
+        yield from (common | measured for measured in _measurements(row) or [{}])
 
 
 def _only_rows_failed(row: Row) -> bool:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import fnmatch
 import math
-import re
 from collections.abc import Mapping, Sequence
 
 from runner.kinds.script.evidence.lines import kept_text
@@ -12,6 +10,8 @@ from runner.kinds.script.evidence.metric_names import direction_of, unit_of
 from runner.records import CaseResult, Metric, Status
 from runner.specs.base import Better
 from runner.specs.script import MetricSpec
+from runner.support.metric_units import converted
+from runner.support.name_patterns import NamePatterns
 
 MAX_TESTS = 100_000
 MAX_METRICS = 1_000
@@ -22,6 +22,8 @@ _ROOM_FOR_LATE_FAILURES = 1_000
 _ALL_MESSAGES_CHARS = 8 << 20
 _SHORT_MESSAGE = 100
 _MAX_REMARKS = 10
+# CTest's is 8.
+_USUAL_RUNNER_STATUSES = (1, 8)
 
 
 class Evidence:
@@ -33,6 +35,13 @@ class Evidence:
         self.software: dict[str, str] = {}
         self.failures: list[str] = []
         """What went wrong outside any test."""
+        self.alarms: list[str] = []
+        """Failures that an exit status other than 0 tells of as well. Its reason then says more."""
+        self.side_faults: list[str] = []
+        """What counts only beside a failed test, so that a known failure does not cover it."""
+        self.undecided: list[str] = []
+        """Why there can be no pass, though nothing is known to have failed."""
+        self.warnings: list[str] = []
         self.setup_error = ""
         """What the script says it lacked."""
         self.unreadable: list[str] = []
@@ -42,18 +51,34 @@ class Evidence:
         """A test program ran, so its having no tests is not a pass."""
         self.unlisted_passes = 0
         self.excluded_failures = 0
+        self.excluded_tests: list[CaseResult] = []
+        """The first of the excluded tests that failed."""
+        self.failed_names: set[str] = set()
+        """Of excluded tests too."""
+        self.failures_reported = 0
+        self.tests_not_run = 0
+        self.runner_statuses = set(_USUAL_RUNNER_STATUSES)
+        """The exit statuses that may mean no more than that a test failed."""
         self._specs = metric_specs or {}
-        self._excluded = re.compile("|".join(map(_pattern_of, excluded))) if excluded else None
+        self._excluded = NamePatterns(excluded, brackets=False) if excluded else None
         self._message_chars = 0
 
     def excludes(self, name: str) -> bool:
-        return self._excluded is not None and self._excluded.match(name) is not None
+        return self._excluded is not None and bool(self._excluded.matching(name))
+
+    def is_declared(self, metric: str) -> bool:
+        return metric in self._specs
 
     def add_test(self, name: str, status: Status, message: str = "", seconds: float | None = None) -> None:
         """Add a test. Of several results under one name, such as a repeat or a line and its XML, the worst stays."""
         self.expects_tests = True
+        self.failures_reported += status.is_red
+        if status.is_red and len(self.failed_names) < MAX_TESTS:
+            self.failed_names.add(name[:LONGEST_NAME])
         if self.excludes(name.strip()) and status not in (Status.CRASH, Status.TIMEOUT, Status.OOM):
             self.excluded_failures += status.is_red
+            if status.is_red and len(self.excluded_tests) < _ROOM_FOR_LATE_FAILURES:
+                self.excluded_tests.append(CaseResult(name[:LONGEST_NAME], status, message[:LONGEST_MESSAGE]))
             status, message = Status.SKIPPED, "excluded by the entry"
         name = kept_text(name, LONGEST_NAME)
         if earlier := self.tests.get(name):
@@ -74,19 +99,37 @@ class Evidence:
         self.tests[name] = CaseResult(name, status, message, seconds if is_duration else None)
 
     def add_metric(self, name: str, value: float, unit: str | None = None, better: Better | None = None) -> None:
-        """Add or replace a metric. The suite decides its unit and direction, then the script, then the name."""
+        """Add or replace a metric. Its unit and direction are the suite's, else the script's, else the name's."""
         name = kept_text(name, LONGEST_NAME)
         spec = self._specs.get(name, MetricSpec())
         if not math.isfinite(value):
             self.fail(f"the script reported {value} for {name}")
         elif len(self.metrics) >= MAX_METRICS and name not in self.metrics and name not in self._specs:
             self.note(f"only the first {MAX_METRICS:,} metrics are kept")
-        else:
-            unit = kept_text(unit or unit_of(name), _SHORT_MESSAGE) if spec.unit is None else spec.unit
+        elif spec.unit is None:
+            unit = kept_text(unit or unit_of(name), _SHORT_MESSAGE)
             self.metrics[name] = Metric(value, unit, spec.better or better or direction_of(name, unit))
+        elif (in_unit := _in_unit(value, unit, name, spec.unit)) is not None:
+            self.metrics[name] = Metric(in_unit, spec.unit, spec.better or better or direction_of(name, spec.unit))
+        else:
+            self.metrics.pop(name, None)
+            reported = f"the script reports {name} in {unit or unit_of(name)}"
+            self.cannot_read(f"{reported}, which cannot be converted to the entry's {spec.unit}. Change one of them.")
 
     def fail(self, reason: str) -> None:
         _remark(self.failures, reason)
+
+    def alarm(self, reason: str) -> None:
+        _remark(self.alarms, reason)
+
+    def side_fault(self, reason: str) -> None:
+        _remark(self.side_faults, reason)
+
+    def leave_undecided(self, reason: str) -> None:
+        _remark(self.undecided, reason)
+
+    def warn(self, doubt: str) -> None:
+        _remark(self.warnings, doubt)
 
     def cannot_read(self, reason: str) -> None:
         _remark(self.unreadable, reason)
@@ -103,6 +146,10 @@ def _remark(remarks: list[str], text: str) -> None:
         remarks.append(kept)
 
 
-def _pattern_of(glob: str) -> str:
-    """Translate a pattern in which only `*` and `?` are wild, as in GoogleTest. Many names hold brackets."""
-    return fnmatch.translate(glob.replace("[", "[[]"))
+def _in_unit(value: float, reported: str | None, name: str, wanted: str) -> float | None:
+    """Convert a value to the entry's unit. A unit that is only guessed from a name never refuses it."""
+    unit = reported or unit_of(name)
+    if not (unit and wanted):
+        return value
+    result = converted(value, unit, wanted)
+    return value if result is None and not reported else result

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import re
+import time
+from collections.abc import Sequence
 
-from runner.kinds.script.evidence.collected import LONGEST_MESSAGE, Evidence
-from runner.kinds.script.evidence.lines import find_marker, marked_spans, without_colours
+from runner.kinds.script.evidence.collected import LONGEST_MESSAGE, MAX_TESTS, Evidence
+from runner.kinds.script.evidence.lines import find_marker, marked_lines, marked_spans, without_colours
 from runner.records import Status
 from runner.support.units import count_text
 
-_MARKERS = (b"[ RUN      ]", b"[       OK ]", b"[  FAILED  ]", b"[  SKIPPED ]", b"[  PASSED  ]", b"[==========]")
-_LINE = re.compile(rb"\[( RUN      |       OK |  FAILED  |  SKIPPED |  PASSED  |==========)\] (.*)")
+_TAGS = (b" RUN      ", b"       OK ", b"  FAILED  ", b"  SKIPPED ", b"  PASSED  ", b"==========", b"----------")
+_MARKERS = tuple(b"[%s]" % tag for tag in _TAGS)
+_LINE = re.compile(rb"\[(%s)\] (.*)" % b"|".join(_TAGS))
+_NOTES = (b"Note: Google Test filter = ", b"Note: This is test shard ")
+_SUITE_START = re.compile(r"\d{1,15} tests? from ([^\s,]+)(?:, where .*)?")
 _RESULT = re.compile(r"([^\s,]+)(?:, where .*?)?(?: \((\d{1,15}) ms\))?")
 _STATUSES = {"OK": Status.PASS, "FAILED": Status.FAIL, "SKIPPED": Status.SKIPPED}
 _COUNT = re.compile(r"(Running )?(\d{1,15}) tests?\b")
@@ -40,6 +45,10 @@ class _Transcript:
         return _last_lines(self._tail, LONGEST_MESSAGE - 200)
 
     @property
+    def has_failure(self) -> bool:
+        return self._failure is not None
+
+    @property
     def failure(self) -> str:
         if self._failure is None:
             return self.ending
@@ -62,8 +71,31 @@ class GtestReader:
         self._announced = 0
         self._started = 0
         self._listed_passes = 0
+        self._suite = ""
+        self._filters: set[str] = set()
+        self._test_began = 0.0
+        self._skipped_since_failure: int | None = None
+        """How many tests have been skipped without a reason since the last failure, while no other has run."""
+        self.finished: list[str] = []
+        self.cut_short: list[str] = []
+        """Patterns for the tests, or the suite, in which a program ended."""
+        self.is_sharded = False
+        self.last_test_s = 0.0
+        """How long the test that was cut short had run."""
+
+    @property
+    def tests_left(self) -> int:
+        return max(0, self._announced - self._started) if self._open_programs else 0
+
+    def follows(self, filters: Sequence[str]) -> bool:
+        """Whether the programs ran with one of these filters, or with none."""
+        return all(any(given.startswith(shown) for given in filters) for shown in self._filters)
 
     def feed(self, lines: bytes) -> None:
+        for note in marked_lines(lines, _NOTES):
+            self.is_sharded |= "This is test shard" in note
+            if (shown := note.partition(" filter = ")[2]) and len(self._filters) < _MAX_RUNNING:
+                self._filters.add(shown)
         position = 0
         for start, end in marked_spans(lines, _MARKERS):
             if start >= position and (line := _LINE.search(lines, start, end)):
@@ -80,13 +112,21 @@ class GtestReader:
             status, event = (fate, how) if name == last else (Status.CRASH, "ended")
             message = f"the program {event} during this test\n{transcript.ending}"
             self._evidence.add_test(name, status, message)
+        self.cut_short += self._running
+        self.last_test_s = time.monotonic() - self._test_began
         if self._open_programs and last is None:
             self._evidence.fail(f"the GoogleTest program {how} outside any test, before its summary")
-        if self._open_programs and (left := self._announced - self._started) > 0:
-            self._evidence.note(f"{count_text(left, 'test')} did not get to run")
+            if self._suite:
+                self.cut_short.append(f"{self._suite}.*")
+        if self._announced:
+            self._evidence.tests_not_run = self.tests_left
         return last
 
     def _read(self, tag: str, text: str) -> None:
+        if tag.startswith(("-", "=")):
+            self._read_heading(text)
+        if tag.startswith("-"):
+            return
         if count := _COUNT.match(text):
             self._read_count(tag, int(count[2]), is_start=bool(count[1]))
         elif tag == "RUN":
@@ -95,6 +135,17 @@ class GtestReader:
             self._end(result[1], _STATUSES[tag], int(result[2]) / 1000 if result[2] else None)
         elif tag == "FAILED":  # "Suite: SetUpTestSuite or TearDownTestSuite"
             self._evidence.add_test(text, Status.FAIL)
+
+    def _read_heading(self, text: str) -> None:
+        """GoogleTest's summary names a failure in a suite's set-up or tear-down, but none in a global one."""
+        if not self._running:
+            if self._current.has_failure and not self._suite and not text.startswith("Running"):
+                failure = " ".join(self._current.failure.partition("\n\n")[0].split())
+                self._evidence.side_fault(f"a global set-up or tear-down failed: {failure}")
+            self._current = _Transcript()
+            self._test_began = time.monotonic()
+        start = _SUITE_START.fullmatch(text)
+        self._suite = start[1] if start else ""
 
     def _read_count(self, tag: str, count: int, *, is_start: bool) -> None:
         self._evidence.expects_tests = True
@@ -109,16 +160,24 @@ class GtestReader:
             self._evidence.fail("the GoogleTest program failed outside any test, in a set-up or tear-down")
         elif tag.startswith("="):
             self._open_programs = max(0, self._open_programs - 1)
+            # --gtest_fail_fast shows in nothing else.
+            if skipped := self._skipped_since_failure:
+                self._evidence.side_fault(f"{count_text(skipped, 'test')} after a failure did not get to run")
+            self._skipped_since_failure = None
 
     def _start(self, name: str) -> None:
         if name in self._running or len(self._running) >= _MAX_RUNNING:
             lost = name if name in self._running else next(iter(self._running))
             message = f"the program ended during this test\n{self._running.pop(lost).ending}"
             self._evidence.add_test(lost, Status.CRASH, message)
+            if len(self.cut_short) < _MAX_RUNNING:
+                self.cut_short.append(lost)
+        self._test_began = time.monotonic()
         self._started += 1
         self._current = self._running[name] = _Transcript()
 
     def _end(self, name: str, status: Status, seconds: float | None) -> None:
+        was_running = name in self._running
         transcript = self._running.pop(name, self._current)
         self._listed_passes += status is Status.PASS
         message = ""
@@ -128,6 +187,16 @@ class GtestReader:
             message = transcript.skip_reason
         self._evidence.add_test(name, status, message, seconds)
         self._current = _Transcript()
+        if not was_running:  # a line of the summary
+            return
+        if len(self.finished) < MAX_TESTS:
+            self.finished.append(name)
+        if status.is_red:
+            self._skipped_since_failure = 0
+        elif status is Status.SKIPPED and not message and self._skipped_since_failure is not None:
+            self._skipped_since_failure += 1
+        else:
+            self._skipped_since_failure = None
 
 
 def _last_lines(output: bytes, most_bytes: int) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import BinaryIO
 from xml.parsers import expat
 
@@ -16,7 +16,15 @@ _DEEPEST = 100
 _BLOCK_BYTES = 1 << 20
 _LONGEST_TAG_BYTES = 8 << 20
 _ROOTS = ("testsuites", "testsuite")
-_NOT_RUN = ("notrun", "skipped", "disabled", "suppressed")
+_STATES = {
+    **dict.fromkeys(("", "run", "completed", "pass", "passed", "success", "successful", "ok"), Status.PASS),
+    **dict.fromkeys(("notrun", "skip", "skipped", "disabled", "suppressed", "ignored", "filtered"), Status.SKIPPED),
+    **dict.fromkeys(("fail", "failed", "failure", "error", "errored", "broken"), Status.FAIL),
+    **dict.fromkeys(("timeout", "timedout"), Status.TIMEOUT),
+    **dict.fromkeys(("crash", "crashed", "aborted", "segfault"), Status.CRASH),
+}
+# What make, Bazel, Catch2, nextest and Cargo exit with when a test fails.
+_RUNNER_STATUSES = (2, 3, 42, 100, 101)
 # Test programs copy their output into these files, control characters and all, which XML forbids.
 _CONTROLS = bytes.maketrans(bytes(set(range(1, 32)) - {9, 10, 13}), b" " * 28)
 
@@ -31,6 +39,22 @@ class _Case:
     seconds: float | None
     status: Status
     message: str = ""
+    reason: str = ""
+    """For where no element gives a message."""
+
+
+@dataclass
+class _Counts:
+    tests: int = 0
+    failed: int = 0
+    skipped: int = 0
+
+
+@dataclass(frozen=True)
+class _Suite:
+    name: str
+    claimed: _Counts
+    seen_before: _Counts
 
 
 class JunitReader:
@@ -40,9 +64,9 @@ class JunitReader:
         self._evidence = evidence
         self._elements = 0
         self._open: list[str] = []
-        self._suites: list[tuple[str, int, int]] = []
-        """For each open suite: its name, the failures that it claims, and those seen before it."""
-        self._failures = 0
+        self._suites: list[_Suite] = []
+        self._seen = _Counts()
+        self._case_failures = 0
         self._case: _Case | None = None
         self._summary = ""
         self._text: str | None = None
@@ -79,10 +103,11 @@ class JunitReader:
             raise ValueError(f"the limit is {MAX_ELEMENTS:,} elements, nested {_DEEPEST} deep")
         if tag in _ROOTS:
             self._evidence.expects_tests = True
-            claimed = sum(int(_number(attributes.get(key)) or 0) for key in ("failures", "errors"))
-            self._suites.append((attributes.get("name", ""), claimed, self._failures))
+            self._suites.append(_Suite(attributes.get("name", ""), _claimed(attributes), replace(self._seen)))
+            if len(self._suites) == 1 and attributes.get("name") not in ("AllTests", "pytest", "pytest tests"):
+                self._evidence.runner_statuses.update(_RUNNER_STATUSES)
         elif tag == "testcase":
-            self._case = _case_of(attributes, self._suites[-1][0])
+            self._case, self._case_failures = _case_of(attributes, self._suites[-1].name), 0
         elif tag in ("failure", "error", "skipped"):
             self._summary, self._text = attributes.get("message", "").strip(), ""
 
@@ -95,33 +120,64 @@ class JunitReader:
         if tag in ("failure", "error", "skipped"):
             self._end_outcome(Status.SKIPPED if tag == "skipped" else Status.FAIL)
         elif tag == "testcase" and (case := self._case):
-            self._failures += case.status.is_red
-            self._evidence.add_test(case.name, case.status, case.message, case.seconds)
+            self._seen.tests += 1
+            self._seen.failed += max(self._case_failures, case.status.is_red)
+            self._seen.skipped += case.status is Status.SKIPPED
+            self._evidence.add_test(case.name, case.status, case.message or case.reason, case.seconds)
             self._case = None
         elif tag in _ROOTS:
-            name, claimed, earlier = self._suites.pop()
-            if claimed and self._failures == earlier:
-                self._failures += 1
-                self._evidence.add_test(name or "suite", Status.FAIL, f"it counts {claimed} failed, and names none")
+            self._check_counts(self._suites.pop())
+
+    def _check_counts(self, suite: _Suite) -> None:
+        """Hold a suite's own counts against what it lists. A gap then counts as seen, so that it is reported once."""
+        seen, before, claimed, name = self._seen, suite.seen_before, suite.claimed, suite.name or "suite"
+        listed, named = seen.tests - before.tests, seen.failed - before.failed
+        if claimed.failed > named:
+            seen.failed += claimed.failed - named
+            message = f"it counts {claimed.failed} failed, and names {named or 'none'}"
+            self._evidence.add_test(name, Status.FAIL, message)
+        if claimed.tests <= listed:
+            return
+        unlisted_skips = max(0, claimed.skipped - (seen.skipped - before.skipped))
+        seen.tests += claimed.tests - listed
+        seen.skipped += unlisted_skips
+        gap = f"the JUnit report of '{name}' counts {claimed.tests:,} tests, and lists {listed:,}"
+        if suite.name == "pytest" and listed:
+            self._evidence.warn(f"{gap}. pytest counts subtests without listing them")
+        elif claimed.tests - listed > unlisted_skips + max(0, claimed.failed - named):
+            self._evidence.leave_undecided(f"{gap}. Was it cut short?")
 
     def _end_outcome(self, status: Status) -> None:
         text, self._text = (self._text or "").strip(), None
         message = text if text.startswith(self._summary) else f"{self._summary}\n{text}"
+        self._case_failures += status.is_red
         if self._case is None and status.is_red:
-            self._failures += 1
-            self._evidence.add_test(self._suites[-1][0] or "suite", status, message)
+            self._seen.failed += 1
+            self._evidence.add_test(self._suites[-1].name or "suite", status, message)
         elif self._case and not (self._case.status.is_red and (self._case.message or not status.is_red)):
             self._case.status, self._case.message = status, message
 
 
 def _case_of(attributes: dict[str, str], suite: str) -> _Case:
     group, name = attributes.get("classname", suite), attributes.get("name", "")
-    states = {attributes.get(key, "").lower() for key in ("status", "result")}
-    status = Status.FAIL if states & {"fail", "failed", "failure", "error"} else Status.PASS
-    if status is Status.PASS and states.intersection(_NOT_RUN):
-        status = Status.SKIPPED
     full_name = ".".join(dict.fromkeys(part for part in (group, name) if part)) or suite or "test"
-    return _Case(full_name, _number(attributes.get("time")), status)
+    case = _Case(full_name, _number(attributes.get("time")), Status.PASS)
+    for word in (attributes.get("status", ""), attributes.get("result", "")):
+        status = _STATES.get(re.sub(r"[-_ ]", "", word.lower()), Status.INCONCLUSIVE)
+        if case.status is Status.PASS or (status is not Status.PASS and status.overrules(case.status)):
+            case.status = status
+            if status is Status.INCONCLUSIVE:
+                case.message = f"its status is '{word}', which dlm does not know"
+            elif status in (Status.TIMEOUT, Status.CRASH):
+                case.reason = f"its status is '{word}'"
+    return case
+
+
+def _claimed(attributes: dict[str, str]) -> _Counts:
+    def total(*keys: str) -> int:
+        return sum(int(_number(attributes.get(key)) or 0) for key in keys)
+
+    return _Counts(total("tests"), total("failures", "errors"), total("skipped", "disabled"))
 
 
 def _number(text: str | None) -> float | None:

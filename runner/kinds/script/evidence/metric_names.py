@@ -6,6 +6,7 @@ import re
 from functools import lru_cache
 
 from runner.specs.base import Better
+from runner.support.metric_units import is_rate, is_time
 
 _TIMES = {
     **dict.fromkeys(("ns", "nanoseconds"), "ns"),
@@ -112,6 +113,14 @@ _HIGHER = {
 
 def is_unit(word: str) -> bool:
     return word.lower() in _UNITS
+
+
+def must_be_positive(name: str, unit: str) -> bool:
+    """Whether it is a speed or a duration, of which 0 means that nothing was measured."""
+    words = set(_words(name))
+    if words & (_FAULT_WORDS | _SPARE_WORDS | {"diff", "delta", "change", "overhead", "jitter"}):
+        return False
+    return is_time(unit) or is_rate(unit) or bool(words & {*_RATE_WORDS, "latency", "time", "duration", "speed"})
 
 
 @lru_cache(maxsize=4096)

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from runner.kinds.script.evidence.collected import Evidence
+from runner.kinds.script.evidence.fatal_errors import FatalErrorReader
 from runner.kinds.script.evidence.gtest import GtestReader
 from runner.kinds.script.evidence.migraphx_driver import DriverReader
 from runner.kinds.script.evidence.parity import ParityReader
 from runner.kinds.script.evidence.performance import read_performance_lines
+from runner.kinds.script.evidence.result_files import read_result_files
+from runner.kinds.script.evidence.summaries import SummaryReader
 from runner.records import Status
 from runner.support.processes import Ending
 
@@ -18,17 +23,18 @@ class OutputReader:
 
     def __init__(self, evidence: Evidence | None = None) -> None:
         self.evidence = evidence or Evidence()
-        self._gtest = GtestReader(self.evidence)
+        self.gtest = GtestReader(self.evidence)
         self._driver = DriverReader(self.evidence)
         self._parity = ParityReader(self.evidence)
+        self._summaries = SummaryReader(self.evidence)
+        self._fatal_errors = FatalErrorReader(self.evidence)
         self._tail = bytearray()
 
     def feed(self, lines: bytes) -> None:
         """Take the next whole lines."""
         read_performance_lines(lines, self.evidence)
-        self._gtest.feed(lines)
-        self._driver.feed(lines)
-        self._parity.feed(lines)
+        for reader in (self.gtest, self._driver, self._parity, self._summaries, self._fatal_errors):
+            reader.feed(lines)
         self._tail += lines[-_TAIL_BYTES:]
         del self._tail[:-_TAIL_BYTES]
 
@@ -36,13 +42,17 @@ class OutputReader:
     def tail(self) -> str:
         return self._tail.decode(errors="replace")
 
-    def finish(self, ending: Ending) -> str:
-        """Settle what was still going on, and name it: `test Suite.Case`."""
+    def finish(self, ending: Ending, folder: Path | None = None) -> str:
+        """Settle what was still going on, and name it: `test Suite.Case`. The reports in `folder` are read too."""
         fate = Status.CRASH
         if ending.timed_out:
             fate = Status.TIMEOUT
         elif ending.out_of_memory:
             fate = Status.OOM
-        test = self._gtest.finish(fate, "ended" if ending.succeeded else str(ending))
+        test = self.gtest.finish(fate, "ended" if ending.succeeded else str(ending))
         command = self._driver.finish()
+        if folder:
+            read_result_files(folder, self.evidence)
+        self._summaries.settle()
+        self._fatal_errors.settle(succeeded=ending.succeeded)
         return f"test {test}" if test else command or ""

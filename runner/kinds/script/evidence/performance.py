@@ -5,41 +5,85 @@ from __future__ import annotations
 import re
 
 from runner.kinds.script.evidence.collected import Evidence
-from runner.kinds.script.evidence.lines import NUMBER, find_marker, without_colours
-from runner.kinds.script.evidence.metric_names import is_unit
+from runner.kinds.script.evidence.lines import find_marker, without_colours
+from runner.kinds.script.evidence.metric_names import direction_of, is_unit
+from runner.support.metric_units import is_known_unit
 from runner.support.numbers import plain_number
 
 _MARKER = b"performance:"
 NUMBER_WITH_COMMAS = r"[-+]?\d+(?:,\d+)+(?:\.\d+)?"
+_FINITE = rf"{NUMBER_WITH_COMMAS}|[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+# What languages print for a value that is missing or not finite. Microsoft's C library prints `-nan(ind)`.
+_NO_NUMBER = r"[-+]?(?i:nan(?:\(ind\))?|infinity|inf|none|null|nil|undefined|n/a)"
 _LINE = re.compile(
-    rf"performance:(?<![\w-]performance:)[ \t]*({NUMBER_WITH_COMMAS}|{NUMBER})([^\r\n]{{0,200}})".encode()
+    rf"performance:(?<![\w-]performance:)([ \t]*)(?:({_FINITE})|({_NO_NUMBER}))?([^\r\n]{{0,200}})".encode()
 )
 _WORD = r"""[^\s,;'"`]+"""
-_REST = re.compile(rf"(?P<attached>{_WORD})?,?\s*(?P<first>{_WORD}(?: per {_WORD})?)?(?:[ \t]+(?P<second>[^\W\d]\w*))?")
+_REST = re.compile(
+    rf"(?P<attached>{_WORD})?,?\s*(?P<first>{_WORD}(?: per {_WORD})?)?(?:[ \t]+(?P<second>[^\W\d]\w*))?"
+    r"(?P<more>[ \t]+[a-z]+\b)?"
+)
+_UNIT_AFTER_NAME = re.compile(rf"\s*{_WORD}\s+[(\[]?([^\s)\]]+)")
+_WRAPPED_NUMBER = re.compile(rf"[\w.]*[(\[]+(?:{_FINITE}|{_NO_NUMBER})[,)\]]")
+_AFTER_A_WORD = re.compile(rb"[A-Za-z] \Z")
+_ADVICE = re.compile(
+    rb"(?i)\b(?:(?:for|get|achieve|ensure|give)s? (?:the )?"
+    rb"(?:best|better|good|full|higher|improved|max|maximum|optim\w+|peak)"
+    rb"|(?:affect|boost|degrade|hurt|impact|improve|increase|maximi[sz]e|reduce)s?) \Z"
+)
+_PROSE_REACH = 40
 
 
 def read_performance_lines(lines: bytes, evidence: Evidence) -> None:
     if find_marker(lines, _MARKER) < 0:
         return
-    found = _LINE.findall(without_colours(lines))
+    lines = without_colours(lines)
     # Of a flood of lines for one metric, only the last counts, and any that is not a number.
-    last = {rest: position for position, (_, rest) in enumerate(found)}
-    not_finite = {rest: position for position, (number, rest) in enumerate(found) if number[-1:].isalpha()}
-    for position in sorted({*last.values(), *not_finite.values()}):
-        number, rest = found[position]
-        _read_line(number.decode(), rest.decode(errors="replace"), evidence)
+    last = {line.group(3, 4, 1) if line[2] is None else line[4]: line for line in _LINE.finditer(lines)}
+    for line in sorted(last.values(), key=re.Match.start):
+        _read_line(line, lines[max(0, line.start() - _PROSE_REACH) : line.start()], evidence)
 
 
-def _read_line(number: str, rest: str, evidence: Evidence) -> None:
+def _read_line(line: re.Match[bytes], before: bytes, evidence: Evidence) -> None:
+    gap, number, no_number, rest = (part.decode(errors="replace") for part in line.groups(b""))
+    shown = line[0].decode(errors="replace").strip()
+    if not (number or no_number):
+        if _WRAPPED_NUMBER.match(rest):
+            evidence.cannot_read(f"'{shown}' has no plain number; print the number alone")
+        elif len(gap) == 2 and len(rest.split()) in (1, 2) and _is_a_metric(rest.split(), evidence):
+            evidence.fail(f"the script reported no value in '{shown}'. Is a variable empty?")
+        return
+
     words = _REST.match(rest)
     assert words is not None  # every part of the pattern is optional
     unit, name = words["attached"] or "", words["first"] or ""
-    if unit and not (is_unit(unit) or unit.startswith("/") or unit == "x"):
-        return  # a date, a version or an ordinal: "performance: 2nd try"
-    if not unit and words["second"] and (is_unit(name) or "/" in name):
+    if unit and not (is_unit(unit) or is_known_unit(unit) or unit == "x"):
+        if number:  # a date, a version, an ordinal or `1.2k`; else a word such as `inference`
+            evidence.warn(f"'{shown}' was not read as a metric, since '{unit}' is no unit that dlm knows")
+        return
+    is_sentence = bool(words["second"] and (words["more"] or _AFTER_A_WORD.search(before)))
+    if not unit and words["second"] and (is_unit(name) or "/" in name or _has_unit(name, words["second"], evidence)):
         unit, name = name, words["second"]
-    if (value := read_number(number, evidence)) is not None:
+    elif not unit and (after := _UNIT_AFTER_NAME.match(rest)) and _has_unit(after[1], name, evidence):
+        unit = after[1]
+
+    is_prose = _ADVICE.search(before) or (is_sentence and not unit and not _is_a_metric([name], evidence))
+    if is_prose and not evidence.is_declared(name):
+        if number:
+            evidence.note(f"'{shown}' is taken for prose. If it is a metric, name it under the entry's `metrics`")
+    elif no_number:
+        evidence.fail(f"the script reported {no_number} for {name or 'performance'}")
+    elif (value := read_number(number, evidence)) is not None:
         evidence.add_metric(name or "performance", value, f"1{unit}" if unit.startswith("/") else unit)
+
+
+def _is_a_metric(words: list[str], evidence: Evidence) -> bool:
+    return any(evidence.is_declared(word) or is_unit(word) or direction_of(word) for word in words)
+
+
+def _has_unit(word: str, name: str, evidence: Evidence) -> bool:
+    """Whether a word beside a metric that the entry names is its unit, as `min` or `W` may be."""
+    return evidence.is_declared(name) and is_known_unit(word)
 
 
 def read_number(number: str, evidence: Evidence) -> float | None:

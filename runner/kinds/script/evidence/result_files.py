@@ -14,12 +14,14 @@ from runner.kinds.script.evidence.result_json import read_result_json
 from runner.support.files import UnsafeFile, open_untrusted, read_untrusted
 from runner.support.units import size_text
 
+OUT_IN_CONTAINER = "/dlm/out"
 RESULT_JSON_BYTES = 16 << 20
 ALL_JUNIT_BYTES = 512 << 20
 MAX_ENTRIES = 200_000
 DEEPEST_FOLDER = 8
 
 _NAMED_LIKE_A_REPORT = re.compile(r"junit|test|result|report", re.IGNORECASE)
+_FOLDER_OF_REPORTS = re.compile(r"junit|report|result", re.IGNORECASE)
 _OTHERS_FOLDERS = ("site-packages", "node_modules")
 _ANY_SIZE = 1 << 62
 
@@ -57,11 +59,11 @@ def _read_xml(folder: Path, name: str, reader: JunitReader, evidence: Evidence, 
 
 
 def _xml_files(folder: Path, evidence: Evidence) -> Iterator[str]:
-    """Find XML files, the nearest first. Hidden folders and installed packages hold no reports of this job."""
-    waiting, seen = deque([""]), 0
+    """Find XML files, the nearest first. Hidden folders and installed packages hold no reports, unless linked to."""
+    waiting, known, seen = deque([""]), {""}, 0
     while waiting:
         prefix = waiting.popleft()
-        files, folders = [], []
+        files, folders, links = [], [], []
         try:
             with os.scandir(folder / prefix) as entries:
                 for entry in entries:
@@ -71,13 +73,46 @@ def _xml_files(folder: Path, evidence: Evidence) -> Iterator[str]:
                             f"the folder holds over {MAX_ENTRIES:,} files, too many to find reports in"
                         )
                         return
-                    if entry.is_dir(follow_symlinks=False):
+                    is_xml = entry.name.lower().endswith(".xml")
+                    if entry.is_symlink() and not (is_xml and _NAMED_LIKE_A_REPORT.search(entry.name)):
+                        links.append(prefix + entry.name)
+                    elif entry.is_dir(follow_symlinks=False):
                         folders.append(entry.name)
-                    elif entry.name.lower().endswith(".xml"):
-                        files.append(entry.name)
+                    elif is_xml:
+                        files.append(prefix + entry.name)
         except OSError as error:
             evidence.note(f"the folder {prefix or '.'} was not searched for reports: {error.strerror}")
-        yield from (prefix + name for name in sorted(files))
-        if prefix.count("/") < DEEPEST_FOLDER:
-            own = (name for name in sorted(folders) if not name.startswith(".") and name not in _OTHERS_FOLDERS)
-            waiting.extend(f"{prefix}{name}/" for name in own)
+        own = [f"{prefix}{name}/" for name in folders if not name.startswith(".") and name not in _OTHERS_FOLDERS]
+        linked = [target for link in links if (target := _target_of(folder, link, evidence))]
+        deeper = own if prefix.count("/") < DEEPEST_FOLDER else []
+        for name in (*sorted(files), *sorted(deeper), *sorted(linked)):
+            if name in known:
+                continue
+            known.add(name)
+            if name.endswith("/"):
+                waiting.append(name)
+            else:
+                yield name
+
+
+def _target_of(folder: Path, link: str, evidence: Evidence) -> str | None:
+    """Return the folder or XML file of the job's own that a link leads to. What lies outside is never opened."""
+    root, path = os.path.realpath(folder), Path(link)
+    try:
+        text = os.readlink(folder / link)
+    except OSError:
+        return None
+    if text.startswith(f"{OUT_IN_CONTAINER}/"):
+        text = root + text.removeprefix(OUT_IN_CONTAINER)
+    target = Path(os.path.realpath(Path(root, path.parent, text)))
+    is_xml = path.suffix.lower() == ".xml"
+    if target.is_relative_to(root):
+        name = str(target.relative_to(root))
+        if os.path.isdir(target):
+            return None if name == "." else f"{name}/"
+        return name if is_xml else None
+    if _FOLDER_OF_REPORTS.search(path.name) and not path.suffix:
+        evidence.cannot_read(f"{link} is a link that leads out of the job's folder; copy the reports into $DLM_OUT")
+    elif is_xml or (not path.suffix and not os.path.isfile(target) and not path.name.startswith(".")):
+        evidence.note(f"the link {link} leads out of the job's folder, and was not searched for reports")
+    return None

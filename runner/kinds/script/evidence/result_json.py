@@ -18,6 +18,9 @@ _STATUSES = {
     "skip": Status.SKIPPED,
 }
 _FINISHED = ("done", "complete", "completed", "finished", "succeeded", "0")
+# Other keys by which scripts tell of a failure. They may mean something else, so only a plain failure counts.
+_OUTCOME_KEYS = ("result", "outcome", "verdict", "state", "pass", "passed", "ok", "success", "valid")
+_FAULT_KEYS = ("error", "errors", "exception", "failed", "failure", "failures", "exit_code", "returncode")
 
 
 def read_result_json(content: bytes, evidence: Evidence) -> None:
@@ -32,8 +35,7 @@ def read_result_json(content: bytes, evidence: Evidence) -> None:
         raise ValueError("it is not JSON text of a sensible depth") from error
     if not isinstance(document, dict):
         raise ValueError('it must hold an object such as {"metrics": {...}, "tests": [...]}')
-    if document.get("status") is not None:
-        _read_status(document, evidence)
+    _read_outcome(document, evidence)
     for key in document.keys() - {"metrics", "tests"}:
         if (meant := f"{key.lower().removesuffix('s')}s") in ("metrics", "tests"):
             raise ValueError(f"it has the key '{key}'; write '{meant}'")
@@ -47,11 +49,32 @@ def read_result_json(content: bytes, evidence: Evidence) -> None:
         _read_metric(name, metric if isinstance(metric, dict) else {"value": metric}, evidence)
 
 
-def _read_status(document: dict[str, Any], evidence: Evidence) -> None:
-    """Read the status that the script gives itself, which can only make the row worse."""
-    word = str(document["status"]).strip().lower()[:50]
+def _read_outcome(members: dict[str, Any], evidence: Evidence) -> None:
+    """Read what the script says of itself, which can only make the row worse."""
+    reason = next((value for key, value in members.items() if key.lower() == "reason"), None)
+    for key, value in members.items():
+        name = key.strip().lower()
+        if name == "status" and value is not None:
+            _read_status(_word(value), reason, evidence)
+        elif _tells_of_failure(name, value):
+            evidence.alarm(f"result.json has {json.dumps(key)}: {json.dumps(value, ensure_ascii=False)}")
+
+
+def _tells_of_failure(key: str, value: object) -> bool:
+    if key in _OUTCOME_KEYS:
+        return isinstance(value, str | bool) and _STATUSES.get(_word(value), Status.PASS).is_red
+    # A fraction is a measurement, such as a model's error.
+    is_measurement = isinstance(value, float) or (key == "error" and _number(value) is not None)
+    return key in _FAULT_KEYS and bool(value) and not is_measurement and _word(value) not in ("0", "none", "false")
+
+
+def _word(value: object) -> str:
+    return kept_text(str(value), 50).lower()
+
+
+def _read_status(word: str, given_reason: object, evidence: Evidence) -> None:
     status = _STATUSES.get(word)
-    reason = kept_text(str(document.get("reason") or f"result.json says {word}"), LONGEST_MESSAGE)
+    reason = kept_text(str(given_reason or f"result.json says {word}"), LONGEST_MESSAGE)
     if status is Status.ERROR:
         evidence.setup_error = reason
     elif status and status.is_red:
@@ -65,14 +88,17 @@ def _read_status(document: dict[str, Any], evidence: Evidence) -> None:
 def _read_test(test: Any, place: str, evidence: Evidence) -> None:
     if not isinstance(test, dict) or not isinstance(test.get("name"), str) or "status" not in test:
         raise ValueError(f"{place} must be an object with a `name` and a `status`")
-    word = str(test["status"]).strip().lower()[:50]
+    word = _word(test["status"])
     if word not in _STATUSES:
         raise ValueError(f"{place} has the status '{word}'. {suggest(word, ('pass', 'fail', 'skipped'))}")
     evidence.add_test(test["name"], _STATUSES[word], str(test.get("message") or ""), _number(test.get("seconds")))
 
 
 def _read_metric(name: str, metric: dict[str, Any], evidence: Evidence) -> None:
-    value, unit, better = _number(metric.get("value")), metric.get("unit"), metric.get("better")
+    metric = {key.lower(): member for key, member in metric.items()}
+    value, unit, better = _number(metric.get("value")), metric.get("unit", metric.get("units")), metric.get("better")
+    if _STATUSES.get(_word(metric.get("status")), Status.PASS).is_red:
+        evidence.fail(f"the metric {name} has the status {metric['status']}")
     if value is None or not name.strip():
         raise ValueError(f"the metric '{name[:100]}' must have a name and a number for its value")
     if better not in (None, "lower", "higher") or not isinstance(unit, str | None):

@@ -6,13 +6,14 @@ import signal
 from collections import Counter
 
 from runner.kinds.script.evidence.collected import Evidence
-from runner.records import CaseResult, Status, Verdict
+from runner.kinds.script.evidence.metric_names import must_be_positive
+from runner.records import OUTSIDE_ANY_TEST, CaseResult, Status, Verdict
 from runner.support.processes import Ending
 from runner.support.units import count_text
 
 # A shell gives 128 plus the number of the signal that ended its last command.
 _FATAL_SIGNALS = (signal.SIGILL, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGKILL, signal.SIGSEGV)
-# What a shell or `timeout` gives for a command that timed out, was not found or was signalled. Test runners use others.
+# What a shell or `timeout` gives for a command that timed out, was not found or was signalled.
 _SHELL_STATUSES = range(124, 160)
 _MAX_NAMED = 3
 _NOTHING_REPORTED = (
@@ -32,41 +33,78 @@ def judge_script(evidence: Evidence, ending: Ending, *, phase: str, detail: str,
     """Give a script its verdict. `detail` is the log's most relevant line. If it died, the launcher says how."""
     status, reason = _status_of(evidence, ending, phase, detail, exit_code_only)
     notes = [*evidence.notes, *(problem for problem in evidence.unreadable if problem not in reason)]
+    if evidence.tests_not_run:
+        notes.append(_not_run_text(evidence))
     if evidence.excluded_failures:
         notes.append("failures of excluded tests are not counted")
+    tests = list(evidence.tests.values())
+    faults = [*_other_faults(evidence), *faults_of_ending(evidence, ending, phase, detail)]
+    if faults and any(test.status.is_red for test in tests):
+        # As one more failed test, so that an xfail for the others does not cover it.
+        tests.append(CaseResult(OUTSIDE_ANY_TEST, Status.FAIL, "\n".join(" ".join(one.split()) for one in faults)))
     return Verdict(
         status=status,
         reason=reason,
         phase=phase if status.is_red else "",
         metrics=evidence.metrics,
-        tests=(*evidence.tests.values(), *_other_faults(evidence, ending)),
+        tests=tuple(tests),
         notes=tuple(notes),
+        warnings=(*evidence.warnings, *_impossible_values(evidence)),
         software=evidence.software,
     )
 
 
-def _other_faults(evidence: Evidence, ending: Ending) -> list[CaseResult]:
-    """Count any fault beside failed tests as one more failed test, so that an xfail does not cover it."""
-    faults = [*evidence.failures, *evidence.unreadable]
+def faults_of_ending(evidence: Evidence, ending: Ending, phase: str, detail: str) -> list[str]:
+    """Describe an ending that the failed tests do not account for."""
+    program = as_its_program_ended(ending)
+    if program.succeeded or phase.startswith("test "):
+        return []
+    if not program.died:
+        failed = sum(test.status.is_red for test in evidence.tests.values())
+        # Some runners exit with the number of failures.
+        counts_failures = program.exit_code == failed and failed not in _SHELL_STATUSES
+        if counts_failures or program.exit_code in evidence.runner_statuses:
+            return []
+        return [f"the script {program}"]
+    return [_joined(f"the script {program}", detail)]
+
+
+def _other_faults(evidence: Evidence) -> list[str]:
+    faults = [*evidence.failures, *evidence.alarms, *evidence.side_faults, *evidence.unreadable, *evidence.undecided]
     if evidence.setup_error:
         faults.append(evidence.setup_error)
-    if ending.exit_code in _SHELL_STATUSES and not as_its_program_ended(ending).died:
-        faults.append(f"the script {ending}")
-    if faults and any(test.status.is_red for test in evidence.tests.values()):
-        return [CaseResult("outside any test", Status.FAIL, "\n".join(faults))]
-    return []
+    if evidence.tests_not_run:
+        faults.append(_not_run_text(evidence))
+    return faults
+
+
+def _not_run_text(evidence: Evidence) -> str:
+    return f"{count_text(evidence.tests_not_run, 'test')} did not get to run"
+
+
+def _impossible_values(evidence: Evidence) -> list[str]:
+    values = [
+        f"{name} is {metric.value:g}"
+        for name, metric in evidence.metrics.items()
+        if metric.value <= 0 and must_be_positive(name, metric.unit)
+    ]
+    if not values:
+        return []
+    return [f"{', '.join(values[:_MAX_NAMED])}, which no measured rate or time can be"]
 
 
 def _status_of(evidence: Evidence, ending: Ending, phase: str, detail: str, exit_only: bool) -> tuple[Status, str]:
     tests = list(evidence.tests.values())
     failed = [test for test in tests if test.status.is_red]
     program = as_its_program_ended(ending)
-    if ending.died:
-        return Status.CRASH, detail
     if program.died or phase.startswith("test "):
-        how = "ended" if program.succeeded else program
-        where = f" in {phase}" if phase else ""
-        return Status.CRASH, _joined(f"the program {how}{where}", detail)
+        reason = detail
+        if not ending.died:
+            how = "ended" if program.succeeded else program
+            reason = _joined(f"the program {how}{f' in {phase}' if phase else ''}", detail)
+        if others := [test for test in failed if phase != f"test {test.name}"]:
+            reason = "; ".join(filter(None, (reason, f"also failed: {_names_text(others)}")))
+        return Status.CRASH, reason
     if failed:
         return Status.FAIL, _failure_text(failed, len(tests) + evidence.unlisted_passes)
     if evidence.failures:
@@ -76,8 +114,14 @@ def _status_of(evidence: Evidence, ending: Ending, phase: str, detail: str, exit
     # Test programs exit with 1 when a test fails, excluded or not.
     if ending.exit_code != 0 and not (ending.exit_code == 1 and evidence.excluded_failures):
         return Status.FAIL, _joined(str(ending), detail)
+    if evidence.alarms:
+        return Status.FAIL, evidence.alarms[0]
+    if evidence.excluded_failures and evidence.side_faults:
+        return Status.FAIL, evidence.side_faults[0]
     if evidence.unreadable:
         return Status.ERROR, evidence.unreadable[0]
+    if evidence.undecided:
+        return Status.INCONCLUSIVE, evidence.undecided[0]
     return _status_without_failures(evidence, tests, exit_only)
 
 
@@ -97,8 +141,12 @@ def _status_without_failures(evidence: Evidence, tests: list[CaseResult], exit_o
 def _failure_text(failed: list[CaseResult], total: int) -> str:
     if total == 1:
         return _joined(f"{failed[0].name} failed", "; ".join(failed[0].message.splitlines()[:3]))
-    more = f" and {len(failed) - _MAX_NAMED:,} more" if len(failed) > _MAX_NAMED else ""
-    return f"{len(failed):,} of {total:,} tests failed: {', '.join(test.name for test in failed[:_MAX_NAMED])}{more}"
+    return f"{len(failed):,} of {total:,} tests failed: {_names_text(failed)}"
+
+
+def _names_text(tests: list[CaseResult]) -> str:
+    more = f" and {len(tests) - _MAX_NAMED:,} more" if len(tests) > _MAX_NAMED else ""
+    return ", ".join(test.name for test in tests[:_MAX_NAMED]) + more
 
 
 def _first_line(text: str) -> str:

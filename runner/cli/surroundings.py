@@ -1,0 +1,31 @@
+"""Make the process fit to run dlm, however it was started."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+
+
+def prepare_process() -> None:
+    """Call it before anything opens a file, which would take the number of a closed standard stream."""
+    for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, "w" if descriptor else "r", errors="replace", closefd=False))
+    # Under ASCII, no path or variable with another character could be passed on. Python's own cure for such a locale
+    # is its UTF-8 mode (PEP 540), which can only be chosen at its start.
+    if sys.getfilesystemencoding() == "ascii" and "utf8" not in sys._xoptions:
+        environment = {**os.environ, "PYTHONUTF8": "1"}
+        os.execve(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]], environment)
+
+
+def prepare_output() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may hold what the locale cannot show
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def discard_output() -> None:
+    """Keep Python from failing once more at its exit, on what could not be written."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
