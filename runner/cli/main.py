@@ -9,7 +9,6 @@ import os
 import sys
 
 from runner import __version__
-from runner.cli import surroundings
 
 TYPE_CHECKING = False  # `dlm --help` need not import typing
 if TYPE_CHECKING:
@@ -65,11 +64,14 @@ def build_parser(loaded: list[str]) -> argparse.ArgumentParser:
 
 def main(argv: list[str] | None = None) -> int:
     owns_process = argv is None
-    if owns_process:
-        surroundings.prepare_process()
     argv = sys.argv[1:] if argv is None else argv
     if argv[:1] in ([], ["-h"], ["--help"], ["--version"]):
         build_parser([]).parse_args(argv[:1] or ["--help"])
+
+    from runner.cli import surroundings
+
+    if owns_process:
+        surroundings.prepare_process()
 
     from runner.errors import DlmError, ExitStatus, Interrupted, refusing_broken_names
     from runner.support import progress, secrets, stopping

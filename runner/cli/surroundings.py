@@ -6,6 +6,8 @@ import io
 import os
 import sys
 
+_OUTPUT_ENCODING = "dlm_output_encoding"
+
 
 def prepare_process() -> None:
     """Call it before anything opens a file, which would take the number of a closed standard stream."""
@@ -16,9 +18,12 @@ def prepare_process() -> None:
             setattr(sys, name, os.fdopen(descriptor, "w" if descriptor else "r", errors="replace", closefd=False))
     # Under ASCII, no path or variable with another character could be passed on. Python's own cure for such a locale
     # is its UTF-8 mode (PEP 540), which can only be chosen at its start.
-    if sys.getfilesystemencoding() == "ascii" and "utf8" not in sys._xoptions:
-        environment = {**os.environ, "PYTHONUTF8": "1"}
-        os.execve(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]], environment)
+    if _OUTPUT_ENCODING in sys._xoptions:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding=sys._xoptions[_OUTPUT_ENCODING])
+    elif sys.getfilesystemencoding() == "ascii":
+        options = ["-X", "utf8", "-X", f"{_OUTPUT_ENCODING}={sys.stdout.encoding}"]
+        os.execve(sys.executable, [sys.executable, *options, *sys.orig_argv[1:]], {**os.environ, "PYTHONUTF8": "1"})
 
 
 def prepare_output() -> None:

@@ -22,7 +22,9 @@ _UNNAMED = "?"
 _ASSIGNMENT = re.compile(rf"""(?<![\w$])({secrets.CREDENTIAL_NAME.pattern})=["']?([^\s"'&;,]+)""", re.IGNORECASE)
 _SIGNS_OF_CREDENTIALS = (b"token", b"passw", b"_key", b"secret", b"://")
 # The fields that pass text on to a job. A short secret is looked for only here, and so is an address's password.
-_CARRIERS = frozenset(("env", "wrapper", "wrap", "args", "build_arg", "pip", "variant", "settings", "toggles"))
+_CARRIERS = frozenset(
+    ("env", "wrapper", "wrap", "args", "build_arg", "pip", "variant", "settings", "toggles", "label", "sbatch")
+)
 # A job's id names its folder, and has no secret to begin with.
 _LEFT_ALONE = frozenset(("id",))
 

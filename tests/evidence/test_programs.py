@@ -81,7 +81,10 @@ def test_a_crash_belongs_to_the_running_test_and_earlier_results_stay(dlm, progr
         },
     )
     for name in ("direct", "under a shell", "ignored"):
-        assert outcome(jobs[name]) == ("crash", {"Fatal.Before": "pass", "Fatal.Crashes": "crash"})
+        assert outcome(jobs[name]) == (
+            "crash",
+            {"Fatal.Before": "pass", "Fatal.Crashes": "crash", "Fatal.After": "pass"},
+        )
         assert "in test Fatal.Crashes" in jobs[name]["reason"]
         assert "about to crash" in jobs[name]["tests"][1]["message"]
     assert "SIGSEGV" in jobs["direct"]["reason"]
@@ -92,7 +95,7 @@ def test_a_crash_belongs_to_the_running_test_and_earlier_results_stay(dlm, progr
 
 def test_a_hang_belongs_to_the_running_test(dlm, program):
     job = run(dlm, {"hangs": gtest(program, "Fatal.Before:Fatal.Hangs:Fatal.After", timeout=5)})["hangs"]
-    assert outcome(job) == ("timeout", {"Fatal.Before": "pass", "Fatal.Hangs": "timeout"})
+    assert outcome(job) == ("timeout", {"Fatal.Before": "pass", "Fatal.Hangs": "timeout", "Fatal.After": "pass"})
     assert job["reason"] == "timed out after 5s in test Fatal.Hangs"
 
 

@@ -41,7 +41,7 @@ def runs_only_gtest(spec: ScriptSpec) -> bool:
 def filter_without(chosen: str, excluded: Sequence[str]) -> str:
     """Keep excluded tests from running at all, since they may crash or hang."""
     patterns = ":".join(pattern for pattern in excluded if ":" not in pattern)
-    return f"{chosen}{':' if '-' in chosen else '-'}{patterns}"
+    return f"{chosen}{':' if '-' in chosen.removeprefix(FILTER_FLAG) else '-'}{patterns}"
 
 
 class RemainingTests:

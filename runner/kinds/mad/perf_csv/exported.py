@@ -26,17 +26,17 @@ class Exported:
 
     def is_among(self, row: Row, present: Counter[str]) -> bool:
         """Whether the row was added before and its lines are still there. They are then taken out of `present`."""
-        marks = Counter(self._of(row).get(row.job.id, ()))
+        marks = Counter(self._of(row).get(row.job.title, ()))
         if not marks or marks - present:
             return False
         present.subtract(marks)
         return True
 
     def has(self, row: Row) -> bool:
-        return row.job.id in self._of(row)
+        return row.job.title in self._of(row)
 
     def add(self, row: Row, marks: Iterable[str]) -> None:
-        self._of(row)[row.job.id] = list(marks)
+        self._of(row)[row.job.title] = list(marks)
 
     def store(self) -> None:
         for file, marks in self._marks.items():

@@ -72,9 +72,10 @@ class Evidence:
     def add_test(self, name: str, status: Status, message: str = "", seconds: float | None = None) -> None:
         """Add a test. Of several results under one name, such as a repeat or a line and its XML, the worst stays."""
         self.expects_tests = True
-        self.failures_reported += status.is_red
-        if status.is_red and len(self.failed_names) < MAX_TESTS:
-            self.failed_names.add(name[:LONGEST_NAME])
+        if status.is_red:
+            self.failures_reported += 1
+            if len(self.failed_names) < MAX_TESTS:
+                self.failed_names.add(name[:LONGEST_NAME])
         if self.excludes(name.strip()) and status not in (Status.CRASH, Status.TIMEOUT, Status.OOM):
             self.excluded_failures += status.is_red
             if status.is_red and len(self.excluded_tests) < _ROOM_FOR_LATE_FAILURES:

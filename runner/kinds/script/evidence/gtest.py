@@ -123,9 +123,9 @@ class GtestReader:
         return last
 
     def _read(self, tag: str, text: str) -> None:
-        if tag.startswith(("-", "=")):
+        if tag[0] in "-=":
             self._read_heading(text)
-        if tag.startswith("-"):
+        if tag[0] == "-":
             return
         if count := _COUNT.match(text):
             self._read_count(tag, int(count[2]), is_start=bool(count[1]))

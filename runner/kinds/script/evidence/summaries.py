@@ -8,16 +8,17 @@ from runner.kinds.script.evidence.collected import MAX_TESTS, Evidence
 from runner.kinds.script.evidence.lines import find_marker, marked_lines, without_colours
 from runner.records import Status
 
-_MARKERS = (b"FAILED", b"short test summary info", b"!!! stopping after ", b"!!! Interrupted: ", b"% tests passed, ")
+_SUMMARY_HEADING = b"= short test summary info"
+_MARKERS = (b"FAILED ", b"FAILED\x1b", b"SUBFAILED", b"!!! stopping after ", b"!!! Interrupted: ", b"% tests passed, ")
 _PYTEST_FAILURE = re.compile(r"(?:^|\s)(?:FAILED|(ERROR)) (?:\.\./)*(\S+?\.py(?:::[^\s[]+(?:\[.*?\])?)?)(?: - (.*))?$")
 _PYTEST_STOP = re.compile(r"!!! (stopping after \d+ failures|Interrupted: [^!]+) !")
-# It starts with plain text, which is searched for quickly.
-_PYTEST_END = re.compile(rb" in \d(?<=(?:sed|led|ped|ted|ror|ors|ing|ngs|ran|run) in \d)\d*\.\d\d?(?:s| seconds)")
+# It starts with plain text, which is searched for quickly. Before that comes an outcome's end, or a colour's.
+_PYTEST_END = re.compile(rb" in \d(?<=(?:ed|or|rs|ng|gs|an|un|\dm) in \d)\d*\.\d\d?(?:s| seconds)")
 _OUTCOMES = r"(?:subtests )?(?:failed|passed|skipped|deselected|xfailed|xpassed|warnings?|errors?|rerun)"
 _PYTEST_COUNTS = re.compile(rf"(?:^|[=\]|:\d] )(?:no tests ran|(?:\d{{1,9}} {_OUTCOMES}, )*\d{{1,9}} {_OUTCOMES})$")
 _UNITTEST_END = re.compile(r"\bFAILED \(((?:[a-z ]+=\d{1,9}(?:, )?)+)\)$")
 _CTEST_END = re.compile(r"% tests passed, (\d{1,9}) tests? failed out of \d")
-_LONGEST_COUNTS = 200
+_LONGEST_COUNTS = 400
 _MAKE_STATUS = 2
 
 
@@ -35,13 +36,14 @@ class SummaryReader:
     def feed(self, lines: bytes) -> None:
         if find_marker(lines, b": *** [") >= 0:
             self._evidence.runner_statuses.add(_MAKE_STATUS)
-        if b"ERROR " not in self._markers and _MARKERS[1] in lines:  # until then, such lines are a logger's
-            self._markers += (b"ERROR ",)
+        if self._markers == _MARKERS and find_marker(lines, _SUMMARY_HEADING) >= 0:
+            self._markers += (b"ERROR ", b"ERROR\x1b")  # until then, such lines are a logger's
         for line in marked_lines(lines, self._markers):
             self._read(line)
-        plain = without_colours(lines)
-        for end in _PYTEST_END.finditer(plain):
-            before = plain[max(0, end.start() - _LONGEST_COUNTS) : end.start()].rpartition(b"\n")[2]
+        if b" in " not in lines:
+            return
+        for end in _PYTEST_END.finditer(lines):
+            before = without_colours(lines[max(0, end.start() - _LONGEST_COUNTS) : end.start()].rpartition(b"\n")[2])
             if counts := _PYTEST_COUNTS.search(before.decode(errors="replace")):
                 self._read_counts(counts[0])
 
