@@ -119,7 +119,7 @@ def _metric(values: Values) -> dict[str, Any]:
 _METRIC = record(
     Key("max", NUMBER, "The job fails above this value.", also=("maximum",)),
     Key("min", NUMBER, "The job fails below this value.", also=("minimum",)),
-    Key("unit", RAW_TEXT, "The unit of a script's metric.", also=("units",)),
+    Key("unit", RAW_TEXT, "The unit of its limits. A script's metric is converted to it.", also=("units",)),
     Key("better", choice(("lower", "higher"), {"low": "lower", "high": "higher"}), "The good direction."),
     Key("min_change", _CHANGE, "The smallest relative change of this metric that matters."),
     Key("min_difference", _DIFFERENCE, "The smallest absolute change of this metric that matters, in its unit."),
