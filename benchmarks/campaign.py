@@ -16,6 +16,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 from runner.records import Status
 from runner.results.store import read_run, run_folders
 from tests.rigs.assets import FileServer, sha256
@@ -32,7 +34,7 @@ trap '' TERM
 gpu=${ROCR_VISIBLE_DEVICES:-$(ls /dev/dri)}
 exec 9<"$DLM_SUITE/witness-${gpu#renderD}"
 flock -n 9 || echo GPU-WAS-SHARED
-setsid sleep 600 &
+setsid sleep 600 >/dev/null 2>&1 &
 yes some output | head -c 20000; sleep 0.2; echo; echo 'performance: 1 fps'; exit $1
 """
 SUITE = """
@@ -47,6 +49,7 @@ models:
 SCRIPTS = ("--tags", "script", "--release", "host", "--release", "box")
 MODELS = ("--tags", "model")
 SMALL_DISK = "disk"
+SHORT_TIMEOUT_S = 5
 
 
 class Campaign:
@@ -84,6 +87,41 @@ class Campaign:
                 self._check_rows(whole=False)
                 if self._random.random() < 0.5:  # else the next run starts among the dying
                     self._check_nothing_is_left()
+            self._check()
+
+    def kill_supervisor(self, times: int) -> None:
+        """Kill the guard or the supervisor of a job on the host, and sometimes dlm too, while another run waits."""
+        options = ("--tags", "script", "--release", "host", "--retries", "1", "--gpus", "0")
+        while self.counts["killed supervisors"] < times:
+            self._start_afresh()
+            process, rival = self._start(*options), self._start(*options)
+            while process.poll() is None and len(supervisors := _supervisors_of(process)) < 2:
+                time.sleep(0.01)
+            time.sleep(self._random.uniform(0, 0.3))
+            if process.poll() is None:
+                with suppress(psutil.NoSuchProcess):
+                    self._random.choice(supervisors).kill()
+                    self.counts["killed supervisors"] += 1
+                if self._random.random() < 0.5:
+                    process.kill()
+            self._dlm.finish(process)
+            self._dlm.finish(rival)
+            for folder in run_folders(self._results):
+                self._run("--resume", folder.name)
+            self._check(tries=2)
+
+    def suspend(self, times: int) -> None:
+        """Stop dlm under a job until that job's timeout has passed. Its jobs end in time, so no row may change."""
+        for _ in range(times):
+            self._start_afresh()
+            process = self._start(*SCRIPTS, "--timeout", str(SHORT_TIMEOUT_S))
+            wait_until(lambda: list(self._results.glob("*/jobs/*/*/log.txt")))
+            time.sleep(self._random.uniform(0, 2))
+            process.send_signal(signal.SIGSTOP)
+            time.sleep(SHORT_TIMEOUT_S + self._random.uniform(0, 2))
+            process.send_signal(signal.SIGCONT)
+            self._dlm.finish(process)
+            self.counts["suspensions"] += 1
             self._check()
 
     def restart_engine(self, times: int) -> None:
@@ -198,6 +236,13 @@ class Campaign:
             assert b"GPU-WAS-SHARED" not in log.read_bytes(), log
 
 
+def _supervisors_of(process: subprocess.Popen) -> list[psutil.Process]:
+    with suppress(psutil.Error):
+        below = psutil.Process(process.pid).children(recursive=True)
+        return [one for one in below if any(word.endswith("supervisor.py") for word in one.cmdline())]
+    return []
+
+
 def _right_status(model: str) -> Status:
     return Status.PASS if model.startswith("good") else Status.FAIL
 
@@ -216,6 +261,8 @@ def campaign_in(folder: Path, seed: int) -> Iterator[Campaign]:
 
 FAULTS = {
     "kill": 200,
+    "kill_supervisor": 30,
+    "suspend": 20,
     "restart_engine": 10,
     "fill_disk": 20,
     "cut_download": 20,

@@ -149,8 +149,9 @@ class RunFolder:
 
 def _without_secrets(plan: Plan) -> Plan:
     """The paths by which later commands find the suite and other runs stay as they are."""
-    paths = ("suite", "folder", "baseline", "chosen_baseline", "parent")
-    kept = {name: getattr(plan, name) for name in ("run", "started", "secret_names", *paths)}
+    kept = {name: getattr(plan, name) for name in ("run", "started", "suite", "folder", "baseline", "parent")}
+    if chosen := plan.chosen_baseline:
+        kept["chosen_baseline"] = msgspec.structs.replace(chosen, choice=concealed(chosen.choice))
     return msgspec.structs.replace(concealed(plan), **kept)
 
 

@@ -63,6 +63,8 @@ _RATES = {
 def converted(value: float, unit: str, wanted: str) -> float | None:
     """Return the value in the wanted unit, or None where the two do not measure the same thing."""
     given, target = _measures(unit), _measures(wanted)
+    if is_time(unit) and 1 in (len(given), len(target)):  # `ms` leaves unsaid what `ms/step` says
+        given, target = given[:1], target[:1]
     if len(given) != len(target):
         return None
     factor = 1.0

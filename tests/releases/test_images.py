@@ -120,6 +120,7 @@ def test_steps_get_the_proxy_certificate_and_secrets_and_the_image_keeps_none(dl
         FROM {base}
         ARG TOKEN
         ARG MIRROR
+        ARG HEADER
         ARG https_proxy
         ENV https_proxy=$https_proxy
         COPY check /
@@ -129,6 +130,7 @@ def test_steps_get_the_proxy_certificate_and_secrets_and_the_image_keeps_none(dl
     write_suite(dlm, steps)
     env = {
         "TOKEN": "it's a $(token)",
+        "LAB_API_KEY": "undeclared-word",
         "https_proxy": "http://me:proxy-word@proxy.invalid",
         "PIP_INDEX_URL": "https://me:index-word@index.invalid",
         "SSL_CERT_FILE": certificate,
@@ -141,6 +143,8 @@ def test_steps_get_the_proxy_certificate_and_secrets_and_the_image_keeps_none(dl
         f"TOKEN={env['TOKEN']}",
         "--build-arg",
         "MIRROR=ftp://me:mirror-word@x",
+        "--build-arg",
+        "HEADER=Bearer undeclared-word",
     ]
     result = dlm("build", *options, "--format", "json", env=env)
     (built,) = result.json["releases"]
@@ -151,7 +155,15 @@ def test_steps_get_the_proxy_certificate_and_secrets_and_the_image_keeps_none(dl
         assert seen.splitlines()[:2] == [" ".join(given).upper()] * 2
         assert line.swapcase() in seen
         kept = everything_in(docker_client, built["image"]) + (result.stdout + result.stderr).encode()
-        for private in ("a $(token)", "proxy-word", "proxy.invalid", "index-word", "mirror-word", line):
+        for private in (
+            "a $(token)",
+            "proxy-word",
+            "proxy.invalid",
+            "index-word",
+            "mirror-word",
+            "undeclared-word",
+            line,
+        ):
             assert kept.count(private.encode()) == 0, private
     finally:
         docker_client.api.remove_image(built["image_id"], force=True)

@@ -101,3 +101,19 @@ def test_a_check_of_a_folder_is_narrowed_to_one_model():
         "dlm check ./node/abs --fp16 --reference-model /models/b.onnx",
         "dlm check /models/b.onnx --fp16 --reference-model /models/b.onnx",
     ]
+
+
+def test_a_command_selects_its_job_whatever_its_values_and_the_other_entries_tags(dlm):
+    dlm.write("a.sh", "echo 'performance: 1 fps'")
+    dlm.write(
+        "models.yaml",
+        r"""
+        models:
+          - {name: int8, script: a.sh, tags: [nightly], matrix: {shape: ["1,3,224", "", " a", '"b"', "c\nd"]}}
+          - {name: not selected, script: a.sh, tags: [int8]}
+        """,
+    )
+    jobs = dlm("run", "--tags", "nightly", "--set", "language=no,en", "--format", "json").jobs[::2]
+    assert len(jobs) == 5
+    for job in jobs:
+        assert dlm(*shlex.split(job["repeat"])[1:], "--dry-run", "--format", "json").job["id"] == job["id"]

@@ -34,6 +34,9 @@ TEST_F(BrokenSetUp, Unreached) {}
 struct CrashingSetUp : testing::Test { static void SetUpTestSuite() { std::abort(); } };
 TEST_F(CrashingSetUp, Unreached) {}
 
+struct Leaks : testing::Environment { void TearDown() override { if (std::getenv("LEAKS")) FAIL() << "global leak"; } };
+static auto *leaks = testing::AddGlobalTestEnvironment(new Leaks);
+
 static void call_library(int size) {
     std::fprintf(stderr, "MIOpen Error: /src/ocl/pooling.cpp:%d: No invoker was registered\n", size);
     throw std::runtime_error("kernel " + std::to_string(size) + " failed");

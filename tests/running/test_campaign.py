@@ -17,6 +17,8 @@ def campaign(tmp_path_factory):
     ("fault", "times"),
     [
         ("kill", 6),
+        ("kill_supervisor", 1),
+        ("suspend", 1),
         ("restart_engine", 1),
         ("fill_disk", 2),
         ("cut_download", 1),

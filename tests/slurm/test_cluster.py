@@ -196,3 +196,21 @@ def test_what_keeps_a_task_from_running_is_its_rows_reason(dlm, cluster, options
 def run_id(dlm):
     (folder,) = (dlm.folder / "dlm-results").glob("2*")
     return folder.name
+
+
+def test_a_task_gets_and_masks_the_secrets_that_its_plan_lacks(dlm, cluster):
+    dlm.write("s.sh", 'env; [ "$URL $OWN_TOKEN" = "a-typed-secret-1 in-suite-secret-2" ] && echo "performance: 1 fps"')
+    dlm.write(
+        "models.yaml",
+        """
+        models:
+          - {name: m, script: s.sh, env: {OWN_TOKEN: in-suite-secret-2}}
+          - {name: other, script: s.sh, secrets: [INHERITED]}
+        """,
+    )
+    options = ("--tags", "m", "--secret", "KEY=typed-secret-1", "--env", "URL=a-typed-secret-1")
+
+    job = dlm(*ON_SLURM, *options, env={**cluster.env, "INHERITED": "inherited-secret-3"}).job
+
+    stored = b"".join(path.read_bytes() for path in (dlm.folder / "dlm-results").rglob("*") if path.is_file())
+    assert (job["status"], b"INHERITED=***" in stored, b"-secret-" in stored) == ("pass", True, False)

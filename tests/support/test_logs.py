@@ -47,3 +47,14 @@ def test_an_endless_line_is_passed_on_in_bounded_pieces():
 
     assert max(map(len, lines)) <= LONGEST_LINE_BYTES + 65536
     assert lines[-1].endswith(b"performance: 1 fps\n")
+
+
+@given(st.lists(st.sampled_from([b"svc-nightly", b":password", b"-and-more", b" ", b"\n"])), st.integers(1, 30))
+def test_secrets_that_overlap_leave_no_part_however_the_output_is_cut(pieces, size):
+    output = b"svc-nightly:password-and-more " + b"".join(pieces)
+
+    with mock.patch.object(secrets, "_hidden", {"svc-nightly", "svc-nightly:password", "password-and-more"}):
+        stored, _ = logged(output[start : start + size] for start in range(0, len(output), size))
+        whole, _ = logged([output])
+
+    assert (stored, stored[:4]) == (whole, b"*** ")

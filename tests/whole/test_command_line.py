@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -7,6 +8,8 @@ from runner import __version__
 from runner.cli.main import COMMANDS, build_parser
 from tests.rigs.command import DLM
 from tests.rigs.needs import need_program
+
+ASCII = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": 0, "PYTHONUTF8": 0}
 
 
 def imported_by(dlm, *args):
@@ -83,7 +86,7 @@ def test_python_m_runner_is_the_same_command():
 def test_text_that_the_locale_cannot_show_is_no_error(dlm):
     dlm.write("models.yaml", "models: [{name: Zoë, script: s.sh}]")
 
-    result = dlm("run", "--dry-run", env={"LC_ALL": "C", "PYTHONCOERCECLOCALE": 0, "PYTHONUTF8": 0})
+    result = dlm("run", "--dry-run", env=ASCII)
 
     assert (result.status, "Zo\\xeb" in result.stdout) == (0, True)
 
@@ -91,3 +94,33 @@ def test_text_that_the_locale_cannot_show_is_no_error(dlm):
 def test_two_dashes_are_no_value(dlm):
     result = dlm("run", "--timeout=--")
     assert (result.status, "--timeout cannot have the value '--'" in result.stderr) == (2, True)
+
+
+def test_a_job_gets_its_names_under_an_ascii_locale(dlm):
+    dlm.write("modèle.sh", '[ "$DLM_MODEL $1" = "Zoë 模型" ]')
+    dlm.write("models.yaml", "models: [{name: Zoë, script: modèle.sh, args: 模型, exit_code_only: on}]")
+    assert dlm("run", "--format", "json", env=ASCII).job["status"] == "pass"
+
+
+@pytest.mark.parametrize("closed", [0, 1, 2])
+def test_a_closed_stream_costs_no_result(dlm, closed):
+    dlm.write("s.sh", "echo 'performance: 1 fps'")
+    dlm.write("models.yaml", "models: [{name: m, script: s.sh}]")
+    assert dlm("run", preexec_fn=lambda: os.close(closed)).status == 0
+    assert dlm("report", "--format", "json").job["status"] == "pass"
+
+
+def test_a_full_output_is_an_error_of_one_line(dlm):
+    dlm.write("models.yaml", "models: [{name: m, script: s.sh}]")
+    with open("/dev/full", "w") as full:
+        result = dlm("list", stdout=full)
+    assert (result.status, len(result.stderr.splitlines())) == (1, 1)
+
+
+@pytest.mark.parametrize("command", ["list", "run", "check m.onnx"])
+def test_a_latin_1_folder_is_named(dlm, command):
+    folder = os.fsdecode(b"caf\xe9")
+    dlm.write(f"{folder}/m.onnx", "")
+    dlm.write(f"{folder}/models.yaml", "models: [{name: m, onnx: m.onnx}]")
+    result = dlm(*command.split(), cwd=dlm.folder / folder)
+    assert (result.status, "UTF-8" in result.stderr) == (2, True)

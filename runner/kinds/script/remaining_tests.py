@@ -51,6 +51,8 @@ class RemainingTests:
         self.restarts = 0
         self.time_left_s = timeout_s
         """0 is no limit."""
+        self.obstacle = ""
+        """Why no part follows one that was cut short."""
         self._spec = spec
         self._excluded = excluded
         self._timeout_s = timeout_s
@@ -60,15 +62,18 @@ class RemainingTests:
 
     def goes_on(self, gtest: GtestReader, ending: Ending, given_filters: Sequence[str]) -> bool:
         """Take in a part that has ended, and say whether another is to follow."""
-        if self._cut_short.keys() >= set(gtest.cut_short) or self.restarts == MAX_RESTARTS:
+        is_plain = bool(gtest.cut_short) and runs_only_gtest(self._spec)
+        if not gtest.cut_short or (is_plain and not (gtest.tests_left or ending.timed_out)):
             return False
-        is_plain = runs_only_gtest(self._spec)
-        # The script's own flag overrides dlm's filter, and shards are dealt out anew under another filter.
-        if gtest.is_sharded or not (is_plain or gtest.follows(given_filters)):
-            return False
-        if is_plain and not (gtest.tests_left or ending.timed_out):
-            return False
-        if not self._has_time(gtest, ending):
+        if self._cut_short.keys() >= set(gtest.cut_short) or not (is_plain or gtest.follows(given_filters)):
+            self.obstacle = "the script sets its own filter. Set GTEST_FILTER in the entry's `env` instead"
+        elif gtest.is_sharded:
+            self.obstacle = "under another filter, shards would get other tests"
+        elif self.restarts == MAX_RESTARTS:
+            self.obstacle = f"it stops after {MAX_RESTARTS} crashes"
+        elif not self._has_time(gtest, ending):
+            self.obstacle = "the job's time is up"
+        if self.obstacle:
             return False
         self._cut_short.update(dict.fromkeys(gtest.cut_short))
         if is_plain:

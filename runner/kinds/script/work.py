@@ -12,11 +12,19 @@ from msgspec.structs import replace
 
 from runner.errors import SetupError
 from runner.kinds.script.evidence.collected import Evidence
+from runner.kinds.script.evidence.crashes import SHELL_TELLS_OF_CRASH
 from runner.kinds.script.evidence.output import OutputReader
 from runner.kinds.script.evidence.result_files import OUT_IN_CONTAINER
 from runner.kinds.script.evidence.verdict import as_its_program_ended, faults_of_ending, judge_script
 from runner.kinds.script.kind import script_of
-from runner.kinds.script.remaining_tests import FILTER_FLAG, LONGEST_FILTER, RemainingTests, filter_without, is_bundled
+from runner.kinds.script.remaining_tests import (
+    FILTER_FLAG,
+    LONGEST_FILTER,
+    RemainingTests,
+    filter_without,
+    is_bundled,
+    runs_only_gtest,
+)
 from runner.kinds.work import Command, LaunchContext, Part
 from runner.records import FILE_CHECKSUMS, Verdict
 from runner.specs.job import Job
@@ -72,7 +80,7 @@ class ScriptWork:
             env["DLM_EXCLUDE_TESTS"] = "\n".join(left_out)
             env["GTEST_FILTER"] = filter_without(self.job.env.get("GTEST_FILTER", "*"), left_out)
         # The flag overrides the variable. dlm's own scripts join the two themselves.
-        if left_out != self.excluded and not is_bundled(spec):
+        if left_out and not is_bundled(spec) and (left_out != self.excluded or runs_only_gtest(spec)):
             args = (filter_without(word, left_out) if word.startswith(FILTER_FLAG) else word for word in spec.args)
             spec = replace(spec, args=tuple(args))
         return _command(spec, context, env)
@@ -110,6 +118,8 @@ class ScriptLaunch:
     def next_part(self, ending: Ending, context: LaunchContext) -> Part | None:
         self._end_part(ending)
         if not self._remaining.goes_on(self._output.gtest, ending, self._given_filters):
+            if self._remaining.obstacle and self._evidence.tests_not_run:
+                self._evidence.note(f"dlm could not go on with the tests that remain: {self._remaining.obstacle}")
             return None
         command = self._work.command(context, self._remaining.left_out)
         self._start_part(context.out, command)
@@ -244,4 +254,5 @@ def _failure_detail(tail: str, phase: str) -> str:
 
     if phase.startswith("test "):
         tail = tail.rpartition("[ RUN      ]")[2].partition("\n")[2]
+        tail = "\n".join(line for line in tail.splitlines() if not SHELL_TELLS_OF_CRASH.search(line))
     return log_detail(tail)

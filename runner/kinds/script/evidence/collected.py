@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from runner.kinds.script.evidence.lines import kept_text
 from runner.kinds.script.evidence.metric_names import direction_of, unit_of
 from runner.records import CaseResult, Metric, Status
@@ -51,14 +53,15 @@ class Evidence:
         """A test program ran, so its having no tests is not a pass."""
         self.unlisted_passes = 0
         self.excluded_failures = 0
-        self.excluded_tests: list[CaseResult] = []
-        """The first of the excluded tests that failed."""
+        self._excluded_failed: list[CaseResult] = []
         self.failed_names: set[str] = set()
         """Of excluded tests too."""
-        self.failures_reported = 0
+        self.shell_saw_crash = False
         self.tests_not_run = 0
         self.runner_statuses = set(_USUAL_RUNNER_STATUSES)
         """The exit statuses that may mean no more than that a test failed."""
+        self.other_runner_statuses: set[int] = set()
+        """Those of runners that may have written the reports. An xfail covers them, and an exclusion does not."""
         self._specs = metric_specs or {}
         self._excluded = NamePatterns(excluded, brackets=False) if excluded else None
         self._message_chars = 0
@@ -66,20 +69,25 @@ class Evidence:
     def excludes(self, name: str) -> bool:
         return self._excluded is not None and bool(self._excluded.matching(name))
 
+    def failed_tests(self) -> list[CaseResult]:
+        """List those that failed and ended. The message of one that crashed holds whatever was printed afterwards."""
+        return [test for test in (*self.tests.values(), *self._excluded_failed) if test.status is Status.FAIL]
+
+    def count_of(self, *statuses: Status) -> int:
+        return sum(test.status in statuses for test in self.tests.values())
+
     def is_declared(self, metric: str) -> bool:
         return metric in self._specs
 
     def add_test(self, name: str, status: Status, message: str = "", seconds: float | None = None) -> None:
         """Add a test. Of several results under one name, such as a repeat or a line and its XML, the worst stays."""
         self.expects_tests = True
-        if status.is_red:
-            self.failures_reported += 1
-            if len(self.failed_names) < MAX_TESTS:
-                self.failed_names.add(name[:LONGEST_NAME])
+        if status.is_red and len(self.failed_names) < MAX_TESTS:
+            self.failed_names.add(name[:LONGEST_NAME])
         if self.excludes(name.strip()) and status not in (Status.CRASH, Status.TIMEOUT, Status.OOM):
             self.excluded_failures += status.is_red
-            if status.is_red and len(self.excluded_tests) < _ROOM_FOR_LATE_FAILURES:
-                self.excluded_tests.append(CaseResult(name[:LONGEST_NAME], status, message[:LONGEST_MESSAGE]))
+            if status.is_red and len(self._excluded_failed) < _ROOM_FOR_LATE_FAILURES:
+                self._excluded_failed.append(CaseResult(name[:LONGEST_NAME], status, message[:LONGEST_MESSAGE]))
             status, message = Status.SKIPPED, "excluded by the entry"
         name = kept_text(name, LONGEST_NAME)
         if earlier := self.tests.get(name):
@@ -103,6 +111,9 @@ class Evidence:
         """Add or replace a metric. Its unit and direction are the suite's, else the script's, else the name's."""
         name = kept_text(name, LONGEST_NAME)
         spec = self._specs.get(name, MetricSpec())
+        # A limit on `step_ms` is in milliseconds, whatever the line says.
+        if unit and spec.has_limit and spec.unit is None and converted(value, unit, unit_of(name)) not in (None, value):
+            spec = replace(spec, unit=unit_of(name))
         if not math.isfinite(value):
             self.fail(f"the script reported {value} for {name}")
         elif len(self.metrics) >= MAX_METRICS and name not in self.metrics and name not in self._specs:

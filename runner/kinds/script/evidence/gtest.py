@@ -66,13 +66,17 @@ class GtestReader:
         self._evidence = evidence
         self._running: dict[str, _Transcript] = {}
         """More than one where programs run side by side, or where a script went on after one had crashed."""
+        self._shadowed: list[tuple[str, _Transcript]] = []
+        """Tests that were running when another program started one of the same name."""
         self._current = _Transcript()
         self._open_programs = 0
+        self._in_global_set_up = False
         self._announced = 0
         self._started = 0
         self._listed_passes = 0
         self._suite = ""
-        self._filters: set[str] = set()
+        self._programs = 0
+        self._filters: list[str] = []
         self._test_began = 0.0
         self._skipped_since_failure: int | None = None
         """How many tests have been skipped without a reason since the last failure, while no other has run."""
@@ -84,18 +88,23 @@ class GtestReader:
         """How long the test that was cut short had run."""
 
     @property
+    def is_brief(self) -> bool:
+        return not self._programs
+
+    @property
     def tests_left(self) -> int:
         return max(0, self._announced - self._started) if self._open_programs else 0
 
     def follows(self, filters: Sequence[str]) -> bool:
-        """Whether the programs ran with one of these filters, or with none."""
-        return all(any(given.startswith(shown) for given in filters) for shown in self._filters)
+        """Whether any program ran with one of these filters, or with none."""
+        own = [shown for shown in self._filters if not any(given.startswith(shown) for given in filters)]
+        return len(own) < self._programs
 
     def feed(self, lines: bytes) -> None:
         for note in marked_lines(lines, _NOTES):
             self.is_sharded |= "This is test shard" in note
             if (shown := note.partition(" filter = ")[2]) and len(self._filters) < _MAX_RUNNING:
-                self._filters.add(shown)
+                self._filters.append(shown)
         position = 0
         for start, end in marked_spans(lines, _MARKERS):
             if start >= position and (line := _LINE.search(lines, start, end)):
@@ -107,6 +116,7 @@ class GtestReader:
 
     def finish(self, fate: Status, how: str) -> str | None:
         """Give the test that was running the job's own fate, and return its name."""
+        self._running = dict(self._shadowed) | self._running
         last = next(reversed(self._running), None)
         for name, transcript in self._running.items():
             status, event = (fate, how) if name == last else (Status.CRASH, "ended")
@@ -115,7 +125,8 @@ class GtestReader:
         self.cut_short += self._running
         self.last_test_s = time.monotonic() - self._test_began
         if self._open_programs and last is None:
-            self._evidence.fail(f"the GoogleTest program {how} outside any test, before its summary")
+            where = f"in the set-up or tear-down of {self._suite}" if self._suite else "before its summary"
+            self._evidence.fail(f"the GoogleTest program {how} outside any test, {where}")
             if self._suite:
                 self.cut_short.append(f"{self._suite}.*")
         if self._announced:
@@ -142,14 +153,19 @@ class GtestReader:
             if self._current.has_failure and not self._suite and not text.startswith("Running"):
                 failure = " ".join(self._current.failure.partition("\n\n")[0].split())
                 self._evidence.side_fault(f"a global set-up or tear-down failed: {failure}")
+            # In GoogleTest 1.12 the tests then count as passed, in the summary and in the XML.
+            if self._in_global_set_up and ": Skipped" in self._current.ending:
+                self._evidence.leave_undecided(f"a global set-up skipped all tests: {self._current.skip_reason}")
             self._current = _Transcript()
             self._test_began = time.monotonic()
+        self._in_global_set_up = text.startswith("Global test environment set-up")
         start = _SUITE_START.fullmatch(text)
         self._suite = start[1] if start else ""
 
     def _read_count(self, tag: str, count: int, *, is_start: bool) -> None:
         self._evidence.expects_tests = True
         if is_start:
+            self._programs += 1
             self._open_programs += 1
             self._announced += count
             self._current = _Transcript()
@@ -166,17 +182,21 @@ class GtestReader:
             self._skipped_since_failure = None
 
     def _start(self, name: str) -> None:
-        if name in self._running or len(self._running) >= _MAX_RUNNING:
+        if name in self._running and len(self._shadowed) < _MAX_RUNNING:
+            self._shadowed.append((name, self._running.pop(name)))
+        elif name in self._running or len(self._running) >= _MAX_RUNNING:
             lost = name if name in self._running else next(iter(self._running))
             message = f"the program ended during this test\n{self._running.pop(lost).ending}"
             self._evidence.add_test(lost, Status.CRASH, message)
-            if len(self.cut_short) < _MAX_RUNNING:
-                self.cut_short.append(lost)
         self._test_began = time.monotonic()
         self._started += 1
         self._current = self._running[name] = _Transcript()
 
     def _end(self, name: str, status: Status, seconds: float | None) -> None:
+        shadowed = [one for one in self._shadowed if one[0] == name]
+        if shadowed and seconds is not None and name not in self._running:
+            self._shadowed.remove(shadowed[-1])
+            self._running[name] = shadowed[-1][1]
         was_running = name in self._running
         transcript = self._running.pop(name, self._current)
         self._listed_passes += status is Status.PASS

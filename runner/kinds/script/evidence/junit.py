@@ -105,7 +105,7 @@ class JunitReader:
             self._evidence.expects_tests = True
             self._suites.append(_Suite(attributes.get("name", ""), _claimed(attributes), replace(self._seen)))
             if len(self._suites) == 1 and attributes.get("name") not in ("AllTests", "pytest", "pytest tests"):
-                self._evidence.runner_statuses.update(_RUNNER_STATUSES)
+                self._evidence.other_runner_statuses.update(_RUNNER_STATUSES)
         elif tag == "testcase":
             self._case, self._case_failures = _case_of(attributes, self._suites[-1].name), 0
         elif tag in ("failure", "error", "skipped"):
@@ -123,6 +123,9 @@ class JunitReader:
             self._seen.tests += 1
             self._seen.failed += max(self._case_failures, case.status.is_red)
             self._seen.skipped += case.status is Status.SKIPPED
+            # pytest gives the test a second result, and a session's tear-down falls to whichever test came last.
+            if case.message.startswith("failed on teardown") and case.name in self._evidence.failed_names:
+                self._evidence.side_fault(f"a tear-down failed after {case.name}: {case.message.splitlines()[0]}")
             self._evidence.add_test(case.name, case.status, case.message or case.reason, case.seconds)
             self._case = None
         elif tag in _ROOTS:

@@ -30,7 +30,11 @@ _DETAILS = (
 )
 # It exits 0 after these too.
 _USAGE_FAULTS = ("error: ", "Path does not exist: ")
-_LOG_PREFIX = re.compile(r"^[-\d:. T]*(?:\[[^\]]*\] ?){1,3}(?=[A-Za-z\[])")
+# A logger's brackets, or the time that a filter such as `ts` puts first.
+_LOG_PREFIX = re.compile(
+    r"^[-\d:. T]*(?:\[[^\]]*\]:? ?){1,3}(?=[A-Za-z\[])"
+    r"|^(?:[A-Z][a-z]{2} )?[-\d/ T]*\d\d:\d\d:\d\d[-+\d.,:Z]* +(?:[-|] )?"
+)
 _FRAME = re.compile(rf"\[ MIGraphX Version: (\S+?)\.? \](?: (Complete)(?:\(({NUMBER})s\))?)?: \S+ (\w+)(.*)")
 _EXIT = re.compile(r"dlm: migraphx-driver (\w+) exited with status (\d{1,3})")
 _FAILED = re.compile(r"FAILED: +(?!0\b(?![-./\w]))(\S.*)")

@@ -16,20 +16,21 @@ _FINITE = rf"{NUMBER_WITH_COMMAS}|[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 # What languages print for a value that is missing or not finite. Microsoft's C library prints `-nan(ind)`.
 _NO_NUMBER = r"[-+]?(?i:nan(?:\(ind\))?|infinity|inf|none|null|nil|undefined|n/a)"
 _LINE = re.compile(
-    rf"performance:(?<![\w-]performance:)([ \t]*)(?:({_FINITE})|({_NO_NUMBER}))?([^\r\n]{{0,200}})".encode()
+    rf"performance:(?<![\w-]performance:)([ \t]*)(?:({_FINITE})|({_NO_NUMBER}))?(?=([^\r\n]{{0,200}}))".encode()
 )
 _WORD = r"""[^\s,;'"`]+"""
 _REST = re.compile(
     rf"(?P<attached>{_WORD})?,?\s*(?P<first>{_WORD}(?: per {_WORD})?)?(?:[ \t]+(?P<second>[^\W\d]\w*))?"
     r"(?P<more>[ \t]+[a-z]+\b)?"
 )
-_UNIT_AFTER_NAME = re.compile(rf"\s*{_WORD}\s+[(\[]?([^\s)\]]+)")
+_UNIT_AFTER_NAME = re.compile(rf"\s*{_WORD},?\s+(?:in\s+)?[(\[]?([^\s)\],]+)")
+_SPREAD = re.compile(rf"\A\s*(?:±|\+/?-)\s*(?:{_FINITE})")
 _WRAPPED_NUMBER = re.compile(rf"[\w.]*[(\[]+(?:{_FINITE}|{_NO_NUMBER})[,)\]]")
 _AFTER_A_WORD = re.compile(rb"[A-Za-z] \Z")
 _ADVICE = re.compile(
     rb"(?i)\b(?:(?:for|get|achieve|ensure|give)s? (?:the )?"
     rb"(?:best|better|good|full|higher|improved|max|maximum|optim\w+|peak)"
-    rb"|(?:affect|boost|degrade|hurt|impact|improve|increase|maximi[sz]e|reduce)s?) \Z"
+    rb"|(?:affect|boost|degrad|hurt|impact|improv|maximi[sz])(?:e?s?|ing)|(?:to|can|may|will) (?:increase|reduce)) \Z"
 )
 _PROSE_REACH = 40
 
@@ -46,14 +47,13 @@ def read_performance_lines(lines: bytes, evidence: Evidence) -> None:
 
 def _read_line(line: re.Match[bytes], before: bytes, evidence: Evidence) -> None:
     gap, number, no_number, rest = (part.decode(errors="replace") for part in line.groups(b""))
-    shown = line[0].decode(errors="replace").strip()
+    rest = rest.partition("performance:")[0]
+    shown = f"performance:{gap}{number}{no_number}{rest}".strip()
     if not (number or no_number):
-        if _WRAPPED_NUMBER.match(rest):
-            evidence.cannot_read(f"'{shown}' has no plain number; print the number alone")
-        elif len(gap) == 2 and len(rest.split()) in (1, 2) and _is_a_metric(rest.split(), evidence):
-            evidence.fail(f"the script reported no value in '{shown}'. Is a variable empty?")
+        _read_line_without_number(shown, gap, rest, evidence)
         return
 
+    rest = _SPREAD.sub("", rest)
     words = _REST.match(rest)
     assert words is not None  # every part of the pattern is optional
     unit, name = words["attached"] or "", words["first"] or ""
@@ -68,13 +68,26 @@ def _read_line(line: re.Match[bytes], before: bytes, evidence: Evidence) -> None
         unit = after[1]
 
     is_prose = _ADVICE.search(before) or (is_sentence and not unit and not _is_a_metric([name], evidence))
-    if is_prose and not evidence.is_declared(name):
-        if number:
+    if no_number and not name and no_number[0] in "nN" and not no_number.lower().startswith("nan"):
+        evidence.warn(f"'{shown}' was not read as a metric")  # a dump of settings prints such lines too
+    elif is_prose and not evidence.is_declared(name):
+        if number or _is_a_metric([name], evidence):
             evidence.note(f"'{shown}' is taken for prose. If it is a metric, name it under the entry's `metrics`")
     elif no_number:
         evidence.fail(f"the script reported {no_number} for {name or 'performance'}")
     elif (value := read_number(number, evidence)) is not None:
         evidence.add_metric(name or "performance", value, f"1{unit}" if unit.startswith("/") else unit)
+
+
+def _read_line_without_number(shown: str, gap: str, rest: str, evidence: Evidence) -> None:
+    words = rest.replace(" per ", "/").split()
+    is_short = len(words) in (1, 2) and not any(word[0].isdigit() for word in words)
+    if _WRAPPED_NUMBER.match(rest):
+        evidence.cannot_read(f"'{shown}' has no plain number; print the number alone")
+    elif is_short and len(gap) == 2 and _is_a_metric(words, evidence):
+        evidence.fail(f"the script reported no value in '{shown}'. Is a variable empty?")
+    elif is_short and _is_a_metric(words[1:], evidence):
+        evidence.warn(f"'{shown}' has a word in place of its number")
 
 
 def _is_a_metric(words: list[str], evidence: Evidence) -> bool:

@@ -57,13 +57,14 @@ def judge_script(evidence: Evidence, ending: Ending, *, phase: str, detail: str,
 def faults_of_ending(evidence: Evidence, ending: Ending, phase: str, detail: str) -> list[str]:
     """Describe an ending that the failed tests do not account for."""
     program = as_its_program_ended(ending)
-    if program.succeeded or phase.startswith("test "):
+    # The ending is the running test's own, unless the shell has told of that test's crash and gone on.
+    if program.succeeded or (phase.startswith("test ") and (program.died or not evidence.shell_saw_crash)):
         return []
     if not program.died:
         failed = sum(test.status.is_red for test in evidence.tests.values())
         # Some runners exit with the number of failures.
         counts_failures = program.exit_code == failed and failed not in _SHELL_STATUSES
-        if counts_failures or program.exit_code in evidence.runner_statuses:
+        if counts_failures or program.exit_code in evidence.runner_statuses | evidence.other_runner_statuses:
             return []
         return [f"the script {program}"]
     return [_joined(f"the script {program}", detail)]
@@ -102,6 +103,8 @@ def _status_of(evidence: Evidence, ending: Ending, phase: str, detail: str, exit
         if not ending.died:
             how = "ended" if program.succeeded else program
             reason = _joined(f"the program {how}{f' in {phase}' if phase else ''}", detail)
+        if evidence.failures and not phase:
+            reason = "; ".join(filter(None, (reason, evidence.failures[0])))
         if others := [test for test in failed if phase != f"test {test.name}"]:
             reason = "; ".join(filter(None, (reason, f"also failed: {_names_text(others)}")))
         return Status.CRASH, reason
@@ -111,8 +114,8 @@ def _status_of(evidence: Evidence, ending: Ending, phase: str, detail: str, exit
         return Status.FAIL, evidence.failures[0]
     if evidence.setup_error:
         return Status.ERROR, evidence.setup_error
-    # Test programs exit with 1 when a test fails, excluded or not.
-    if ending.exit_code != 0 and not (ending.exit_code == 1 and evidence.excluded_failures):
+    # A runner's exit status tells of a failed test, excluded or not.
+    if ending.exit_code != 0 and not (ending.exit_code in evidence.runner_statuses and evidence.excluded_failures):
         return Status.FAIL, _joined(str(ending), detail)
     if evidence.alarms:
         return Status.FAIL, evidence.alarms[0]

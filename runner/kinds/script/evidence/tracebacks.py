@@ -1,4 +1,4 @@
-"""Signs that a program died, which a pipe or a later command may keep out of the script's exit status."""
+"""Python's tracebacks, whose failure a pipe or a later command may keep out of the script's exit status."""
 
 from __future__ import annotations
 
@@ -7,19 +7,22 @@ from collections import deque
 from dataclasses import dataclass
 
 from runner.kinds.script.evidence.collected import Evidence
-from runner.kinds.script.evidence.lines import find_marker, marked_lines, without_colours
-from runner.records import CaseResult, Status
+from runner.kinds.script.evidence.lines import find_marker, without_colours
+from runner.records import CaseResult
 
 _TRACEBACK = b"Traceback (most recent call last):"
-_MARKERS = (b"Sanitizer: ", b"Segmentation fault", b"(core dumped)")
-_SANITIZER = re.compile(r"(?:ERROR|WARNING|SUMMARY): (\w+Sanitizer): (.*)")
-_FRAME = re.compile(r'File "(.*)", line \d+, in (\S+)')
+_FRAME = re.compile(r'File ".*", line \d+, in (\S+)')
+_EXCEPTION = re.compile(r"\b[\w.]*(?:Error|Exception|ExceptionGroup): .*")
 _CHAINS = ("During handling of the above exception", "The above exception was the direct cause")
 _BYTES_BEFORE = 300
 _BYTES_AFTER = 64 * 1024
 _MAX_KEPT = 10
-# An exception's message may have several lines. PyTorch adds four of advice to each error of a GPU.
-_LONGEST_MESSAGE_LINES = 6
+# PyTorch adds four lines of advice to each error of a GPU.
+_GPU_ERROR = re.compile(r"\b(?:HIP|CUDA)\b")
+_GPU_ADVICE_LINES = 5
+# Python goes on after an error in a destructor or an exit handler, and pytest shows what a failed test printed.
+_NOT_THE_SCRIPTS = re.compile(rb"Exception ignored[^\n]*\n\Z|- Captured std")
+_LOGGED = re.compile(rb"\b(?:ERROR|WARNING)\b[^\n]*\n\Z")
 
 
 @dataclass
@@ -38,21 +41,13 @@ class _Traceback:
     is_last_output: bool
 
 
-class FatalErrorReader:
+class TracebackReader:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
         self._excerpts: deque[_Excerpt] = deque(maxlen=_MAX_KEPT)
         self._recent = b""
-        self._crash = ""
 
     def feed(self, lines: bytes) -> None:
-        for line in marked_lines(lines, _MARKERS):
-            if not (report := _SANITIZER.search(line)):
-                self._crash = self._crash or ("" if "Sanitizer: " in line else line)
-            elif report[1] == "UndefinedBehaviorSanitizer":  # by default it reports and goes on
-                self._evidence.warn(f"{report[1]} reported: {report[2]}")
-            elif not any(report[1] in alarm for alarm in self._evidence.alarms):
-                self._evidence.alarm(f"{report[1]} reported: {report[2]}")
         for excerpt in self._excerpts:
             if len(excerpt.text) < _BYTES_AFTER:
                 excerpt.text += lines[: _BYTES_AFTER - len(excerpt.text)]
@@ -63,15 +58,14 @@ class FatalErrorReader:
     def settle(self, *, succeeded: bool) -> None:
         """Weigh them against the tests, since a failing test prints such things too."""
         evidence = self._evidence
-        failed = [test for test in evidence.tests.values() if test.status.is_red]
-        crashed = any(test.status is not Status.FAIL for test in failed)
-        if self._crash and not crashed and not any(self._crash in test.message for test in failed):
-            evidence.side_fault(f"a program crashed: {self._crash}")
-            if succeeded:
-                evidence.warn(f"the output tells of a crash: {self._crash}")
+        failed = evidence.failed_tests()
         for traceback in filter(None, map(_parsed, self._excerpts)):
-            if any(_belongs_to(traceback, test) for test in (*failed, *evidence.excluded_tests)):
+            if any(_belongs_to(traceback, test) for test in failed):
                 continue
+            # subprocess's `check` only passes on the status of a test program.
+            is_fault = traceback.is_uncaught and not traceback.exception.endswith("returned non-zero exit status 1.")
+            if is_fault:
+                evidence.side_fault(f"a traceback: {traceback.exception}")
             if traceback.is_uncaught and traceback.is_last_output and succeeded:
                 evidence.leave_undecided(
                     f"it exited with status 0, but its output ends with a traceback: {traceback.exception}. "
@@ -79,9 +73,6 @@ class FatalErrorReader:
                 )
             elif succeeded:
                 evidence.warn(f"the output holds a traceback: {traceback.exception}")
-            # subprocess's `check` only passes on the status of a test program.
-            if traceback.is_uncaught and not traceback.exception.endswith("returned non-zero exit status 1."):
-                evidence.side_fault(f"a traceback: {traceback.exception}")
 
     def _keep_tracebacks(self, lines: bytes, earliest: int) -> None:
         starts: list[int] = []
@@ -96,24 +87,24 @@ def _parsed(excerpt: _Excerpt) -> _Traceback | None:
     first, *lines = without_colours(excerpt.text).decode(errors="replace").splitlines()
     # A filter or a launcher may put a time or a rank before each line.
     margin = first.find(_TRACEBACK.decode())
-    if margin < 0 or not lines or 'File "' not in lines[0]:
+    if margin < 0 or not any('File "' in line for line in lines[:_MAX_KEPT]):
         return None
-    if not lines[0][margin:].lstrip().startswith('File "'):
-        margin = 0
+    if not lines[0][margin:].lstrip().startswith('File "'):  # a group of exceptions, or the lines of several ranks
+        named = (found[0] for line in lines if (found := _EXCEPTION.search(line)))
+        return _Traceback(next(named, "see the log"), (), is_uncaught=False, is_last_output=False)
     lines = [line[margin:] for line in lines]
     length = next((position for position, line in enumerate(lines) if line[:1].strip()), len(lines))
-    frames = _FRAME.findall("\n".join(lines[:length]))
-    exception, *after = [line for line in lines[length:] if line.strip()] or [""]
+    functions = tuple(_FRAME.findall("\n".join(lines[:length])))
+    exception, *after = [line for line in lines[length:] if line.strip()] or ["see the log"]
     if after and after[0].startswith(_CHAINS):
         return None
-    functions = tuple(function for _, function in frames)
-    # Python reports an error in a destructor or an exit handler so, and goes on.
-    is_ignored = b"Exception ignored" in excerpt.before.rstrip().rpartition(b"\n")[2]
+    is_last = len(after) <= (_GPU_ADVICE_LINES if _GPU_ERROR.search(exception) else 0)
+    is_last = is_last and len(excerpt.text) < _BYTES_AFTER and not any("performance:" in line for line in after)
     # A script that does not compile has no frames of this form, and `python -m` begins in runpy.
-    is_uncaught = not is_ignored and functions[:1] in ((), ("<module>",), ("_run_module_as_main",))
-    is_last = len(excerpt.text) < _BYTES_AFTER and len(after) < _LONGEST_MESSAGE_LINES
-    is_last = is_last and not any("performance:" in line for line in after)
-    return _Traceback(exception.strip(), functions, is_uncaught, is_last)
+    starts_at_top = functions[:1] in ((), ("<module>",), ("_run_module_as_main",))
+    was_logged = not is_last and _LOGGED.search(excerpt.before)
+    is_harmless = was_logged or exception.startswith("KeyboardInterrupt") or _NOT_THE_SCRIPTS.search(excerpt.before)
+    return _Traceback(exception.strip(), functions, starts_at_top and not is_harmless, is_last)
 
 
 def _belongs_to(traceback: _Traceback, test: CaseResult) -> bool:

@@ -1,0 +1,167 @@
+"""What dlm half understands is never dropped, and what is no evidence is not taken for some."""
+
+import json
+
+import pytest
+
+from runner.specs.script import MetricSpec
+from tests.rigs.evidence import judged, statuses
+
+METRIC = "performance: 1 fps\n"
+TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\n    f()\nKeyError: 7\n'
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        *((f"performance: {value} latency", "fail") for value in ("nanms", "-nan(ind)", "inf", "None", "null", "N/A")),
+        ("performance:  images/sec", "fail"),
+        ("performance: tensor(3.2) latency", "error"),
+        ("performance: np.float64(nan) latency", "error"),
+        ("performance: inference is slow", "pass"),
+        ("performance: none of these options change it", "pass"),
+        ("  performance:", "pass"),
+        ("FAILED test_a.py::test_new - assert 0", "fail"),
+        ("\x1b[31m\x1b[1m1 failed\x1b[0m, \x1b[32m2 passed\x1b[0m\x1b[31m in 0.12s\x1b[0m", "fail"),
+        ("===== 2 passed, 1 error in 75.12s (0:01:15) =====", "fail"),
+        ("2 passed, 1 xfailed in 0.12s", "pass"),
+        ("retried after 1 failed in 0.12s", "pass"),
+        ("no tests ran in 0.01s", "inconclusive"),
+        ("FAILED (failures=1, skipped=2)", "fail"),
+        ("50% tests passed, 1 tests failed out of 2", "fail"),
+        ("100% tests passed, 0 tests failed out of 2", "pass"),
+        ("==1==ERROR: LeakSanitizer: detected memory leaks", "fail"),
+        ("Jan 01 12:00:00 FAILED: verify", "fail"),
+        ("2027-01-01T12:00:00.5Z FAILED: verify", "fail"),
+        (TRACEBACK, "inconclusive"),
+        ("".join(f"[rank0]: {line}\n" for line in TRACEBACK.splitlines()), "inconclusive"),
+    ],
+)
+@pytest.mark.parametrize("by_line", [False, True])
+def test_a_line_beside_a_metric(line, status, by_line):
+    assert judged(f"{METRIC}{line}\n", by_line=by_line).status == status
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "performance: 0 images/sec\n",
+        "performance: -3 ms latency\n",
+        f"{METRIC}performance: 1.2k tokens/s\n",
+        TRACEBACK + METRIC,
+        f"{METRIC}Exception ignored in atexit callback: f\n{TRACEBACK}",
+        METRIC + TRACEBACK.replace("<module>", "handle"),
+        f"{METRIC}s.sh: line 1: 12 Segmentation fault      ./a\n",
+    ],
+)
+def test_a_doubt_beside_a_pass_is_a_warning(output):
+    verdict = judged(output)
+    assert (verdict.status, len(verdict.warnings)) == ("pass", 1)
+
+
+def test_a_zero_that_can_be_right_is_no_warning():
+    assert judged("performance: 0 errors/s\nperformance: 0 loss\nperformance: -1 reward\n").warnings == ()
+
+
+@pytest.mark.parametrize(
+    ("line", "names"),
+    [
+        ("Hint: for best performance: 8 threads", []),
+        ("To improve performance: 16 GB of memory are needed", []),
+        ("this is bad for performance: 2 GPUs share a bus", []),
+        ("best performance: 843 images/sec", ["images/sec"]),
+        ("resnet50 performance: 7 widgets", ["widgets"]),
+        ("INFO performance: 3 step_ms after warm up", ["step_ms"]),
+        ("performance: 12.5GB/s bandwidth", ["bandwidth"]),
+    ],
+)
+def test_prose_is_no_metric(line, names):
+    verdict = judged(f"{line}\n")
+    assert (list(verdict.metrics), bool(verdict.notes)) == (names, not names)
+    assert "threads" in judged("for best performance: 8 threads\n", specs={"threads": MetricSpec()}).metrics
+
+
+@pytest.mark.parametrize(
+    ("reported", "unit", "value"),
+    [
+        ("2.5 s m", "ms", 2500),
+        ("0.02s m", "ms", 20),
+        ("2.5 m (s)", "ms", 2500),
+        ("2 min m", "seconds", 120),
+        ("1024 MiB m", "GiB", 1),
+        ("8 Gbps m", "GB/s", 1),
+        ("120 tok/min m", "tokens/s", 2),
+        ("30 img/s m", "fps", 30),
+        ("2 s/it m", "ms/step", 2000),
+        ("2 TFLOPS m", "GFLOP/s", 2000),
+        ("50% m", "ratio", 0.5),
+        ("7 m", "ms", 7),
+        ("3 MB m", "ms", None),
+        ("3 tokens/s m", "requests/s", None),
+        ("3 it/s m", "s/it", None),
+    ],
+)
+def test_a_reported_unit_is_converted_or_refused(reported, unit, value):
+    verdict = judged(f"performance: {reported}\n", specs={"m": MetricSpec(unit=unit)})
+    if value is None:
+        assert (verdict.status, verdict.metrics, f"the entry's {unit}" in verdict.reason) == ("error", {}, True)
+    else:
+        assert (verdict.metrics["m"].value, verdict.metrics["m"].unit) == (value, unit)
+
+
+@pytest.mark.parametrize(
+    ("members", "status"),
+    [
+        ({"Status": "fail"}, "fail"),
+        ({"STATUS": "Error", "Reason": "no device"}, "error"),
+        ({"passed": False}, "fail"),
+        ({"result": "FAILED"}, "fail"),
+        ({"error": "no device"}, "fail"),
+        ({"failures": 2}, "fail"),
+        ({"metrics": {"m": {"value": 1, "status": "fail"}}}, "fail"),
+        ({"metrics": {"m": {"Value": 1, "Units": "MB"}}}, "error"),
+        ({"error": 0.002, "errors": [], "failed": 0, "exception": None, "result": "a cat", "passed": 0}, "pass"),
+    ],
+)
+def test_result_json_in_other_words(tmp_path, members, status):
+    (tmp_path / "result.json").write_text(json.dumps(members))
+    assert judged(METRIC, folder=tmp_path, specs={"m": MetricSpec(unit="ms")}).status == status
+
+
+@pytest.mark.parametrize(
+    ("counts", "cases", "status"),
+    [
+        ("", '<testcase name="a" status="timeout"/>', "fail"),
+        ("", '<testcase name="a" status="run" result="interrupted"/>', "inconclusive"),
+        ("", '<testcase name="a" status="odd"><failure/></testcase>', "fail"),
+        ('tests="500"', '<testcase name="a"/>', "inconclusive"),
+        ('tests="3" skipped="2"', '<testcase name="a"/>', "pass"),
+        ('tests="2"', '<testsuite tests="1"><testcase name="a"/></testsuite><testcase name="b"/>', "pass"),
+    ],
+)
+def test_junit_that_does_not_add_up(tmp_path, counts, cases, status):
+    (tmp_path / "r.xml").write_text(f"<testsuite {counts}>{cases}</testsuite>")
+    assert judged(METRIC, folder=tmp_path).status == status
+
+
+@pytest.mark.parametrize(
+    ("link", "target", "status", "notes"),
+    [
+        ("reports", ".build", "fail", 0),
+        ("latest", "/dlm/out/.build", "fail", 0),
+        ("out.xml", ".build/junit.xml", "fail", 0),
+        ("loop", ".", "pass", 0),
+        ("test-results", "../outside", "error", 0),
+        ("data", "../outside", "pass", 1),
+    ],
+)
+def test_a_report_behind_a_link(tmp_path, link, target, status, notes):
+    for folder in ("out/.build", "outside"):
+        (tmp_path / folder).mkdir(parents=True)
+        report = f'<testsuite><testcase name="{folder}"><failure/></testcase></testsuite>'
+        (tmp_path / folder / "junit.xml").write_text(report)
+    (tmp_path / "out" / link).symlink_to(target)
+
+    verdict = judged(METRIC, folder=tmp_path / "out")
+
+    assert (verdict.status, len(verdict.notes), "outside" in statuses(verdict)) == (status, notes, False)

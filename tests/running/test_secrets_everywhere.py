@@ -1,0 +1,178 @@
+"""A secret is put into every option and key, and found in no file or output. The job still gets it."""
+
+import json
+import os
+import random
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from runner.cli.main import build_parser, main
+from runner.support import secrets, stopping
+from tests.rigs.models import save_model, weights
+
+FORMATS = ("r.json", "r.html", "r.xml", "r.md", "r.csv", "perf.csv")
+SKIPPED = "models: [{name: m, script: s.sh, skip: not today}]"
+# These name a place on disk, which then has the secret for its name, or would reach for a cluster.
+PLACES = {"--results", "--output", "--cluster"}
+
+
+def drawn_secret(seed):
+    """It has a head and a tail of its own, so that a half which survives a cut or a quoting is found."""
+    draw = random.Random(seed)
+    head, tail = ("".join(draw.choices("qwxzjk23479", k=10)) for _ in range(2))
+    return f"x{head}{draw.choice(['_', '-', '.', '/', '&', '<', chr(34), chr(39)])}{tail}", (head, tail)
+
+
+def leaks(folder, halves, *, given=()):
+    files = [path for path in folder.rglob("*") if path.is_file() and path.name not in given]
+    names = [str(path) for path in files if any(half in str(path) for half in halves)]
+    return names + [str(path) for path in files if any(half.encode() in path.read_bytes() for half in halves)]
+
+
+@pytest.fixture
+def in_process(tmp_path, monkeypatch, capfdbinary, empty_cache):
+    """Run the command without starting Python again, and keep what it printed in a file."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(stopping, "catch_signals", lambda: None)
+
+    def run(*words):
+        with secrets.scope():
+            try:
+                status = main(list(words))
+            except SystemExit as error:
+                status = error.code
+        with open("printed", "ab") as file:
+            file.write(b"".join(capfdbinary.readouterr()))
+        return status
+
+    return run
+
+
+def places_in(value, path=()):
+    """Yield the way to each key and each value of a document."""
+    members = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    for key, member in members:
+        yield from places_in(member, (*path, key))
+        if isinstance(key, str):
+            yield (*path, key), "key"
+    if not isinstance(value, dict | list):
+        yield path, "value"
+
+
+def test_in_every_key_of_a_suite(tmp_path, in_process, monkeypatch):
+    text = Path(__file__).parents[1].joinpath("suite/every_key.yaml").read_text()
+    suite = yaml.load(text, yaml.BaseLoader)
+    for entry in suite["models"]:
+        entry["skip"] = "not today"  # so that nothing is fetched or built
+    found, stored = [], 0
+    for seed, ((*way, last), part) in enumerate(places_in(suite)):
+        secret, halves = drawn_secret(seed)
+        monkeypatch.setenv("DLM_TEST_KEY", secret)
+        changed = holder = json.loads(json.dumps(suite))
+        for step in way:
+            holder = holder[step]
+        if part == "key":
+            holder[secret] = holder.pop(last)
+        else:
+            holder[last] += secret
+        Path("models.yaml").write_text(json.dumps(changed))
+
+        options = ("--tags", "all", "--release", "local", "--secret", "DLM_TEST_KEY")
+        stored += in_process("run", *options, "-o", "r.json", "-o", FORMATS[1 + seed % 5]) == 0
+
+        found += [(way, last, part, file) for file in leaks(tmp_path, halves, given=["models.yaml"])]
+        shutil.rmtree("dlm-results", ignore_errors=True)
+        Path("printed").unlink()
+    assert not found, "\n".join(map(str, found))
+    assert stored > 60
+
+
+def test_in_every_option_of_a_run(tmp_path, in_process, monkeypatch):
+    Path("models.yaml").write_text(SKIPPED)
+    parser = build_parser(["run"]).parse_args(["run"]).parser
+    options = [max(action.option_strings, key=len) for action in parser._actions if action.nargs != 0]
+    found, stored = [], 0
+    for seed, option in enumerate(sorted(set(options) - PLACES)):
+        secret, halves = drawn_secret(seed)
+        monkeypatch.setenv("LAB_API_KEY", secret)
+        for form in ("{}", "NAME=a{}b", "{}=1", "https://me:{}@lab.example/a"):
+            value = shlex.quote(form.format(secret)) if option == "--wrap" else form.format(secret)
+            stored += in_process("run", option, value, "-o", "r.json", "-o", FORMATS[1 + seed % 5]) == 0
+            in_process("run", option, value, "--dry-run", "--format", "json")
+            found += [(option, form, file) for file in leaks(tmp_path, halves)]
+            shutil.rmtree("dlm-results", ignore_errors=True)
+            Path("printed").unlink()
+    assert not found, "\n".join(map(str, found))
+    assert stored > 20
+
+
+JOB = """
+exec > >(tee run.log) 2>&1
+set -x
+echo "error: $URL $1 $WRAPPED $DLM_POINT $OWN_PASSWORD"
+printf %s "$URL $1 $WRAPPED $DLM_POINT $OWN_PASSWORD" | md5sum >got
+echo "performance: 1 fps"; exit 1
+"""
+
+
+def test_a_job_gets_its_secrets_again_after_a_resume_a_rerun_and_a_repeat(dlm, release, empty_cache):
+    (secret, halves), (own, own_halves) = drawn_secret(1), drawn_secret(2)
+    entry = {"name": "m", "script": "s.sh", "args": [f"--key={secret}"], "env": {"OWN_PASSWORD": own}}
+    other = {"name": "other", "script": "s.sh", "secrets": ["KEY"]}
+    dlm.write("models.yaml", json.dumps({"models": [entry, other]}))
+    dlm.write("s.sh", JOB)
+    given = ("--tags", "m", "--env", f"URL=https://ci:{secret}@lab/", "--set", f"point=a{secret}")
+    given += ("--wrap", shlex.join(["env", f"WRAPPED={secret}"]), "--label", f"note={secret}", *release)
+
+    def got(*words):
+        result = dlm(*words, "--format", "json", env={"KEY": secret})
+        dlm.write("printed" + os.urandom(2).hex(), result.stdout + result.stderr)
+        return result.job, Path(result.job["log"]).with_name("out").joinpath("got").read_text()
+
+    first, expected = got("run", *given)
+    shutil.rmtree(Path(first["log"]).parent)
+    lacking = dlm("run", "--resume", "latest")
+    resumed, after_resume = got("run", "--resume", "latest")
+    _, after_rerun = got("run", "--rerun-failed", "latest")
+    _, after_repeat = got(*shlex.split(first["repeat"])[1:])
+    dlm("report", *(word for name in FORMATS for word in ("-o", name)))
+    dlm("accept", "--reason", f"known: {secret}", env={"KEY": secret})
+
+    assert (lacking.status, "the secret KEY has no value" in lacking.stderr) == (2, True)
+    assert after_resume == after_rerun == after_repeat == expected
+    assert "a secret was masked in out/run.log" in resumed["notes"]
+    assert leaks(dlm.folder, (*halves, *own_halves), given=["models.yaml"]) == []
+
+
+def test_an_engine_s_option_and_its_reproducer(dlm, empty_cache):
+    secret, halves = drawn_secret(3)
+    save_model(dlm.folder / "m.onnx", "(float[2,4] x) => (float[2,4] y) { y = MatMul(x, w) }", w=weights(4, 4))
+    entry = {"name": "m", "onnx": "m.onnx", "session_options": {"lab.key": secret}, "tolerance": 0, "iterations": 1}
+    entry |= {"limits": {"latency_p50": {"max": 0}}, "wrap": []}
+    suite = {"releases": {"own": {"python": sys.executable, "env": {"A": secret}}}, "models": [entry]}
+    dlm.write("models.yaml", json.dumps(suite))
+
+    job = dlm("run", "--release", "own", "--format", "json", env={"HF_TOKEN": secret}).job
+    dlm.write("printed", dlm("explain", "--budget", "5", env={"HF_TOKEN": secret}).stdout + json.dumps(job))
+
+    assert job["status"] == "fail"
+    assert leaks(dlm.folder, halves, given=["models.yaml"]) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_secret"),
+    [
+        *((name, "hunter2", True) for name in ("HF_TOKEN", "MAD_SECRET_X", "db_password", "OPENAI_API_KEY")),
+        ("TOKENIZER", "bert-base", False),
+        ("MAX_TOKEN", "128000", False),
+        ("EOS_TOKEN", "<|endoftext|>", False),
+        ("POSTGRES_PASSWORD", "test", False),
+    ],
+)
+def test_a_plain_credential_needs_no_declaring(name, value, is_secret):
+    assert secrets.is_credential(name, value) == is_secret
