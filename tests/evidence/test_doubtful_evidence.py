@@ -21,6 +21,13 @@ TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1, in <modu
         ("performance: inference is slow", "pass"),
         ("performance: none of these options change it", "pass"),
         ("  performance:", "pass"),
+        ("  performance: null", "pass"),
+        ("Model performance:  accuracy 0.93", "pass"),
+        ("performance:  samples per second", "fail"),
+        ("performance: 5 load_s, performance: nan images/sec", "fail"),
+        ("all-reduce performance: nan GB/s", "fail"),
+        ("3 skipped in 0.01s", "inconclusive"),
+        ("[----------] Global test environment set-up.\nt.cc:1: Skipped\nno gpu\n[----------] Global", "inconclusive"),
         ("FAILED test_a.py::test_new - assert 0", "fail"),
         ("\x1b[31m\x1b[1m1 failed\x1b[0m, \x1b[32m2 passed\x1b[0m\x1b[31m in 0.12s\x1b[0m", "fail"),
         ("===== 2 passed, 1 error in 75.12s (0:01:15) =====", "fail"),
@@ -52,6 +59,12 @@ def test_a_line_beside_a_metric(line, status, by_line):
         f"{METRIC}Exception ignored in atexit callback: f\n{TRACEBACK}",
         METRIC + TRACEBACK.replace("<module>", "handle"),
         f"{METRIC}s.sh: line 1: 12 Segmentation fault      ./a\n",
+        f"{METRIC}s.sh: line 1: 12 Aborted                 ./a\n",
+        f"{METRIC}s.sh: line 2: check: command not found\n",
+        f"{METRIC}Memory access fault by GPU node-2 (Agent handle: 0x55)\n",
+        f"{METRIC}a.cc:1:41: runtime error: signed integer overflow\n",
+        f"{METRIC}performance: ERROR images/sec\n",
+        METRIC + TRACEBACK.replace("KeyError: 7", "KeyboardInterrupt"),
     ],
 )
 def test_a_doubt_beside_a_pass_is_a_warning(output):
@@ -70,6 +83,8 @@ def test_a_zero_that_can_be_right_is_no_warning():
         ("To improve performance: 16 GB of memory are needed", []),
         ("this is bad for performance: 2 GPUs share a bus", []),
         ("best performance: 843 images/sec", ["images/sec"]),
+        ("all reduce performance: 120 GB/s", ["GB/s"]),
+        ("performance: 12.5 ± 0.3 step_ms", ["step_ms"]),
         ("resnet50 performance: 7 widgets", ["widgets"]),
         ("INFO performance: 3 step_ms after warm up", ["step_ms"]),
         ("performance: 12.5GB/s bandwidth", ["bandwidth"]),
@@ -87,6 +102,8 @@ def test_prose_is_no_metric(line, names):
         ("2.5 s m", "ms", 2500),
         ("0.02s m", "ms", 20),
         ("2.5 m (s)", "ms", 2500),
+        ("2.5 m in seconds", "ms", 2500),
+        ("2.5 s/iter m", "ms", 2500),
         ("2 min m", "seconds", 120),
         ("1024 MiB m", "GiB", 1),
         ("8 Gbps m", "GB/s", 1),
@@ -165,3 +182,23 @@ def test_a_report_behind_a_link(tmp_path, link, target, status, notes):
     verdict = judged(METRIC, folder=tmp_path / "out")
 
     assert (verdict.status, len(verdict.notes), "outside" in statuses(verdict)) == (status, notes, False)
+
+
+def test_a_limit_is_in_the_unit_of_its_name():
+    assert (
+        judged("performance: 2.5 s step_ms\n", specs={"step_ms": MetricSpec(max=20)}).metrics["step_ms"].value == 2500
+    )
+
+
+def test_ctest_s_list_names_what_its_programs_do_not():
+    inner = "[ RUN      ] A.Known\n[  FAILED  ] A.Known (0 ms)\n"
+    listing = "The following tests FAILED:\n\t  1 - unit (Failed)\n\t  2 - gone (Not Run)\n"
+    output = f"{inner}33% tests passed, 2 tests failed out of 3\n{listing}"
+
+    assert statuses(judged(output, exit_code=8, by_line=True)) == {"A.Known": "fail", "gone": "fail"}
+    assert judged(output + "1 passed in 0.01s\n", exit_code=8, excluded=["A.Known", "gone"]).status != "fail"
+
+
+def test_two_programs_may_run_a_test_of_one_name_at_once():
+    start, end = "[ RUN      ] A.B\n", "[       OK ] A.B (0 ms)\n"
+    assert (judged(2 * start + 2 * end).status, judged(2 * start + end).status) == ("pass", "crash")

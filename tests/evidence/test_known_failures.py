@@ -37,6 +37,9 @@ def test_what_stands_beside_a_known_failure_shows(dlm):
         "tear-down": (f"LEAKS=1 {FAILS}", "fail", "global leak"),
         "brief": (f"LEAKS=1 {FAILS} --gtest_brief=1", "fail", "global leak"),
         "fail fast": (f"{FAILS} --gtest_fail_fast", "fail", "1 test after a failure did not get to run"),
+        "abort": (f"{FAILS}; sh -c 'kill -ABRT $$'; exit 1", "fail", "a program crashed"),
+        "unittest": (f"{FAILS}; echo 'FAILED (failures=1)'; exit 1", "fail", "unittest counts 1 failed"),
+        "cut short": (f"{FAILS}:Fatal.Exits --gtest_brief=1", "fail", "before its summary"),
         "crash": (f"{FAILS}; kill -SEGV $$", "crash", "SIGSEGV"),
         "undecided": (f'{FAILS}; echo \'{{"status": "skipped"}}\' >result.json', "inconclusive", "result.json"),
     }
@@ -108,6 +111,12 @@ def test_the_tests_after_a_crash_or_a_hang_still_run(dlm):
             "own": {"text": 'mkdir work || exit 9; "$PROGRAM"', "env": {"GTEST_FILTER": chosen}, "xfail": crashes},
             "set-up": {"script": program, "args": ["--gtest_filter=CrashingSetUp.*:Ops/Reduce.Runs/0"]},
             "known": {"script": program, "args": ["--gtest_filter=Fatal.*"], "xfail": crashes, "timeout": 2},
+            "later": {"text": '"$PROGRAM" || exit; exit 1', "env": {"GTEST_FILTER": "Fatal.Crashes"}, "xfail": crashes},
+            "excluded": {
+                "script": program,
+                "args": ["--gtest_filter=Fatal.*"],
+                "exclude_tests": "*.Crashes,*.Exits,*.Hangs",
+            },
             "fixed filter": {"text": '"$PROGRAM" --gtest_filter=Fatal.Crashes:Fatal.After', "xfail": crashes},
         },
     )
@@ -120,6 +129,7 @@ def test_the_tests_after_a_crash_or_a_hang_still_run(dlm):
     }
     assert Path(jobs["bundled"]["log"]).read_text().count("[ RUN      ] Fatal.Before") == 1
     assert (jobs["own"]["status"], jobs["own"]["reason"].endswith("Not known: Ops/Reduce.Runs/0")) == ("crash", True)
+    assert (jobs["later"]["status"], jobs["excluded"]["status"]) == ("crash", "pass")
     assert results(jobs["set-up"])["Ops/Reduce.Runs/0"] == "fail"
     assert (jobs["known"]["status"], results(jobs["known"])["Fatal.After"]) == ("xfail", "pass")
     assert (jobs["fixed filter"]["status"], "1 test did not get to run" in jobs["fixed filter"]["reason"]) == (

@@ -99,6 +99,7 @@ class _EndedPart:
     ending: Ending
     phase: str
     detail: str
+    has_failures: bool
 
 
 class ScriptLaunch:
@@ -130,7 +131,7 @@ class ScriptLaunch:
             self._end_part(ending)
         evidence, (first, *later) = self._evidence, self._ended
         for part in later:
-            for fault in faults_of_ending(evidence, part.ending, part.phase, part.detail):
+            for fault in faults_of_ending(evidence, part.ending, part.phase, part.detail, part.has_failures):
                 evidence.side_fault(fault)
         if later:
             evidence.note(f"the script was started again {count_text(len(later), 'time')}, for the tests that remained")
@@ -147,6 +148,7 @@ class ScriptLaunch:
     def _start_part(self, out: Path, command: Command) -> None:
         self._out = out
         self._output = OutputReader(self._evidence)
+        self._earlier_failures = self._evidence.failures_reported
         flags = [word.removeprefix(FILTER_FLAG) for word in command.argv if word.startswith(FILTER_FLAG)]
         self._given_filters = [*flags, (self._work.job.env | command.env).get("GTEST_FILTER", "*")]
 
@@ -155,7 +157,11 @@ class ScriptLaunch:
         program, tail = self.command.argv[0], self._output.tail
         if ending.exit_code == _NOT_FOUND and f"exec: {program}: not found" in tail:
             self._evidence.setup_error = f"the release cannot start {program}: it or its interpreter is missing"
-        self._ended.append(_EndedPart(ending, phase, "" if ending.succeeded else _failure_detail(tail, phase)))
+        if phase.startswith("test ") or as_its_program_ended(ending).died:  # the reason names the signal itself
+            tail = "\n".join(line for line in tail.splitlines() if not SHELL_TELLS_OF_CRASH.search(line))
+        detail = "" if ending.succeeded else _failure_detail(tail, phase)
+        has_failures = self._evidence.failures_reported > self._earlier_failures
+        self._ended.append(_EndedPart(ending, phase, detail, has_failures))
 
 
 def _command(spec: ScriptSpec, context: LaunchContext, env: dict[str, str]) -> Command:
@@ -254,5 +260,4 @@ def _failure_detail(tail: str, phase: str) -> str:
 
     if phase.startswith("test "):
         tail = tail.rpartition("[ RUN      ]")[2].partition("\n")[2]
-        tail = "\n".join(line for line in tail.splitlines() if not SHELL_TELLS_OF_CRASH.search(line))
     return log_detail(tail)

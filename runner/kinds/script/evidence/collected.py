@@ -56,6 +56,8 @@ class Evidence:
         self._excluded_failed: list[CaseResult] = []
         self.failed_names: set[str] = set()
         """Of excluded tests too."""
+        self.failures_reported = 0
+        """Counts each failed result, also of a test that has failed before."""
         self.shell_saw_crash = False
         self.tests_not_run = 0
         self.runner_statuses = set(_USUAL_RUNNER_STATUSES)
@@ -82,6 +84,7 @@ class Evidence:
     def add_test(self, name: str, status: Status, message: str = "", seconds: float | None = None) -> None:
         """Add a test. Of several results under one name, such as a repeat or a line and its XML, the worst stays."""
         self.expects_tests = True
+        self.failures_reported += status.is_red
         if status.is_red and len(self.failed_names) < MAX_TESTS:
             self.failed_names.add(name[:LONGEST_NAME])
         if self.excludes(name.strip()) and status not in (Status.CRASH, Status.TIMEOUT, Status.OOM):

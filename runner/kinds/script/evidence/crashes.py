@@ -30,7 +30,9 @@ _WITNESSES = {
 _LEAK = re.compile(r"ERROR: (LeakSanitizer: .*)")
 _SUMMARY = re.compile(r"SUMMARY: (?!Undefined)(\w+Sanitizer: .*)")
 # These may be meant: UndefinedBehaviorSanitizer goes on by default, and scripts kill their servers.
-_DOUBTFUL = re.compile(r":\d+:\d+: runtime error: |: line \d+: +(?:\d+ Killed |\S+: command not found)")
+_DOUBTFUL = re.compile(
+    r":\d+:\d+: runtime error: |: line \d+: +(?:\d+ Killed |\S+: (?:command not found|No such file))"
+)
 
 
 class CrashReader:

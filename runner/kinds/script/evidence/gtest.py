@@ -71,6 +71,7 @@ class GtestReader:
         self._current = _Transcript()
         self._open_programs = 0
         self._in_global_set_up = False
+        self._lacks_summary = False
         self._announced = 0
         self._started = 0
         self._listed_passes = 0
@@ -129,6 +130,8 @@ class GtestReader:
             self._evidence.fail(f"the GoogleTest program {how} outside any test, {where}")
             if self._suite:
                 self.cut_short.append(f"{self._suite}.*")
+        elif self._lacks_summary:
+            self._evidence.side_fault("the GoogleTest program ended before its summary")
         if self._announced:
             self._evidence.tests_not_run = self.tests_left
         return last
@@ -155,7 +158,8 @@ class GtestReader:
                 self._evidence.side_fault(f"a global set-up or tear-down failed: {failure}")
             # In GoogleTest 1.12 the tests then count as passed, in the summary and in the XML.
             if self._in_global_set_up and ": Skipped" in self._current.ending:
-                self._evidence.leave_undecided(f"a global set-up skipped all tests: {self._current.skip_reason}")
+                reason = self._current.skip_reason.partition("\n")[0]
+                self._evidence.leave_undecided(f"a global set-up skipped all tests: {reason}")
             self._current = _Transcript()
             self._test_began = time.monotonic()
         self._in_global_set_up = text.startswith("Global test environment set-up")
@@ -175,6 +179,7 @@ class GtestReader:
         elif tag == "FAILED" and count == 0:
             self._evidence.fail("the GoogleTest program failed outside any test, in a set-up or tear-down")
         elif tag.startswith("="):
+            self._lacks_summary = False
             self._open_programs = max(0, self._open_programs - 1)
             # --gtest_fail_fast shows in nothing else.
             if skipped := self._skipped_since_failure:
@@ -207,7 +212,8 @@ class GtestReader:
             message = transcript.skip_reason
         self._evidence.add_test(name, status, message, seconds)
         self._current = _Transcript()
-        if not was_running:  # a line of the summary
+        if not was_running:  # a line of the summary, or one under --gtest_brief
+            self._lacks_summary |= seconds is not None and transcript.has_failure
             return
         if len(self.finished) < MAX_TESTS:
             self.finished.append(name)

@@ -111,6 +111,8 @@ class SummaryReader:
     def _read_counts(self, counts: str) -> None:
         self._counted["pytest"] += sum(map(int, re.findall(r"(\d+) (?:failed|errors?)", counts)))
         self._passed += sum(map(int, re.findall(r"(\d+) (?:passed|xfailed|xpassed)", counts)))
+        if "no tests ran" in counts:
+            self._evidence.side_fault("a run of pytest found no tests")
         if re.search("no tests ran|skipped|deselected", counts):
             self._evidence.expects_tests = True
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from runner.kinds.script.evidence.collected import Evidence
 from runner.kinds.script.evidence.lines import find_marker, without_colours
-from runner.records import CaseResult
+from runner.records import CaseResult, Status
 
 _TRACEBACK = b"Traceback (most recent call last):"
 _FRAME = re.compile(r'File ".*", line \d+, in (\S+)')
@@ -62,9 +62,10 @@ class TracebackReader:
         for traceback in filter(None, map(_parsed, self._excerpts)):
             if any(_belongs_to(traceback, test) for test in failed):
                 continue
-            # subprocess's `check` only passes on the status of a test program.
-            is_fault = traceback.is_uncaught and not traceback.exception.endswith("returned non-zero exit status 1.")
-            if is_fault:
+            # subprocess's `check` only passes on how a test program ended.
+            passes_on = traceback.exception.endswith("returned non-zero exit status 1.")
+            passes_on |= " died with <Signals." in traceback.exception and bool(evidence.count_of(Status.CRASH))
+            if traceback.is_uncaught and not passes_on:
                 evidence.side_fault(f"a traceback: {traceback.exception}")
             if traceback.is_uncaught and traceback.is_last_output and succeeded:
                 evidence.leave_undecided(

@@ -38,7 +38,7 @@ def judge_script(evidence: Evidence, ending: Ending, *, phase: str, detail: str,
     if evidence.excluded_failures:
         notes.append("failures of excluded tests are not counted")
     tests = list(evidence.tests.values())
-    faults = [*_other_faults(evidence), *faults_of_ending(evidence, ending, phase, detail)]
+    faults = [*_other_faults(evidence), *faults_of_ending(evidence, ending, phase, detail, has_failures=True)]
     if faults and any(test.status.is_red for test in tests):
         # As one more failed test, so that an xfail for the others does not cover it.
         tests.append(CaseResult(OUTSIDE_ANY_TEST, Status.FAIL, "\n".join(" ".join(one.split()) for one in faults)))
@@ -54,7 +54,7 @@ def judge_script(evidence: Evidence, ending: Ending, *, phase: str, detail: str,
     )
 
 
-def faults_of_ending(evidence: Evidence, ending: Ending, phase: str, detail: str) -> list[str]:
+def faults_of_ending(evidence: Evidence, ending: Ending, phase: str, detail: str, has_failures: bool) -> list[str]:
     """Describe an ending that the failed tests do not account for."""
     program = as_its_program_ended(ending)
     # The ending is the running test's own, unless the shell has told of that test's crash and gone on.
@@ -64,7 +64,8 @@ def faults_of_ending(evidence: Evidence, ending: Ending, phase: str, detail: str
         failed = sum(test.status.is_red for test in evidence.tests.values())
         # Some runners exit with the number of failures.
         counts_failures = program.exit_code == failed and failed not in _SHELL_STATUSES
-        if counts_failures or program.exit_code in evidence.runner_statuses | evidence.other_runner_statuses:
+        is_a_runners = program.exit_code in evidence.runner_statuses | evidence.other_runner_statuses
+        if has_failures and (counts_failures or is_a_runners):
             return []
         return [f"the script {program}"]
     return [_joined(f"the script {program}", detail)]
