@@ -81,12 +81,21 @@ def refusing_broken_names() -> Iterator[None]:
     try:
         yield
     except UnicodeEncodeError as error:
-        shown = ascii(error.object[max(0, error.start - 100) : error.end + 100])
-        if error.encoding.startswith("utf"):
-            raise UsageError(f"{shown} is not valid UTF-8", "Rename or retype it.") from error
-        raise UsageError(
-            f"the locale's encoding, {error.encoding}, cannot hold {shown}", "Set PYTHONUTF8=1."
-        ) from error
+        raise broken_name(error) from error
+
+
+def broken_name(error: UnicodeEncodeError) -> UsageError:
+    shown = ascii(error.object[max(0, error.start - 100) : error.end + 100])
+    if error.encoding.startswith("utf"):
+        return UsageError(f"{shown} is not valid UTF-8", "Rename or retype it.")
+    return UsageError(f"the locale's encoding, {error.encoding}, cannot hold {shown}", "Set PYTHONUTF8=1.")
+
+
+def require_utf8(*paths: object) -> None:
+    """Raise `UsageError` for a path that an engine, or the JSON of a container's request, could not take."""
+    with refusing_broken_names():
+        for path in paths:
+            str(path).encode()
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -18,6 +18,7 @@ from runner.specs.sources import HubSource, PathSource, PreparedSource
 from runner.support import progress, secrets
 from runner.support.cache import cache_root, cached_folder, content_key, file_sha256, is_cached
 from runner.support.environments import python_with
+from runner.support.outlet import mask_files
 from runner.support.processes import Ending, run_process
 from runner.support.units import duration_text
 
@@ -69,6 +70,8 @@ def _run(step: PreparedSource, sources: Mapping[str, Path], folder: Path) -> End
         ending = run_process(
             argv, timeout_s=step.timeout_s, cwd=folder, env=_environment(step, python, sources, folder)
         )
+    for file in mask_files(folder):
+        progress.warn(f"the prepare step {name} wrote a secret to {file.name}; {file.error or 'it is masked'}")
     if ending.timed_out:
         cause = f"the prepare step {name} timed out after {duration_text(step.timeout_s)}"
         raise SetupError(cause, "Give the step a longer `timeout`.", log=ending.output)

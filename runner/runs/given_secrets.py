@@ -37,9 +37,11 @@ def provide_secrets(options: ReleaseOptions, suite: Suite | None, also: Iterable
             secrets.provide(name, value)
 
     secrets.watch_environment(names)
-    watch_within(options)
+    watch_within({secrets.OF_OPTIONS: options})
     if suite:
-        watch_within([entry.job for entry in suite.entries], suite.releases, suite.toggles, suite.cluster)
+        watch_within({entry.name: (entry.job, entry.matrix) for entry in suite.entries})
+        watch_within({f"release-{name}": release for name, release in suite.releases.items()})
+        watch_within({"suite": (suite.toggles, suite.cluster)})
     return names
 
 
@@ -62,7 +64,7 @@ def without_secrets(request: RunRequest) -> RunRequest:
         build_arg=by_name_alone(options.build_arg),
     )
     stored = concealed(replace(request, releases=names_only))
-    stored = replace(stored, mad=rewritten(request.mad, secrets.masked))  # a MAD context takes a mask for "not given"
+    stored = replace(stored, mad=rewritten(stored.mad, secrets.masked))  # a short one, which has no reference there
     return rewritten(stored, lambda text: encodable(secrets.masked_passwords(text)))
 
 

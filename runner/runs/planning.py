@@ -48,7 +48,7 @@ def plan_run(request: RunRequest, command: Sequence[str]) -> PlannedRun | None:
     `command` is kept in the plan for people to read.
     """
     provide_secrets(request.releases, None)
-    watch_within(request)
+    watch_within({secrets.OF_OPTIONS: request})
     request = revealed(request)  # a repeat command holds the references of the run that printed it
     if request.running.resume is not None:
         return _plan_resume(request, request.running.resume)

@@ -61,7 +61,7 @@ def jobs_of_entries(suite: Suite, entries: Sequence[Entry], asked: RunRequest) -
 
     selection = request.selection
     secret = provide_secrets(request.releases, suite, also=(name for entry in entries for name in entry.job.secrets))
-    watch_within([entry.job for entry in entries])  # a project's own files may have added variables
+    watch_within({entry.name: entry.job for entry in entries})  # a project's own files may have added variables
     overrides = dataclasses.replace(
         _job_overrides(request.releases, secret),
         matrix=_matrix(selection),

@@ -7,7 +7,7 @@ import re
 
 from msgspec.structs import replace
 
-from runner.errors import SetupError
+from runner.errors import SetupError, require_utf8
 from runner.executors.launch import Launch, device_paths
 from runner.kinds.registry import kind_of
 from runner.kinds.work import Command, LaunchContext
@@ -29,6 +29,7 @@ def launch_of(
     env = _environment(job, command, context, dry_run=dry_run)
     if not dry_run:
         _check_visibility(job, env, len(context.gpus))
+        require_utf8(*(mount.source for mount in context.mounts))
     options = _without_gpu_access(job.container) if in_container else job.container
     if options.network is None:
         options = replace(options, network=kind_of(job).default_network)

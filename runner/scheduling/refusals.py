@@ -6,7 +6,7 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.errors import DlmError, SetupError
+from runner.errors import DlmError, SetupError, broken_name
 from runner.records import Status, Verdict
 from runner.results.store import LOG
 from runner.scheduling.verdicts import setup_verdict
@@ -23,6 +23,8 @@ class Refusal:
 
 def refusal_for(error: Exception, phase: str) -> Refusal:
     """Describe any exception as a refusal, so that not even a bug in dlm costs a job its row."""
+    if isinstance(error, UnicodeEncodeError):
+        error = broken_name(error)
     if isinstance(error, DlmError):
         failure = error if isinstance(error, SetupError) else SetupError(error.cause, error.remedy)
         return Refusal(setup_verdict(failure, phase), failure.log)

@@ -92,7 +92,7 @@ def with_masked_files(verdict: Verdict, files: Sequence[MaskedFile]) -> Verdict:
     if changed := sorted(file.name for file in files if not file.error and "/" in file.name):
         more = f" and {len(changed) - 1:,} more" if len(changed) > 1 else ""
         notes.append(f"a secret was masked in {changed[0]}{more}")
-    doubts = [f"{file.name} holds a secret that could not be masked: {file.error}" for file in files if file.error][:3]
+    doubts = [f"{file.name} holds a secret: {file.error}" for file in files if file.error][:3]
     return replace(verdict, notes=(*verdict.notes, *notes, *doubts), doubts=(*verdict.doubts, *doubts))
 
 

@@ -18,7 +18,7 @@ from runner.specs.release import Release
 from runner.suite import settings
 from runner.suite.document import Node
 from runner.suite.rules import rules_of
-from runner.support.secrets import masked_long
+from runner.support.secrets import masked_long, masked_passwords
 
 _LONGEST_SLUG = 100
 _HASH_DIGITS = 10
@@ -38,7 +38,7 @@ def job_id(model: str, release_name: str, variant: Mapping[str, Setting]) -> str
     """Readable where the names allow it; the hash keeps apart those that read alike."""
     point = sorted((key, setting_text(value)) for key, value in variant.items())
     words = (model, *(f"{key}-{value}" for key, value in point), release_name)
-    slug = re.sub(r"[^A-Za-z0-9_.]+", "-", masked_long("_".join(words)))[:_LONGEST_SLUG].strip("-.")
+    slug = re.sub(r"[^A-Za-z0-9_.]+", "-", masked_passwords(masked_long("_".join(words))))[:_LONGEST_SLUG].strip("-.")
     digest = hashlib.sha256(json.dumps([model, release_name, point]).encode()).hexdigest()[:_HASH_DIGITS]
     return f"{slug}-{digest}"
 

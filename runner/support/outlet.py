@@ -21,6 +21,7 @@ from runner.support.files import UnsafeFile, open_untrusted
 _BLOCK_BYTES = 1 << 20
 _SNIFFED_BYTES = 8192
 _ANY_SIZE = 1 << 62
+_LOGS_AND_REPORTS = (".log", ".out", ".err", ".xml", ".json", "log.txt")
 
 
 def show(text: str, *, end: str = "\n") -> None:
@@ -88,7 +89,10 @@ class MaskedFile(NamedTuple):
 
 
 def mask_files(folder: Path, *, apart_from: Collection[str] = ()) -> Iterator[MaskedFile]:
-    """Mask the text files below a job's folder, following no link. Yields each that held a secret."""
+    """Mask the logs and reports below a job's folder, following no link. Yields each text file that held a secret.
+
+    Any other file is the job's data, which something may yet read, so it stays as it is.
+    """
     wanted = [os.fsencode(text) for text in secrets.hidden_texts(secrets.LONG)]
     if not wanted:
         return
@@ -98,8 +102,12 @@ def mask_files(folder: Path, *, apart_from: Collection[str] = ()) -> Iterator[Ma
             if name in apart_from:
                 continue
             with suppress(OSError, UnsafeFile), open_untrusted(folder, name, limit_bytes=_ANY_SIZE) as file:
-                if b"\0" not in file.read(_SNIFFED_BYTES) and _holds(file, wanted):
+                if b"\0" in file.read(_SNIFFED_BYTES) or not _holds(file, wanted):
+                    continue
+                if name.lower().endswith(_LOGS_AND_REPORTS):
                     yield _rewrite(path, name, file)
+                else:
+                    yield MaskedFile(name, "dlm changes only logs and reports, so have the script remove it")
 
 
 def _holds(file: BinaryIO, wanted: list[bytes]) -> bool:

@@ -135,10 +135,16 @@ def run_process(
             )
         for child_end in (lease_reader, report_writer, output_writer):
             child_end.close()
+
+        def let_go() -> None:
+            lease.close()
+            with suppress(OSError):  # a supervisor that someone has stopped would keep its job for ever
+                os.killpg(supervisor.pid, signal.SIGCONT)
+
         try:
             ends_early = (lambda: should_end(supervisor.pid)) if should_end else None
             timed_out = follow(
-                output.fileno(), on_output or keep, deadline, lease.close, ends_early, on_held_up=pauses.append
+                output.fileno(), on_output or keep, deadline, let_go, ends_early, on_held_up=pauses.append
             )
         finally:
             lease.close()

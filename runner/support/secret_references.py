@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import os
 import re
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
 from typing import Any, TypeVar, get_args
 from urllib.parse import quote
 
@@ -17,26 +18,40 @@ from runner.support import secrets
 
 _Value = TypeVar("_Value")
 
-REFERENCE = re.compile(r"\*\*\*\{(?P<label>\$?[^\s{}|]+)(?P<in_address>\|url)?\}")
+REFERENCE = re.compile(r"\*\*\*\{(?P<label>\$?[^\s{}|]+)(?:\|(?P<quoting>url|json))?\}")
+_QUOTINGS: dict[str, Callable[[str], str]] = {
+    "url": lambda text: quote(os.fsencode(text), safe=""),
+    "json": lambda text: json.dumps(text)[1:-1],
+}
 _UNNAMED = "?"
-_ASSIGNMENT = re.compile(rf"""(?<![\w$])({secrets.CREDENTIAL_NAME.pattern})=["']?([^\s"'&;,]+)""", re.IGNORECASE)
+_ASSIGNMENT = re.compile(r"""(?<![\w$])([A-Za-z_][\w-]{0,100})=["']?([^\s"'&;,]+)""")
+_WHOLE_ASSIGNMENT = re.compile(r"""-{0,2}([A-Za-z_][\w-]{0,100})=([^\s"']+)""")
 _SIGNS_OF_CREDENTIALS = (b"token", b"passw", b"_key", b"secret", b"://")
 # The fields that pass text on to a job. A short secret is looked for only here, and so is an address's password.
-_CARRIERS = frozenset(
-    ("env", "wrapper", "wrap", "args", "build_arg", "pip", "variant", "settings", "toggles", "label", "sbatch")
-)
+_CARRIERS = {
+    *("env", "wrapper", "wrap", "args", "build_arg", "pip", "variant", "settings", "toggles"),
+    *("label", "sbatch", "additional_context"),
+}
 # A job's id names its folder, and has no secret to begin with.
 _LEFT_ALONE = frozenset(("id",))
 
 
-def watch_within(*values: object) -> None:
-    """Find the credentials that these specs give, as a variable, as `NAME=VALUE` in a text, or in an address."""
-    for value in values:
-        if _may_hold(value, lambda content: any(sign in content.lower() for sign in _SIGNS_OF_CREDENTIALS)):
-            for name, text in _variables_in(value):
-                secrets.watch(name, text)
-    if _may_hold(values, lambda content: b"://" in content):
-        _with_references(values)  # which remembers each password
+def watch_within(specs: Mapping[str, object]) -> None:
+    """Find the credentials that specs give: as a variable, as `NAME=VALUE` in a text, or in an address.
+
+    Each spec comes under the name of its owner, which tells two values of one variable apart.
+    """
+    for owner, spec in specs.items():
+        if _may_hold(spec, lambda content: any(map(content.lower().__contains__, _SIGNS_OF_CREDENTIALS))):
+            for name, text in _variables_in(spec):
+                secrets.watch(name, text, owner)
+            _changed(spec, partial(_watch_address, owner=owner), is_carried=True)
+
+
+def _watch_address(text: str, is_carried: bool, owner: str) -> str:
+    if is_carried:
+        secrets.watch_address(text, owner)
+    return text
 
 
 def concealed(value: _Value) -> _Value:
@@ -73,16 +88,20 @@ def _value_of(reference: re.Match[str]) -> str:
     if label == _UNNAMED:
         raise UsageError("a part of a secret stood in the run's options, and is not stored", "Start a new run.")
     if (value := secrets.value_of_label(label)) is None:
-        name = label.removeprefix("$").partition("#")[0]
-        remedy = f"Set {name} in dlm's environment, or give the option that held it again."
+        name = label.removeprefix("$").partition(".")[0]
+        remedy = "Give the option that held it again, or put it back in the suite."
+        if "." not in label:
+            remedy = f"Set {name} in dlm's environment, or give the option that held it again."
         raise UsageError(f"the secret {name} has no value, and a run does not store it", remedy)
-    return _in_address(value) if reference["in_address"] else value
+    return _QUOTINGS[reference["quoting"]](value) if reference["quoting"] else value
 
 
 def _with_references(value: _Value) -> _Value:
     named = {text: label for text, label in secrets.labels().items() if text.strip()}
     labels = dict.fromkeys(secrets.hidden_texts(secrets.LONG), _UNNAMED)
-    labels |= {_in_address(text): f"{label}|url" for text, label in named.items()} | named
+    for quoting, quoted in _QUOTINGS.items():
+        labels |= {quoted(text): f"{label}|{quoting}" for text, label in named.items()}
+    labels |= named
     patterns = {
         True: _any_of(list(labels)),
         False: _any_of([text for text in labels if len(text) in secrets.LONG]),
@@ -101,10 +120,6 @@ def _with_references(value: _Value) -> _Value:
 def _any_of(texts: list[str]) -> re.Pattern[str]:
     """References come first, so that a text can be concealed twice."""
     return re.compile("|".join([REFERENCE.pattern, *map(re.escape, sorted(texts, key=len, reverse=True))]))
-
-
-def _in_address(text: str) -> str:
-    return quote(os.fsencode(text), safe="")
 
 
 def _changed(value: _Value, change: Callable[[str, bool], str], *, is_carried: bool) -> _Value:
@@ -149,17 +164,21 @@ def _free_fields(spec: type[msgspec.Struct]) -> tuple[str, ...]:
 def _variables_in(value: object) -> Iterator[tuple[str, str]]:
     if isinstance(value, str):
         if "=" in value:
-            yield from _ASSIGNMENT.findall(value)
+            whole = _WHOLE_ASSIGNMENT.fullmatch(value)
+            found = [whole.groups()] if whole else []
+            if not (whole and secrets.CREDENTIAL_NAME.fullmatch(whole[1].replace("-", "_"))):
+                found = _ASSIGNMENT.findall(value.replace("=", "= ", 1) if whole else value)
+            yield from ((name.replace("-", "_"), text) for name, text in found)
     elif isinstance(value, msgspec.Struct):
         for name in _free_fields(type(value)):
             member = getattr(value, name)
-            if name in ("env", "build_arg") and isinstance(member, tuple):
+            if name in ("env", "build_arg", "settings") and isinstance(member, tuple):
                 yield from member
             yield from _variables_in(member)
     elif isinstance(value, dict):
         for name, item in value.items():
-            if isinstance(name, str) and isinstance(item, str):
-                yield name, item
+            texts = item if isinstance(item, tuple) else (item,)  # a matrix has several
+            yield from ((name, text) for text in texts if isinstance(name, str) and isinstance(text, str))
             yield from _variables_in(item)
     elif isinstance(value, tuple | list):
         for item in value:

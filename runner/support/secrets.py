@@ -25,27 +25,31 @@ _SHORTEST_CREDENTIAL = 6
 _LONGEST_CHANCE_NUMBER = 11
 
 CREDENTIAL_NAME = re.compile(
-    r"MAD_SECRET\w*|(?:\w*_)?(?:TOKEN|PASSWORD|PASSWD|API_KEY|SECRET|SECRET_KEY|ACCESS_KEY)", re.IGNORECASE
+    r"MAD_SECRET\w*|\w*PASSWORD|(?:\w*_)?(?:TOKEN|PASSWD|API_KEY|SECRET|SECRET_KEY|ACCESS_KEY)", re.IGNORECASE
 )
-# What such a variable holds when it is no credential: a count, a tokenizer's `<pad>`, or a word that logs are full of.
-_NO_CREDENTIAL = re.compile(
-    r"\d{1,7}|<.*>|\[\w+\]|\$[{(]?\w+[})]?|\*\*\*.*"
-    r"|changeme|default|disabled|enabled|example|not-needed|optional|password|postgres|required|secret|unused",
-    re.IGNORECASE,
-)
+# What such a variable holds when it is no credential: a count, a word that logs and names are full of, a tokenizer's
+# `<pad>`, or another variable.
+_NO_CREDENTIAL = re.compile(r"\d{1,7}|[a-z]{1,10}|not-needed|<.*>|\[\w+\]|\$[{(]?\w+[})]?|\*\*\*.*")
+OF_OPTIONS = "options"
+"""The owner of a credential that the request gives."""
 
 _values: dict[str, str] = {}
 _hidden: set[str] = set()
 _labelled: dict[str, str] = {}
-"""The values that the request or the suite gives, by the label that stands for each in a plan."""
+"""The values of the declared secrets, by name."""
+_watched: dict[str, str] = {}
+"""The other credentials that the request or the suite gives, by `NAME.owner`."""
+_logins: dict[str, str] = {}
+"""For each masked text with an address in it, the owner and the text that it first stood for."""
 _inherited: dict[str, str] = {}
 """The secrets in dlm's environment, by name."""
+_TABLES = (_values, _labelled, _watched, _logins, _inherited)
 
 
 @contextmanager
 def scope() -> Iterator[None]:
     """On exit, forget the secrets that were provided or hidden inside, and put back those from before."""
-    tables = [(table, dict(table)) for table in (_values, _labelled, _inherited)]
+    tables = [(table, dict(table)) for table in _TABLES]
     hidden = set(_hidden)
     try:
         yield
@@ -74,15 +78,28 @@ def is_credential(name: str, value: str) -> bool:
     return not _NO_CREDENTIAL.fullmatch(value)
 
 
-def watch(name: str, value: str) -> None:
+def watch(name: str, value: str, owner: str = OF_OPTIONS) -> None:
     """Mask a variable's value from now on, if it is plainly a credential. That passes it to no job."""
-    if not is_credential(name, value) or value in _labelled.values():
+    if is_credential(name, value) and _labelled.get(name) != value:
+        _watch(name, value, owner)
+
+
+def watch_address(text: str, owner: str) -> None:
+    """Remember the passwords in a text. Where two texts differ in nothing else, each password needs a label."""
+    shown, entry = without_password(text), f"{owner}\0{text}"
+    if shown == text or _logins.setdefault(shown, entry).endswith(f"\0{text}"):
         return
-    label, count = name, 1
-    while label in _labelled:
+    for its_owner, _, its_text in (one.partition("\0") for one in (_logins[shown], entry)):
+        for login in LOGIN_IN_ADDRESS.finditer(its_text):
+            _watch("ADDRESS_PASSWORD", login["password"], its_owner)
+
+
+def _watch(name: str, value: str, owner: str) -> None:
+    label = first = f"{name}.{re.sub(r'[^A-Za-z0-9_-]', '_', owner)}"
+    count = 1
+    while _watched.setdefault(label, value) != value:
         count += 1
-        label = f"{name}#{count}"
-    _labelled[label] = value
+        label = f"{first}.{count}"
     hide(value)
 
 
@@ -96,22 +113,38 @@ def watch_environment(declared: Iterable[str] = ()) -> None:
 
 
 def labels() -> dict[str, str]:
-    """Map each value that has a name to its label. `$NAME` is the environment's, where NAME has another value too."""
-    inherited = {value: f"${name}" if name in _labelled else name for name, value in _inherited.items()}
-    return inherited | {value: label for label, value in _labelled.items()}
+    """Map each value that has a name to its label in a plan.
+
+    Where a name has several values, the label says whose it is: `NAME.entry`, or `$NAME` for the environment's.
+    """
+    values: dict[str, set[str]] = {}
+    for label, value in (*_inherited.items(), *_watched.items(), *_labelled.items()):
+        values.setdefault(label.partition(".")[0], set()).add(value)
+    found = {value: f"${name}" if len(values[name]) > 1 else name for name, value in _inherited.items()}
+    for label, value in reversed(_watched.items()):
+        name = label.partition(".")[0]
+        found[value] = label if len(values[name]) > 1 else name
+    return found | {value: name for name, value in _labelled.items()}
 
 
 def value_of_label(label: str) -> str | None:
+    """Return the value that a label stands for now, or None where there is none, or no telling which."""
+    if label in _labelled or "." in label:
+        return _labelled.get(label) or _watched.get(label)
     name = label.removeprefix("$")
-    if label in _labelled or name not in os.environ:
-        return _labelled.get(name)
+    given = {value for its_label, value in _watched.items() if its_label.partition(".")[0] == label}
+    if given or name not in os.environ:
+        return given.pop() if len(given) == 1 else None
     watch_environment([name])
     return os.environ[name]
 
 
 def hide(value: str) -> None:
     """Mask this text from now on. Logs are masked line by line, so each of its lines counts."""
-    for line in filter(None, map(str.strip, value.splitlines())):
+    lines = [line.strip() for line in value.splitlines() if line.strip()]
+    if len(lines) > 1:  # the braces of a JSON key file are no secret
+        lines = [line for line in lines if any(map(str.isalnum, line))]
+    for line in lines:
         _hidden.update((line, json.dumps(line)[1:-1]))
         if len(line) in LONG:
             _hidden.update(_quoted_forms(line))
@@ -131,12 +164,12 @@ def hidden_texts(lengths: range) -> list[str]:
 
 def for_another_process() -> str:
     """Write down all that is known here, for `take_over` in a task of a cluster."""
-    return json.dumps([_values, _labelled, _inherited, sorted(_hidden)])
+    return json.dumps([*_TABLES, sorted(_hidden)])
 
 
 def take_over(known: str) -> None:
     *tables, hidden = json.loads(known)
-    for table, its_items in zip((_values, _labelled, _inherited), tables, strict=True):
+    for table, its_items in zip(_TABLES, tables, strict=True):
         table.update(its_items)
     _hidden.update(hidden)
 

@@ -12,7 +12,10 @@ import pytest
 import yaml
 
 from runner.cli.main import build_parser, main
+from runner.runs.given_secrets import without_secrets
+from runner.specs.request import MadOptions, RunRequest
 from runner.support import secrets, stopping
+from runner.support.secret_references import revealed
 from tests.rigs.models import save_model, weights
 
 FORMATS = ("r.json", "r.html", "r.xml", "r.md", "r.csv", "perf.csv")
@@ -167,12 +170,78 @@ def test_an_engine_s_option_and_its_reproducer(dlm, empty_cache):
 @pytest.mark.parametrize(
     ("name", "value", "is_secret"),
     [
-        *((name, "hunter2", True) for name in ("HF_TOKEN", "MAD_SECRET_X", "db_password", "OPENAI_API_KEY")),
+        *(
+            (name, "hunter2", True)
+            for name in ("HF_TOKEN", "MAD_SECRET_X", "db_password", "PGPASSWORD", "OPENAI_API_KEY")
+        ),
         ("TOKENIZER", "bert-base", False),
         ("MAX_TOKEN", "128000", False),
         ("EOS_TOKEN", "<|endoftext|>", False),
         ("POSTGRES_PASSWORD", "test", False),
+        ("MINIO_ROOT_PASSWORD", "minioadmin", False),
     ],
 )
 def test_a_plain_credential_needs_no_declaring(name, value, is_secret):
     assert secrets.is_credential(name, value) == is_secret
+
+
+def test_each_entry_gets_its_own_value_back_though_the_suite_has_grown(dlm):
+    def entry(name):
+        env = {"API_TOKEN": f"token-of-{name}", "URL": f"https://me:word-of-{name}@lab/"}
+        args = [f"--api-key=key&of,{name}-1"]
+        return {"name": name, "script": "s.sh", "env": env, "args": args, "matrix": {"db": ["pg://me:word-of-db@lab"]}}
+
+    dlm.write(
+        "s.sh",
+        'm=$DLM_MODEL; [ "$API_TOKEN $URL $1" = "token-of-$m https://me:word-of-$m@lab/ --api-key=key&of,$m-1" ]',
+    )
+    suite = {"defaults": {"exit_code_only": True}, "models": [entry("a"), entry("b")]}
+    dlm.write("models.yaml", json.dumps(suite))
+    dlm("run")
+    shutil.rmtree(next(dlm.folder.glob("dlm-results/*/jobs")))
+    suite["models"].insert(0, entry("new"))
+    dlm.write("models.yaml", json.dumps(suite))
+
+    assert dlm("run", "--resume", "latest", "--format", "json").statuses == {"a": "pass", "b": "pass"}
+    assert leaks(dlm.folder, ("word-of", "token-of", "of,"), given=["models.yaml", "s.sh"]) == []
+
+
+def test_a_typed_credential_is_not_replaced_by_the_environment_s(dlm):
+    dlm.write("s.sh", "exit 1")
+    dlm.write("models.yaml", "models: [{name: m, script: s.sh}]")
+    env = {"API_TOKEN": "in-shell-1", "GCP_SECRET": '{\n "key": "multi-line-2"\n}'}
+    job = dlm("run", "--env", "API_TOKEN=typed-3", "--env", "C={}", "--format", "json", env=env).job
+
+    again = dlm("run", "--rerun-failed", env=env)
+
+    assert (again.status, "API_TOKEN has no value" in again.stderr, "'C={}'" in job["repeat"]) == (2, True, True)
+
+
+def test_a_mad_context_is_stored_so_that_a_rerun_gets_it_back(monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", 'quoted"token-1')
+    context = json.dumps({"docker_env_vars": {"HEADER": 'Bearer quoted"token-1'}})
+    request = RunRequest(mad=MadOptions(additional_context=context))
+    with secrets.scope():
+        secrets.watch_environment()
+        stored = without_secrets(request)
+        assert ("token-1" in stored.mad.additional_context, revealed(stored)) == (False, request)
+
+
+def test_a_prepare_step_leaves_no_secret_in_the_cache(dlm, empty_cache):
+    secret, halves = drawn_secret(4)
+    dlm.write("step.sh", 'echo "$HF_TOKEN" >step.log; echo data >data.txt')
+    dlm.write("s.sh", "echo 'performance: 1 fps'")
+    dlm.write("models.yaml", "models: [{name: m, script: s.sh, files: {DATA: {prepare: step.sh, output: data.txt}}}]")
+
+    assert dlm("run", env={"HF_TOKEN": secret}).status == 0
+    assert (len(list(empty_cache.rglob("step.log"))), leaks(dlm.folder, halves)) == (1, [])
+
+
+def test_a_job_s_data_is_left_alone_and_named(dlm):
+    dlm.write("s.sh", "env >env.txt; echo 'performance: 1 fps'")
+    dlm.write("models.yaml", "models: [{name: m, script: s.sh}]")
+
+    job = dlm("run", "--format", "json", env={"HF_TOKEN": "hf_madeUp123"}).job
+
+    assert "hf_madeUp123" in Path(job["log"]).with_name("out").joinpath("env.txt").read_text()
+    assert job["notes"][0].startswith("out/env.txt holds a secret")

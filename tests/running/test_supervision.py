@@ -120,3 +120,10 @@ def test_with_all_its_supervisors_killed_a_job_ends_and_its_daemon_keeps_the_gpu
     finally:
         os.kill(pids["daemon"], signal.SIGKILL)
     wait_until(is_gpu_free)
+
+
+def test_a_stopped_supervisor_still_ends_its_job_at_the_timeout(dlm):
+    mark = new_mark()
+    dlm.write("s.sh", "kill -STOP $PPID; sleep 600")
+    dlm.write("models.yaml", f"models: [{{name: m, script: s.sh, timeout: 1, env: {{MARK: {mark}}}}}]")
+    assert (dlm("run", "--format", "json").job["status"], marked_processes(mark)) == ("timeout", [])

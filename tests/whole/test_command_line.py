@@ -124,3 +124,10 @@ def test_a_latin_1_folder_is_named(dlm, command):
     dlm.write(f"{folder}/models.yaml", "models: [{name: m, onnx: m.onnx}]")
     result = dlm(*command.split(), cwd=dlm.folder / folder)
     assert (result.status, "UTF-8" in result.stderr) == (2, True)
+
+
+def test_a_model_job_names_a_latin_1_results_folder(dlm):
+    folder = dlm.folder / os.fsdecode(b"caf\xe9")
+    folder.mkdir()
+    result = dlm("run", "--tags", "smoke-conv-fp32", cwd=folder)
+    assert (result.status, "is not valid UTF-8" in " ".join(result.stdout.split())) == (1, True)

@@ -96,7 +96,8 @@ def _read_contexts(request: RunRequest) -> tuple[Values, dict[str, Node]]:
     build_args = dict(request.releases.build_arg)
     for variables in (values.get("docker_env_vars", {}), values.get("docker_build_arg", {}), build_args):
         for name, value in variables.items():
-            if SECRET_MARK in name or secrets.is_credential(name, value):
+            secrets.watch(name, value)
+            if SECRET_MARK in name:
                 secrets.hide(value)
     return values, other
 

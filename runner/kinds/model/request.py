@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from runner import worker
 from runner.accuracy.model_info import Port
 from runner.accuracy.reference.cached import CachedReference
-from runner.errors import SetupError
+from runner.errors import SetupError, require_utf8
 from runner.kinds.model.edge_cases import blocking_option
 from runner.kinds.model.engine_choice import engine_name
 from runner.kinds.model.external_engine import EngineFile
@@ -59,6 +59,7 @@ def conversion_of(job: Job) -> Precision | None:
 
 
 def worker_command(context: LaunchContext) -> Command:
+    require_utf8(context.folder)
     folder = context.mount(Path(worker.__file__).parent, at="/dlm/worker")
     request = context.mount(context.folder / REQUEST_FILE, at=f"/dlm/{REQUEST_FILE}")
     out = context.mount(context.out, at=_OUT, writable=True)
