@@ -42,10 +42,16 @@ def watch_within(specs: Mapping[str, object]) -> None:
     Each spec comes under the name of its owner, which tells two values of one variable apart.
     """
     for owner, spec in specs.items():
-        if _may_hold(spec, lambda content: any(map(content.lower().__contains__, _SIGNS_OF_CREDENTIALS))):
+        if _may_hold(spec, _has_sign_of_credential):
             for name, text in _variables_in(spec):
                 secrets.watch(name, text, owner)
             _changed(spec, partial(_watch_address, owner=owner), is_carried=True)
+
+
+def _has_sign_of_credential(content: bytes) -> bool:
+    # Every job has these two fields.
+    text = content.replace(b'"secrets":[', b"").replace(b'"secret_args":[', b"").lower()
+    return any(sign in text for sign in _SIGNS_OF_CREDENTIALS)
 
 
 def _watch_address(text: str, is_carried: bool, owner: str) -> str:
