@@ -258,6 +258,8 @@ class Plan(Frozen, frozen=True):
     """All that the suite and the request declare, also where no job of this run gets them."""
     shared_names: tuple[str, ...] = ()
     """The names of its models that, as a word of `--tags`, select other entries too."""
+    notes_exports: bool = False
+    """Whether its folder tells which lines it has added to a perf.csv. That of an earlier dlm does not."""
 
     @property
     def has_baseline(self) -> bool:

@@ -56,7 +56,7 @@ def print_run(run: Run, options: argparse.Namespace, comparisons: Sequence[Compa
             return False
         from runner.kinds.mad.perf_csv import writing
 
-        writing.append(target.path, run)
+        writing.append(target.path, run, again=bool(getattr(options, "resume", None)) and not run.plan.notes_exports)
         return True
 
     def render(name: str) -> str:

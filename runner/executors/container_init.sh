@@ -34,7 +34,7 @@ find_writers() {
             [ "$dlm_file" -ef /proc/$$/fd/1 ] && dlm_piped=$dlm_file dlm_writes=1
         done
         if [ -p "$dlm_process/fd/0" ]; then
-            dlm_filters=1
+            dlm_filters="$dlm_filters $dlm_process"
         elif [ -e "$dlm_piped" ]; then # asked again, since it may just have ended
             dlm_others="$dlm_others ${dlm_process#/proc/}"
         fi
@@ -46,15 +46,24 @@ find_writers() {
 drain() {
     while find_writers; do
         read_clock
-        dlm_waited=$((dlm_now - dlm_ended)) dlm_if_killed=$((1 + ${dlm_filters:-0}))
+        dlm_waited=$((dlm_now - dlm_ended))
         if [ "$dlm_waited" -ge 100 ] && [ "$dlm_others" ]; then
             [ "$dlm_output" = 0 ] && kill -TERM $dlm_others
             [ "$dlm_waited" -ge 150 ] && kill -KILL $dlm_others
             dlm_output=1
         fi
         sleep 0.01 || sleep 1
-        if [ "$dlm_stopped" = 1 ] || [ "$dlm_waited" -ge 1000 ]; then
-            dlm_output=$dlm_if_killed
+        if [ "$dlm_stopped" = 1 ]; then
+            dlm_output=1
+            [ "$dlm_filters" ] && dlm_output=2
+            return
+        elif [ "$dlm_waited" -ge 1000 ]; then
+            dlm_output=1
+            trap dlm_output=2 USR2
+            for dlm_process in $dlm_filters; do
+                ({ read -r dlm_line || [ "$dlm_line" ]; } <"$dlm_process/fd/0" && kill -USR2 $$) >/dev/null &
+            done
+            sleep 1
             return
         fi
     done

@@ -140,6 +140,7 @@ def _plan_without_baseline(selected: SelectedJobs, command: Sequence[str], defau
         dlm_version=__version__,
         # A rerun reads the project's files again, so what they added must not count as asked for.
         request=without_secrets(selected.request),
+        notes_exports=True,
         secret_names=selected.secret_names,
         shared_names=shared_names(suite.entries, {job.model for job in jobs}) if suite else (),
     )

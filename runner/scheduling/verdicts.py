@@ -61,6 +61,8 @@ def with_unread_output(job: Job, verdict: Verdict, ending: Ending) -> Verdict:
         if ending.timed_out:
             reason = f"{pause}, which may be why it did not end within {duration_text(job.timeout_s)}. Run it again."
             return replace(verdict, status=Status.ERROR, reason=reason)
+        if ending.output_end is not OutputEnd.ALL_READ:
+            return replace(verdict, status=Status.ERROR, reason=f"{pause}, so its end may be lost. Run it again.")
         verdict = replace(verdict, warnings=(*verdict.warnings, pause))
     if ending.output_end is OutputEnd.WRITER_KILLED:
         return replace(verdict, notes=(*verdict.notes, _WRITER_KILLED), doubts=(*verdict.doubts, _WRITER_KILLED))

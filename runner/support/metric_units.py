@@ -43,6 +43,7 @@ _WORDS = {
     **_spelled("energy", {"j joule": 1}),
     **_prefixed("operation", "flop op", {prefix.lower(): size for prefix, size in _LARGE.items()}),
     **_spelled("token", {"tok token": 1}),
+    **_spelled("sequence", {"seq sequence": 1}),
     **_spelled("iteration", {"it iter iteration step": 1}),
     **_spelled("request", {"req request query queries": 1}),
     **_spelled("sample", {"sample img im image frame inf infer inference item example": 1}),

@@ -26,7 +26,7 @@ _QUOTINGS: dict[str, Callable[[str], str]] = {
 _UNNAMED = "?"
 _ASSIGNMENT = re.compile(r"""(?<![\w$])([A-Za-z_][\w-]{0,100})=["']?([^\s"'&;,]+)""")
 _WHOLE_ASSIGNMENT = re.compile(r"""-{0,2}([A-Za-z_][\w-]{0,100})=([^\s"']+)""")
-_SIGNS_OF_CREDENTIALS = (b"token", b"passw", b"_key", b"secret", b"://")
+_SIGNS_OF_CREDENTIALS = (b"token", b"passw", b"_key", b"-key", b"secret", b"://")
 # The fields that pass text on to a job. A short secret is looked for only here, and so is an address's password.
 _CARRIERS = {
     *("env", "wrapper", "wrap", "args", "build_arg", "pip", "variant", "settings", "toggles"),

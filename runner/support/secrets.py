@@ -15,7 +15,7 @@ from urllib.parse import quote, quote_plus
 from runner.errors import SetupError
 
 MASK = "***"
-LOGIN_IN_ADDRESS = re.compile(r"""(?<=://)(?P<user>[^/\s:]*):(?P<password>[^/\s@]+(?:@[^/\s@"',;?#]*)*)@""")
+LOGIN_IN_ADDRESS = re.compile(r"""(?<=://)(?P<user>[^/\s:]*):(?P<password>[^/\s@]+(?:@[^/\s@"',;?#]*)*)@(?!sha256:)""")
 """The `user:password@` of an address, wherever it stands in a text. People leave an `@` unquoted in either part."""
 
 # A shorter secret, such as a port or a PIN, may be part of a number or a name by chance.
@@ -30,6 +30,7 @@ CREDENTIAL_NAME = re.compile(
 # What such a variable holds when it is no credential: a count, a word that logs and names are full of, a tokenizer's
 # `<pad>`, or another variable.
 _NO_CREDENTIAL = re.compile(r"\d{1,7}|[a-z]{1,10}|not-needed|<.*>|\[\w+\]|\$[{(]?\w+[})]?|\*\*\*.*")
+_OF_A_TOKENIZER = re.compile(r"(?:\w*_)?(?:PAD|EOS|BOS|UNK|SEP|CLS|MASK|STOP|FIRST|NEXT|PER)_TOKEN", re.IGNORECASE)
 OF_OPTIONS = "options"
 """The owner of a credential that the request gives."""
 
@@ -75,7 +76,7 @@ def is_credential(name: str, value: str) -> bool:
     """Whether a variable is a secret though nobody has declared it."""
     if len(value.strip()) < _SHORTEST_CREDENTIAL or not CREDENTIAL_NAME.fullmatch(name):
         return False
-    return not _NO_CREDENTIAL.fullmatch(value)
+    return not (_NO_CREDENTIAL.fullmatch(value) or _OF_A_TOKENIZER.fullmatch(name))
 
 
 def watch(name: str, value: str, owner: str = OF_OPTIONS) -> None:

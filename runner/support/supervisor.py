@@ -153,8 +153,11 @@ def _drain(tree: _Tree, watch: _Watch) -> int:
         if not any(os.path.samestat(pipe, output) for held in pipes.values() for pipe in held.values()):
             break
         waited_s = time.monotonic() - began
-        if watch.must_stop or waited_s >= _FILTER_GRACE_S:
-            return _FILTER_KILLED if any("0" in held for held in pipes.values()) else _WRITER_KILLED
+        filters = [pid for pid, held in pipes.items() if "0" in held]
+        if watch.must_stop:
+            return _FILTER_KILLED if filters else _WRITER_KILLED
+        if waited_s >= _FILTER_GRACE_S:  # one with nothing left to read is a server that was started in a pipeline
+            return _FILTER_KILLED if any(map(_has_unread_input, filters)) else _WRITER_KILLED
         if waited_s >= _WRITER_GRACE_S and (others := [pid for pid, held in pipes.items() if held and "0" not in held]):
             if result == _ALL_READ:
                 _send(others, signal.SIGTERM)
@@ -163,6 +166,13 @@ def _drain(tree: _Tree, watch: _Watch) -> int:
             result = _WRITER_KILLED
         watch.wait(_POLL_S)
     return result
+
+
+def _has_unread_input(pid: int) -> bool:
+    try:
+        return bool(os.read(os.open(f"/proc/{pid}/fd/0", os.O_RDONLY | os.O_NONBLOCK), 1))
+    except OSError:
+        return False
 
 
 def _pipes_of(pid: int) -> dict[str, os.stat_result]:

@@ -22,6 +22,9 @@ TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1, in <modu
         ("performance: none of these options change it", "pass"),
         ("  performance:", "pass"),
         ("  performance: null", "pass"),
+        ("Baseline performance: none found", "pass"),
+        ("== short test summary info ==\n1 passed in 0.10s\n12:00:01 ERROR loader.py - cache miss", "pass"),
+        (TRACEBACK.replace("KeyError: 7", "AssertionError: \nNot equal\n x: 1\n y: 2"), "inconclusive"),
         ("Model performance:  accuracy 0.93", "pass"),
         ("performance:  samples per second", "fail"),
         ("performance: 5 load_s, performance: nan images/sec", "fail"),
@@ -85,6 +88,8 @@ def test_a_zero_that_can_be_right_is_no_warning():
         ("best performance: 843 images/sec", ["images/sec"]),
         ("all reduce performance: 120 GB/s", ["GB/s"]),
         ("performance: 12.5 ± 0.3 step_ms", ["step_ms"]),
+        ("BERT performance: 88.5 exact match", ["exact"]),
+        ("GPU achieves peak performance: 45 TFLOPS", ["TFLOPS"]),
         ("resnet50 performance: 7 widgets", ["widgets"]),
         ("INFO performance: 3 step_ms after warm up", ["step_ms"]),
         ("performance: 12.5GB/s bandwidth", ["bandwidth"]),
@@ -104,6 +109,7 @@ def test_prose_is_no_metric(line, names):
         ("2.5 m (s)", "ms", 2500),
         ("2.5 m in seconds", "ms", 2500),
         ("2.5 s/iter m", "ms", 2500),
+        ("3.2 m (min of 100 runs)", "ms", 3.2),
         ("2 min m", "seconds", 120),
         ("1024 MiB m", "GiB", 1),
         ("8 Gbps m", "GB/s", 1),
@@ -135,6 +141,7 @@ def test_a_reported_unit_is_converted_or_refused(reported, unit, value):
         ({"result": "FAILED"}, "fail"),
         ({"error": "no device"}, "fail"),
         ({"failures": 2}, "fail"),
+        ({"errors": {"timeouts": 0}, "error": {"max_abs": 1e-6}, "failures": [1e-6]}, "pass"),
         ({"metrics": {"m": {"value": 1, "status": "fail"}}}, "fail"),
         ({"metrics": {"m": {"Value": 1, "Units": "MB"}}}, "error"),
         ({"error": 0.002, "errors": [], "failed": 0, "exception": None, "result": "a cat", "passed": 0}, "pass"),
@@ -152,6 +159,8 @@ def test_result_json_in_other_words(tmp_path, members, status):
         ("", '<testcase name="a" status="run" result="interrupted"/>', "inconclusive"),
         ("", '<testcase name="a" status="odd"><failure/></testcase>', "fail"),
         ('tests="500"', '<testcase name="a"/>', "inconclusive"),
+        ('tests="3" hostname="tbd"', '<testcase name="a"/>', "pass"),
+        ('tests="3" doctest_version="2.4.9"', '<testcase name="a"/>', "pass"),
         ('tests="3" skipped="2"', '<testcase name="a"/>', "pass"),
         ('tests="2"', '<testsuite tests="1"><testcase name="a"/></testsuite><testcase name="b"/>', "pass"),
     ],
@@ -191,14 +200,37 @@ def test_a_limit_is_in_the_unit_of_its_name():
 
 
 def test_ctest_s_list_names_what_its_programs_do_not():
-    inner = "[ RUN      ] A.Known\n[  FAILED  ] A.Known (0 ms)\n"
+    inner = "Test project /b\n[ RUN      ] A.Known\n[  FAILED  ] A.Known (0 ms)\n 1 FAILED TEST\n"
     listing = "The following tests FAILED:\n\t  1 - unit (Failed)\n\t  2 - gone (Not Run)\n"
     output = f"{inner}33% tests passed, 2 tests failed out of 3\n{listing}"
 
     assert statuses(judged(output, exit_code=8, by_line=True)) == {"A.Known": "fail", "gone": "fail"}
+    assert "unit" in statuses(judged(output.replace("Test project /b\n", ""), exit_code=8))
     assert judged(output + "1 passed in 0.01s\n", exit_code=8, excluded=["A.Known", "gone"]).status != "fail"
 
 
 def test_two_programs_may_run_a_test_of_one_name_at_once():
     start, end = "[ RUN      ] A.B\n", "[       OK ] A.B (0 ms)\n"
     assert (judged(2 * start + 2 * end).status, judged(2 * start + end).status) == ("pass", "crash")
+
+
+@pytest.mark.parametrize(
+    ("output", "others"),
+    [
+        ("FAILED suite/a/test_m.py::test_k[x[1] - y] - no\n1 failed in 0.10s\n1 failed in 0.10s\n", []),
+        ("FAILED b/test_m.py::test_k[x[1] - y]\n", ["b/test_m.py::test_k[x[1] - y]"]),
+        ("FAILED (failures=1)\n", ["outside any test"]),
+        (TRACEBACK + 30 * TRACEBACK.replace("<module>", "test_k"), ["outside any test"]),
+    ],
+)
+def test_a_failure_in_a_report_accounts_only_for_itself(tmp_path, output, others):
+    case = '<testcase classname="a.test_m" name="test_k[x[1] - y]"><failure/></testcase>'
+    (tmp_path / "r.xml").write_text(f'<testsuites><testsuite name="pytest">{case}</testsuite></testsuites>')
+    assert list(statuses(judged(output, folder=tmp_path, exit_code=1)))[1:] == others
+
+
+@pytest.mark.parametrize(("count", "status"), [(1, "pass"), (2, "fail")])
+def test_a_count_in_result_json_may_sum_up_its_tests(tmp_path, count, status):
+    tests = [{"name": "a", "status": "pass"}, {"name": "known", "status": "fail"}]
+    (tmp_path / "result.json").write_text(json.dumps({"tests": tests, "failed": count, "success": False}))
+    assert judged(folder=tmp_path, excluded=["known"]).status == status

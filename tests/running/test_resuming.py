@@ -91,3 +91,15 @@ def test_each_round_is_looked_at_a_fixed_number_of_times(monkeypatch):
 
     assert len(asked) <= 2 * len(attempts)
     assert (so_far.next_round(1000), next_round(job, attempts[:-1], Schedule(rounds=1000))) == (None, 1000)
+
+
+def test_a_run_of_an_earlier_dlm_doubles_no_line_either(dlm):
+    dlm.write("models.yaml", "models: [{name: a, script: absent.sh}]")
+    dlm("run", "-o", "perf.csv")
+    (plan,) = dlm.folder.glob("dlm-results/*/plan.json")
+    plan.write_text(plan.read_text().replace(',"notes_exports":true', ""))
+    shutil.rmtree(plan.with_name("exported"))
+
+    dlm("run", "--resume", "latest", "-o", "perf.csv")
+
+    assert len((dlm.folder / "perf.csv").read_text().splitlines()) == 2

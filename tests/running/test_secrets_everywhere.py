@@ -174,6 +174,7 @@ def test_an_engine_s_option_and_its_reproducer(dlm, empty_cache):
             (name, "hunter2", True)
             for name in ("HF_TOKEN", "MAD_SECRET_X", "db_password", "PGPASSWORD", "OPENAI_API_KEY")
         ),
+        ("pad_token", "eos_token", False),
         ("TOKENIZER", "bert-base", False),
         ("MAX_TOKEN", "128000", False),
         ("EOS_TOKEN", "<|endoftext|>", False),
@@ -245,3 +246,15 @@ def test_a_job_s_data_is_left_alone_and_named(dlm):
 
     assert "hf_madeUp123" in Path(job["log"]).with_name("out").joinpath("env.txt").read_text()
     assert job["notes"][0].startswith("out/env.txt holds a secret")
+
+
+@pytest.mark.parametrize(
+    ("argument", "stored"),
+    [
+        ("--api-key=sk_MadeUp123", "--api-key=***{api_key}"),
+        ("docker://pytorch:2.1@sha256:abcd", "docker://pytorch:2.1@sha256:abcd"),
+    ],
+)
+def test_an_argument_as_the_plan_holds_it(dlm, argument, stored):
+    dlm.write("models.yaml", f"models: [{{name: m, script: s.sh, skip: no time, args: ['{argument}']}}]")
+    assert dlm("run", "--format", "json").job["spec"]["work"]["args"] == [stored]

@@ -21,6 +21,8 @@ ENDS = {
     "tee and a server": f"exec > >(sort); sleep 600 & {METRIC}; echo 'FAILED: last'",
     "late writer": f"{METRIC}; (sleep 0.2; echo 'FAILED: last') &",
     "server": f"trap '' TERM; sleep 600 & {METRIC}",
+    "piped server": f"echo a | while read -r _; do sleep 600 <&0 & done; {METRIC}",
+    "deaf filter": f"{METRIC}; exec > >(sleep 600); echo 'FAILED: never read'",
     "quiet server": f"sleep 600 >/dev/null 2>&1 & {METRIC}",
     "stuck filter": f"{METRIC}; exec > >(sleep 600); echo 'FAILED: never read'",
 }
@@ -32,14 +34,15 @@ def test_output_is_read_to_its_end_or_the_row_says_that_it_was_not(dlm, release)
     entries = [f"{{name: {name}, script: {name}.sh, timeout: {4 if 'stuck' in name else 60}}}" for name in ENDS]
     dlm.write("models.yaml", f"models: [{', '.join(entries)}]")
 
-    jobs = {job["model"]: job for job in dlm("run", *release, "--jobs", "7", "--format", "json").jobs}
+    jobs = {job["model"]: job for job in dlm("run", *release, "--jobs", "9", "--format", "json").jobs}
 
     for name in ("tee", "slow filter", "tee and a server", "late writer"):
         assert (jobs[name]["status"], jobs[name]["tests"][0]["name"]) == ("fail", "last")
     killed = {name for name, job in jobs.items() if any("left running was killed" in note for note in job["notes"])}
-    assert killed == {"server", "tee and a server"}
-    assert (jobs["server"]["status"], jobs["quiet server"]["status"]) == ("pass", "pass")
-    assert (jobs["stuck filter"]["status"], "may be unread" in jobs["stuck filter"]["reason"]) == ("inconclusive", True)
+    assert killed == {"server", "piped server", "tee and a server"}
+    assert {jobs[name]["status"] for name in ("server", "piped server", "quiet server")} == {"pass"}
+    for name in ("stuck filter", "deaf filter"):
+        assert (jobs[name]["status"], "may be unread" in jobs[name]["reason"]) == ("inconclusive", True)
 
 
 def test_an_image_with_only_a_posix_shell_is_read_to_its_end_too(dlm, docker_client):

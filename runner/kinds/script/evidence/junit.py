@@ -23,6 +23,7 @@ _STATES = {
     **dict.fromkeys(("timeout", "timedout"), Status.TIMEOUT),
     **dict.fromkeys(("crash", "crashed", "aborted", "segfault"), Status.CRASH),
 }
+_RUNNERS = {"AllTests": "GoogleTest", "pytest": "pytest"}
 # What make, Bazel, Catch2, nextest and Cargo exit with when a test fails.
 _RUNNER_STATUSES = (2, 3, 42, 100, 101)
 # Test programs copy their output into these files, control characters and all, which XML forbids.
@@ -62,11 +63,14 @@ class JunitReader:
 
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
+        self.runner = ""
+        """What wrote the last file, where its suites' names tell."""
         self._elements = 0
         self._open: list[str] = []
         self._suites: list[_Suite] = []
         self._seen = _Counts()
         self._case_failures = 0
+        self._last_failed = ""
         self._case: _Case | None = None
         self._summary = ""
         self._text: str | None = None
@@ -74,6 +78,7 @@ class JunitReader:
     def read(self, file: BinaryIO) -> None:
         """Add the tests of one file. Raises `NotJunit` or `ValueError`. The tests before a fault are kept."""
         self._open, self._suites, self._case, self._text = [], [], None, None
+        self.runner = self._last_failed = ""
         parser = expat.ParserCreate()
         parser.buffer_text = True
         parser.StartElementHandler = self._start
@@ -92,6 +97,8 @@ class JunitReader:
             parser.Parse(b"", True)
         except (expat.ExpatError, LookupError) as error:
             raise ValueError(f"it is not well-formed XML ({error})") from error
+        if not self.runner:
+            self._evidence.other_runner_statuses.update(_RUNNER_STATUSES)
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         tag = tag.rpartition(":")[2]
@@ -104,8 +111,7 @@ class JunitReader:
         if tag in _ROOTS:
             self._evidence.expects_tests = True
             self._suites.append(_Suite(attributes.get("name", ""), _claimed(attributes), replace(self._seen)))
-            if len(self._suites) == 1 and attributes.get("name") not in ("AllTests", "pytest", "pytest tests"):
-                self._evidence.other_runner_statuses.update(_RUNNER_STATUSES)
+            self.runner = _RUNNERS.get(attributes.get("name", ""), self.runner)
         elif tag == "testcase":
             self._case, self._case_failures = _case_of(attributes, self._suites[-1].name), 0
         elif tag in ("failure", "error", "skipped"):
@@ -124,8 +130,9 @@ class JunitReader:
             self._seen.failed += max(self._case_failures, case.status.is_red)
             self._seen.skipped += case.status is Status.SKIPPED
             # pytest gives the test a second result, and a session's tear-down falls to whichever test came last.
-            if case.message.startswith("failed on teardown") and case.name in self._evidence.failed_names:
+            if case.message.startswith("failed on teardown") and case.name == self._last_failed:
                 self._evidence.side_fault(f"a tear-down failed after {case.name}: {case.message.splitlines()[0]}")
+            self._last_failed = case.name if case.status.is_red else ""
             self._evidence.add_test(case.name, case.status, case.message or case.reason, case.seconds)
             self._case = None
         elif tag in _ROOTS:
@@ -180,6 +187,10 @@ def _claimed(attributes: dict[str, str]) -> _Counts:
     def total(*keys: str) -> int:
         return sum(int(_number(attributes.get(key)) or 0) for key in keys)
 
+    # Catch2, whose host is always "tbd", and doctest count assertions as tests.
+    counts_assertions = attributes.get("hostname") == "tbd" or "doctest_version" in attributes
+    if counts_assertions:
+        return _Counts(failed=min(1, total("failures", "errors")))
     return _Counts(total("tests"), total("failures", "errors"), total("skipped", "disabled"))
 
 

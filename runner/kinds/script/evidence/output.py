@@ -54,13 +54,11 @@ class OutputReader:
         test = self.gtest.finish(fate, "ended" if ending.succeeded else str(ending))
         command = self._driver.finish()
         evidence = self.evidence
-        printed = set(evidence.failed_names)
         passed, crashed = evidence.count_of(Status.PASS), evidence.count_of(Status.CRASH)
-        if folder:
-            read_result_files(folder, evidence)
+        reports = read_result_files(folder, evidence) if folder else []
         if self.gtest.is_brief:  # its XML lists the passes that it only counted
             evidence.unlisted_passes = max(0, evidence.unlisted_passes - evidence.count_of(Status.PASS) + passed)
-        self._summaries.settle(only_in_files=evidence.failed_names - printed)
+        self._summaries.settle(reports)
         crashed_tests = len(self.gtest.cut_short) + evidence.count_of(Status.CRASH) - crashed
         self._crashes.settle(succeeded=ending.succeeded, crashed_tests=crashed_tests)
         self._tracebacks.settle(succeeded=ending.succeeded)

@@ -15,6 +15,8 @@ NUMBER_WITH_COMMAS = r"[-+]?\d+(?:,\d+)+(?:\.\d+)?"
 _FINITE = rf"{NUMBER_WITH_COMMAS}|[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 # What languages print for a value that is missing or not finite. Microsoft's C library prints `-nan(ind)`.
 _NO_NUMBER = r"[-+]?(?i:nan(?:\(ind\))?|infinity|inf|none|null|nil|undefined|n/a)"
+# Sentences, and dumps of settings, have these too.
+_ALSO_WORDS = ("none", "null", "nil", "undefined", "n/a")
 _LINE = re.compile(
     rf"performance:(?<![\w-]performance:)([ \t]*)(?:({_FINITE})|({_NO_NUMBER}))?(?=([^\r\n]{{0,200}}))".encode()
 )
@@ -23,12 +25,12 @@ _REST = re.compile(
     rf"(?P<attached>{_WORD})?,?\s*(?P<first>{_WORD}(?: per {_WORD})?)?(?:[ \t]+(?P<second>[^\W\d]\w*))?"
     r"(?P<more>[ \t]+[a-z]+\b)?"
 )
-_UNIT_AFTER_NAME = re.compile(rf"\s*{_WORD},?\s+(?:in\s+)?[(\[]?([^\s)\],]+)")
+_UNIT_AFTER_NAME = re.compile(rf"\s*{_WORD},?\s+(?:in\s+)?[(\[]?([^\s)\],]+)(?:[)\],]|\s*$)")
 _SPREAD = re.compile(rf"\A\s*(?:±|\+/?-)\s*(?:{_FINITE})")
 _WRAPPED_NUMBER = re.compile(rf"[\w.]*[(\[]+(?:{_FINITE}|{_NO_NUMBER})[,)\]]")
 _AFTER_A_WORD = re.compile(rb"[A-Za-z] \Z")
 _ADVICE = re.compile(
-    rb"(?i)\b(?:(?:for|get|achieve|ensure|give)s? (?:the )?"
+    rb"(?i)\b(?:(?:for|to get|to achieve|to ensure) (?:the )?"
     rb"(?:best|better|good|full|higher|improved|max|maximum|optim\w+|peak)"
     rb"|(?:affect|boost|degrad|hurt|impact|improv|maximi[sz])(?:e?s?|ing)|(?:to|can|may|will) (?:increase|reduce)) \Z"
 )
@@ -61,15 +63,19 @@ def _read_line(line: re.Match[bytes], before: bytes, evidence: Evidence) -> None
         if number:  # a date, a version, an ordinal or `1.2k`; else a word such as `inference`
             evidence.warn(f"'{shown}' was not read as a metric, since '{unit}' is no unit that dlm knows")
         return
-    is_sentence = bool(words["second"] and (words["more"] or _AFTER_A_WORD.search(before)))
+    is_in_sentence = bool(_AFTER_A_WORD.search(before)) and not _is_a_metric([name, words["second"] or ""], evidence)
     if not unit and words["second"] and (is_unit(name) or "/" in name or _has_unit(name, words["second"], evidence)):
         unit, name = name, words["second"]
     elif not unit and (after := _UNIT_AFTER_NAME.match(rest)) and _has_unit(after[1], name, evidence):
         unit = after[1]
 
-    is_prose = _ADVICE.search(before) or (is_sentence and not unit and not _is_a_metric([name], evidence))
-    if no_number and not name and no_number[0] in "nN" and not no_number.lower().startswith("nan"):
-        evidence.warn(f"'{shown}' was not read as a metric")  # a dump of settings prints such lines too
+    is_prose = _ADVICE.search(before) or (is_in_sentence and words["more"] and not unit)
+    if (
+        no_number.lower() in _ALSO_WORDS
+        and (is_in_sentence or not name or words["more"])
+        and not _is_a_metric([name], evidence)
+    ):
+        evidence.warn(f"'{shown}' was not read as a metric")
     elif is_prose and not evidence.is_declared(name):
         if number or _is_a_metric([name], evidence):
             evidence.note(f"'{shown}' is taken for prose. If it is a metric, name it under the entry's `metrics`")

@@ -6,6 +6,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from runner.kinds.script.evidence.collected import Evidence
@@ -26,7 +27,25 @@ _OTHERS_FOLDERS = ("site-packages", "node_modules")
 _ANY_SIZE = 1 << 62
 
 
-def read_result_files(folder: Path, evidence: Evidence) -> None:
+@dataclass(frozen=True)
+class FailedReport:
+    """A file that names failures which the output did not."""
+
+    runner: str
+    failures: int
+
+
+def read_result_files(folder: Path, evidence: Evidence) -> list[FailedReport]:
+    reports, known = [], len(evidence.failed_names)
+    for runner in _read_each(folder, evidence):
+        if failures := len(evidence.failed_names) - known:
+            reports.append(FailedReport(runner, failures))
+            known += failures
+    return reports
+
+
+def _read_each(folder: Path, evidence: Evidence) -> Iterator[str]:
+    """Read file after file, and yield the name of each one's runner. It is empty where that is not known."""
     try:
         if (content := read_untrusted(folder, "result.json", limit_bytes=RESULT_JSON_BYTES)) is not None:
             read_result_json(content, evidence)
@@ -34,9 +53,11 @@ def read_result_files(folder: Path, evidence: Evidence) -> None:
         evidence.cannot_read(str(error))
     except ValueError as error:
         evidence.cannot_read(f"result.json cannot be used: {error}")
+    yield ""
     reader, room_bytes = JunitReader(evidence), ALL_JUNIT_BYTES
     for name in _xml_files(folder, evidence):
         room_bytes -= _read_xml(folder, name, reader, evidence, room_bytes)
+        yield reader.runner
 
 
 def _read_xml(folder: Path, name: str, reader: JunitReader, evidence: Evidence, room_bytes: int) -> int:

@@ -52,20 +52,36 @@ def read_result_json(content: bytes, evidence: Evidence) -> None:
 def _read_outcome(members: dict[str, Any], evidence: Evidence) -> None:
     """Read what the script says of itself, which can only make the row worse."""
     reason = next((value for key, value in members.items() if key.lower() == "reason"), None)
+    tests = members.get("tests")
+    listed = tests if isinstance(tests, list) else []
+    failed = sum(isinstance(test, dict) and _is_red(test.get("status")) for test in listed)
     for key, value in members.items():
         name = key.strip().lower()
         if name == "status" and value is not None:
             _read_status(_word(value), reason, evidence)
-        elif _tells_of_failure(name, value):
+        elif _failures_in(name, value) > failed:
             evidence.alarm(f"result.json has {json.dumps(key)}: {json.dumps(value, ensure_ascii=False)}")
 
 
-def _tells_of_failure(key: str, value: object) -> bool:
+def _failures_in(key: str, value: object) -> int:
+    """Count the failures that a key tells of. They may only sum up the tests. A fraction is a measurement."""
     if key in _OUTCOME_KEYS:
-        return isinstance(value, str | bool) and _STATUSES.get(_word(value), Status.PASS).is_red
-    # A fraction is a measurement, such as a model's error.
-    is_measurement = isinstance(value, float) or (key == "error" and _number(value) is not None)
-    return key in _FAULT_KEYS and bool(value) and not is_measurement and _word(value) not in ("0", "none", "false")
+        return isinstance(value, str | bool) and _is_red(value)
+    if key not in _FAULT_KEYS:
+        return 0
+    if isinstance(value, list):
+        return sum(isinstance(item, str | dict) for item in value)
+    if isinstance(value, dict):
+        return any(isinstance(member, str) and _number(member) is None for member in value.values())
+    if isinstance(value, str):
+        return _number(value) is None and _word(value) not in ("", "none", "false")
+    if not isinstance(value, int) or (key == "error" and value is not True):
+        return 0
+    return value if key in ("errors", "failed", "failures") else bool(value)
+
+
+def _is_red(status: object) -> bool:
+    return _STATUSES.get(_word(status), Status.PASS).is_red
 
 
 def _word(value: object) -> str:
@@ -97,7 +113,7 @@ def _read_test(test: Any, place: str, evidence: Evidence) -> None:
 def _read_metric(name: str, metric: dict[str, Any], evidence: Evidence) -> None:
     metric = {key.lower(): member for key, member in metric.items()}
     value, unit, better = _number(metric.get("value")), metric.get("unit", metric.get("units")), metric.get("better")
-    if _STATUSES.get(_word(metric.get("status")), Status.PASS).is_red:
+    if _is_red(metric.get("status")):
         evidence.fail(f"the metric {name} has the status {metric['status']}")
     if value is None or not name.strip():
         raise ValueError(f"the metric '{name[:100]}' must have a name and a number for its value")

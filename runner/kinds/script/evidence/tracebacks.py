@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import deque
 from dataclasses import dataclass
 
 from runner.kinds.script.evidence.collected import Evidence
@@ -11,15 +10,16 @@ from runner.kinds.script.evidence.lines import find_marker, without_colours
 from runner.records import CaseResult, Status
 
 _TRACEBACK = b"Traceback (most recent call last):"
+_TRACEBACK_START = re.compile(re.escape(_TRACEBACK))
 _FRAME = re.compile(r'File ".*", line \d+, in (\S+)')
 _EXCEPTION = re.compile(r"\b[\w.]*(?:Error|Exception|ExceptionGroup): .*")
 _CHAINS = ("During handling of the above exception", "The above exception was the direct cause")
 _BYTES_BEFORE = 300
 _BYTES_AFTER = 64 * 1024
 _MAX_KEPT = 10
-# PyTorch adds four lines of advice to each error of a GPU.
-_GPU_ERROR = re.compile(r"\b(?:HIP|CUDA)\b")
-_GPU_ADVICE_LINES = 5
+# PyTorch adds lines of advice to each error of a GPU, and a failed assertion may show both its sides.
+_HAS_LONG_MESSAGE = re.compile(r"\b(?:HIP|CUDA)\b|^AssertionError|:\s*$")
+_LONGEST_MESSAGE_LINES = 20
 # Python goes on after an error in a destructor or an exit handler, and pytest shows what a failed test printed.
 _NOT_THE_SCRIPTS = re.compile(rb"Exception ignored[^\n]*\n\Z|- Captured std")
 _LOGGED = re.compile(rb"\b(?:ERROR|WARNING)\b[^\n]*\n\Z")
@@ -44,7 +44,8 @@ class _Traceback:
 class TracebackReader:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
-        self._excerpts: deque[_Excerpt] = deque(maxlen=_MAX_KEPT)
+        self._excerpts: list[_Excerpt] = []
+        """The first and the last few."""
         self._recent = b""
 
     def feed(self, lines: bytes) -> None:
@@ -63,7 +64,9 @@ class TracebackReader:
             if any(_belongs_to(traceback, test) for test in failed):
                 continue
             # subprocess's `check` only passes on how a test program ended.
-            passes_on = traceback.exception.endswith("returned non-zero exit status 1.")
+            passes_on = traceback.exception.endswith(
+                tuple(f"non-zero exit status {n}." for n in evidence.runner_statuses)
+            )
             passes_on |= " died with <Signals." in traceback.exception and bool(evidence.count_of(Status.CRASH))
             if traceback.is_uncaught and not passes_on:
                 evidence.side_fault(f"a traceback: {traceback.exception}")
@@ -76,12 +79,13 @@ class TracebackReader:
                 evidence.warn(f"the output holds a traceback: {traceback.exception}")
 
     def _keep_tracebacks(self, lines: bytes, earliest: int) -> None:
-        starts: list[int] = []
-        end = len(lines)
-        while len(starts) < _MAX_KEPT and (end := lines.rfind(_TRACEBACK, earliest, end)) >= 0:
-            starts.append(max(lines.rfind(b"\n", 0, end) + 1, end - _BYTES_BEFORE))
-        for start in reversed(starts):
-            self._excerpts.append(_Excerpt(lines[max(0, start - _BYTES_BEFORE) : start], lines[start:][:_BYTES_AFTER]))
+        places = [found.start() for found in _TRACEBACK_START.finditer(lines, earliest)]
+        del places[_MAX_KEPT:-_MAX_KEPT]
+        for place in places:
+            start = max(lines.rfind(b"\n", 0, place) + 1, place - _BYTES_BEFORE)
+            before = lines[max(0, start - _BYTES_BEFORE) : start]
+            self._excerpts.append(_Excerpt(before, lines[start : start + _BYTES_AFTER]))
+        del self._excerpts[_MAX_KEPT:-_MAX_KEPT]
 
 
 def _parsed(excerpt: _Excerpt) -> _Traceback | None:
@@ -99,7 +103,7 @@ def _parsed(excerpt: _Excerpt) -> _Traceback | None:
     exception, *after = [line for line in lines[length:] if line.strip()] or ["see the log"]
     if after and after[0].startswith(_CHAINS):
         return None
-    is_last = len(after) <= (_GPU_ADVICE_LINES if _GPU_ERROR.search(exception) else 0)
+    is_last = len(after) <= (_LONGEST_MESSAGE_LINES if _HAS_LONG_MESSAGE.search(exception) else 0)
     is_last = is_last and len(excerpt.text) < _BYTES_AFTER and not any("performance:" in line for line in after)
     # A script that does not compile has no frames of this form, and `python -m` begins in runpy.
     starts_at_top = functions[:1] in ((), ("<module>",), ("_run_module_as_main",))
