@@ -15,6 +15,7 @@ import msgspec
 
 from runner.errors import SetupError, UsageError
 from runner.support import secrets
+from runner.support.credentials import CREDENTIAL_NAME
 
 _Value = TypeVar("_Value")
 
@@ -172,7 +173,7 @@ def _variables_in(value: object) -> Iterator[tuple[str, str]]:
         if "=" in value:
             whole = _WHOLE_ASSIGNMENT.fullmatch(value)
             found = [whole.groups()] if whole else []
-            if not (whole and secrets.CREDENTIAL_NAME.fullmatch(whole[1].replace("-", "_"))):
+            if not (whole and CREDENTIAL_NAME.fullmatch(whole[1].replace("-", "_"))):
                 found = _ASSIGNMENT.findall(value.replace("=", "= ", 1) if whole else value)
             yield from ((name.replace("-", "_"), text) for name, text in found)
     elif isinstance(value, msgspec.Struct):

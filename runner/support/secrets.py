@@ -13,6 +13,7 @@ from typing import AnyStr
 from urllib.parse import quote, quote_plus
 
 from runner.errors import SetupError
+from runner.support.credentials import is_credential
 
 MASK = "***"
 LOGIN_IN_ADDRESS = re.compile(r"""(?<=://)(?P<user>[^/\s:]*):(?P<password>[^/\s@]+(?:@[^/\s@"',;?#]*)*)@(?!sha256:)""")
@@ -21,16 +22,8 @@ LOGIN_IN_ADDRESS = re.compile(r"""(?<=://)(?P<user>[^/\s:]*):(?P<password>[^/\s@
 # A shorter secret, such as a port or a PIN, may be part of a number or a name by chance.
 LONG = range(8, sys.maxsize)
 SHORT = range(LONG.start)
-_SHORTEST_CREDENTIAL = 6
 _LONGEST_CHANCE_NUMBER = 11
 
-CREDENTIAL_NAME = re.compile(
-    r"MAD_SECRET\w*|\w*PASSWORD|(?:\w*_)?(?:TOKEN|PASSWD|API_KEY|SECRET|SECRET_KEY|ACCESS_KEY)", re.IGNORECASE
-)
-# What such a variable holds when it is no credential: a count, a word that logs and names are full of, a tokenizer's
-# `<pad>`, or another variable.
-_NO_CREDENTIAL = re.compile(r"\d{1,7}|[a-z]{1,10}|not-needed|<.*>|\[\w+\]|\$[{(]?\w+[})]?|\*\*\*.*")
-_OF_A_TOKENIZER = re.compile(r"(?:\w*_)?(?:PAD|EOS|BOS|UNK|SEP|CLS|MASK|STOP|FIRST|NEXT|PER)_TOKEN", re.IGNORECASE)
 OF_OPTIONS = "options"
 """The owner of a credential that the request gives."""
 
@@ -70,13 +63,6 @@ def provide(name: str, value: str) -> None:
 
 def is_provided(name: str, value: str) -> bool:
     return _values.get(name) == value
-
-
-def is_credential(name: str, value: str) -> bool:
-    """Whether a variable is a secret though nobody has declared it."""
-    if len(value.strip()) < _SHORTEST_CREDENTIAL or not CREDENTIAL_NAME.fullmatch(name):
-        return False
-    return not (_NO_CREDENTIAL.fullmatch(value) or _OF_A_TOKENIZER.fullmatch(name))
 
 
 def watch(name: str, value: str, owner: str = OF_OPTIONS) -> None:

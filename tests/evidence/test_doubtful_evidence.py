@@ -22,6 +22,7 @@ TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1, in <modu
         ("performance: none of these options change it", "pass"),
         ("  performance:", "pass"),
         ("  performance: null", "pass"),
+        ("Model performance:  latency summary", "pass"),
         ("Baseline performance: none found", "pass"),
         ("== short test summary info ==\n1 passed in 0.10s\n12:00:01 ERROR loader.py - cache miss", "pass"),
         (TRACEBACK.replace("KeyError: 7", "AssertionError: \nNot equal\n x: 1\n y: 2"), "inconclusive"),
@@ -178,6 +179,7 @@ def test_junit_that_does_not_add_up(tmp_path, counts, cases, status):
         ("out.xml", ".build/junit.xml", "fail", 0),
         ("loop", ".", "pass", 0),
         ("test-results", "../outside", "error", 0),
+        ("expected_results", "../outside", "pass", 1),
         ("data", "../outside", "pass", 1),
     ],
 )
@@ -219,6 +221,7 @@ def test_two_programs_may_run_a_test_of_one_name_at_once():
     [
         ("FAILED suite/a/test_m.py::test_k[x[1] - y] - no\n1 failed in 0.10s\n1 failed in 0.10s\n", []),
         ("FAILED b/test_m.py::test_k[x[1] - y]\n", ["b/test_m.py::test_k[x[1] - y]"]),
+        ("0% tests passed, 1 tests failed out of 1\nThe following tests FAILED:\n\t1 - c (Failed)\n", ["c"]),
         ("FAILED (failures=1)\n", ["outside any test"]),
         (TRACEBACK + 30 * TRACEBACK.replace("<module>", "test_k"), ["outside any test"]),
     ],

@@ -15,6 +15,7 @@ from runner.cli.main import build_parser, main
 from runner.runs.given_secrets import without_secrets
 from runner.specs.request import MadOptions, RunRequest
 from runner.support import secrets, stopping
+from runner.support.credentials import is_credential
 from runner.support.secret_references import revealed
 from tests.rigs.models import save_model, weights
 
@@ -183,7 +184,7 @@ def test_an_engine_s_option_and_its_reproducer(dlm, empty_cache):
     ],
 )
 def test_a_plain_credential_needs_no_declaring(name, value, is_secret):
-    assert secrets.is_credential(name, value) == is_secret
+    assert is_credential(name, value) == is_secret
 
 
 def test_each_entry_gets_its_own_value_back_though_the_suite_has_grown(dlm):

@@ -90,7 +90,7 @@ def _read_line_without_number(shown: str, gap: str, rest: str, evidence: Evidenc
     is_short = len(words) in (1, 2) and not any(word[0].isdigit() for word in words)
     if _WRAPPED_NUMBER.match(rest):
         evidence.cannot_read(f"'{shown}' has no plain number; print the number alone")
-    elif is_short and len(gap) == 2 and _is_a_metric(words, evidence):
+    elif is_short and len(gap) == 2 and (is_unit(words[0]) or "/" in words[0] or _is_a_metric(words[-1:], evidence)):
         evidence.fail(f"the script reported no value in '{shown}'. Is a variable empty?")
     elif is_short and _is_a_metric(words[1:], evidence):
         evidence.warn(f"'{shown}' has a word in place of its number")

@@ -22,7 +22,7 @@ MAX_ENTRIES = 200_000
 DEEPEST_FOLDER = 8
 
 _NAMED_LIKE_A_REPORT = re.compile(r"junit|test|result|report", re.IGNORECASE)
-_FOLDER_OF_REPORTS = re.compile(r"junit|report|result", re.IGNORECASE)
+_FOLDER_OF_REPORTS = re.compile(r"^(?!.*(?:expect|golden|ref|baseline)).*(?:junit|report|result)", re.IGNORECASE)
 _OTHERS_FOLDERS = ("site-packages", "node_modules")
 _ANY_SIZE = 1 << 62
 

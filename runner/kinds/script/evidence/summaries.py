@@ -86,7 +86,7 @@ class SummaryReader:
             named += sum(report.failures for report in reports if report.runner in (runner, ""))
             if self._counted[runner] > named:
                 evidence.alarm(f"{runner} counts {self._counted[runner]:,} failed, and not all of them are named")
-        self._settle_ctest(len(reports))
+        self._settle_ctest(sum(report.runner == "GoogleTest" for report in reports))
 
     def _settle_ctest(self, failed_reports: int) -> None:
         """A test of CTest may be a whole program, whose own failed tests then stand for it."""
