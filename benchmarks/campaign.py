@@ -237,9 +237,10 @@ class Campaign:
 
 
 def _supervisors_of(process: subprocess.Popen) -> list[psutil.Process]:
+    """Find those of a job. dlm's other children, such as the probe of a release's Python, have supervisors too."""
     with suppress(psutil.Error):
-        below = psutil.Process(process.pid).children(recursive=True)
-        return [one for one in below if any(word.endswith("supervisor.py") for word in one.cmdline())]
+        commands = {one: " ".join(one.cmdline()) for one in psutil.Process(process.pid).children(recursive=True)}
+        return [one for one, command in commands.items() if "supervisor.py" in command and "job.sh" in command]
     return []
 
 
