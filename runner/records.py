@@ -168,7 +168,7 @@ class Verdict(Frozen, frozen=True):
     notes: tuple[str, ...] = ()
     """Facts that qualify the row, such as "the reference is the same build"."""
     warnings: tuple[str, ...] = ()
-    """Reasons to doubt the timing, such as "the GPU was already busy"."""
+    """Reasons to doubt the result or its timing, such as "the GPU was already busy"."""
     software: dict[str, str] = {}
     """The versions and provider that were really loaded."""
     workload: dict[str, str] = {}

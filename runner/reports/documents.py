@@ -79,7 +79,7 @@ class JobDocument(Frozen, frozen=True, gc=False):
     notes: tuple[str, ...]
     """Facts that qualify the result."""
     warnings: tuple[str, ...]
-    """Reasons to doubt the timing."""
+    """Reasons to doubt the result or its timing."""
     flaky: bool
     """Whether its launches disagreed."""
     phase: str
