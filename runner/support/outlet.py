@@ -96,18 +96,30 @@ def mask_files(folder: Path, *, apart_from: Collection[str] = ()) -> Iterator[Ma
     wanted = [os.fsencode(text) for text in secrets.hidden_texts(secrets.LONG)]
     if not wanted:
         return
-    for parent, _, names in os.walk(folder):
-        for path in (Path(parent, name) for name in names):
-            name = str(path.relative_to(folder))
-            if name in apart_from:
+    for name in _files_below(folder):
+        if name in apart_from:
+            continue
+        with suppress(OSError, UnsafeFile), open_untrusted(folder, name, limit_bytes=_ANY_SIZE) as file:
+            if b"\0" in file.read(_SNIFFED_BYTES) or not _holds(file, wanted):
                 continue
-            with suppress(OSError, UnsafeFile), open_untrusted(folder, name, limit_bytes=_ANY_SIZE) as file:
-                if b"\0" in file.read(_SNIFFED_BYTES) or not _holds(file, wanted):
-                    continue
-                if name.lower().endswith(_LOGS_AND_REPORTS):
-                    yield _rewrite(path, name, file)
+            if name.lower().endswith(_LOGS_AND_REPORTS):
+                yield _rewrite(folder / name, name, file)
+            else:
+                yield MaskedFile(name, "dlm changes only logs and reports, so have the script remove it")
+
+
+def _files_below(folder: Path) -> list[str]:
+    """Before Python 3.12 `os.walk` recurses, and a job may leave folders deeper than that allows."""
+    names, waiting = [], [""]
+    while waiting:
+        prefix = waiting.pop()
+        with suppress(OSError), os.scandir(folder / prefix) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    waiting.append(f"{prefix}{entry.name}/")
                 else:
-                    yield MaskedFile(name, "dlm changes only logs and reports, so have the script remove it")
+                    names.append(prefix + entry.name)
+    return names
 
 
 def _holds(file: BinaryIO, wanted: list[bytes]) -> bool:

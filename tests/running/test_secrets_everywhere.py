@@ -5,6 +5,7 @@ import os
 import random
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -259,3 +260,14 @@ def test_a_job_s_data_is_left_alone_and_named(dlm):
 def test_an_argument_as_the_plan_holds_it(dlm, argument, stored):
     dlm.write("models.yaml", f"models: [{{name: m, script: s.sh, skip: no time, args: ['{argument}']}}]")
     assert dlm("run", "--format", "json").job["spec"]["work"]["args"] == [stored]
+
+
+def test_a_very_deep_folder_costs_the_job_no_row(dlm):
+    dlm.write("s.sh", 'mkdir -p "$(printf "d/%.0s" $(seq 1100))"; echo "$HF_TOKEN" >a.log; echo performance: 1 fps')
+    dlm.write("models.yaml", "models: [{name: m, script: s.sh}]")
+    try:
+        job = dlm("run", "--format", "json", env={"HF_TOKEN": "hf_madeUp123"}).job
+    finally:
+        subprocess.run(["rm", "-rf", dlm.folder / "dlm-results"], check=True)  # too deep for pytest's own clean-up
+
+    assert (job["status"], job["notes"]) == ("pass", ["a secret was masked in out/a.log"])
