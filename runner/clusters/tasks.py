@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+SECRETS_VARIABLE = "DLM_TASK_SECRETS"
+"""Gives a task what its submitter knows of secrets, since the plan holds none of their values."""
+
 
 class TaskFiles:
     def __init__(self, submission_folder: Path, array: int, index: int) -> None:
@@ -19,10 +22,6 @@ class TaskFiles:
     @property
     def is_running(self) -> bool:
         return self.log.exists() and not self.stopped.exists()
-
-
-SECRETS_VARIABLE = "DLM_TASK_SECRETS"
-"""Gives a task what its submitter knows of secrets, since the plan holds none of their values."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runner.support.progress import printable
+from runner.support.units import names_text
 
 # Marks that reorder the text around them, further line breaks, and the two code points that XML forbids.
 _MISLEADING = re.compile("[\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
@@ -50,8 +51,7 @@ def first_lines(text: str, most_lines: int, most_characters: int = 2000) -> str:
 
 
 def some_names(names: Sequence[str], most: int = 3) -> str:
-    listed = ", ".join(shortened(one_line(name), 120) for name in names[:most])
-    return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
+    return names_text([*(shortened(one_line(name), 120) for name in names[:most]), *names[most:]], most)
 
 
 def wrapped(line: str, width: int) -> list[str]:

@@ -12,9 +12,7 @@ from runner.records import LIMIT_ON, OUTSIDE_ANY_TEST, UNREAD_OUTPUT, Attempt, C
 from runner.specs.base import setting_text
 from runner.specs.job import Job, KnownFailure
 from runner.support.name_patterns import NamePatterns
-from runner.support.units import count_text
-
-_MAX_NAMED = 3
+from runner.support.units import count_text, names_text
 
 
 def with_known_failures(job: Job, attempt: Attempt) -> Verdict:
@@ -148,8 +146,7 @@ def _left_undecided(job: Job, verdict: Verdict) -> str:
 
 def _failures_text(tests: list[CaseResult]) -> str:
     names = [test.message.replace("\n", "; ") if test.name == OUTSIDE_ANY_TEST else test.name for test in tests]
-    more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(names[:_MAX_NAMED]) + more
+    return names_text(names)
 
 
 def _applies(entry: KnownFailure, job: Job, attempt: Attempt) -> bool:

@@ -20,7 +20,7 @@ from runner.support.metric_units import converted
 from runner.support.outlet import MaskedFile
 from runner.support.processes import Ending, OutputEnd
 from runner.support.progress import printable
-from runner.support.units import duration_text, size_text
+from runner.support.units import duration_text, names_text, size_text
 
 _QUOTED_LOG_LINES = 3
 _COMMAND_NOT_FOUND = 127
@@ -92,8 +92,7 @@ def with_masked_files(verdict: Verdict, files: Sequence[MaskedFile]) -> Verdict:
     """Say which of the job's own files dlm has changed, and which still hold a secret."""
     notes = []
     if changed := sorted(file.name for file in files if not file.error and "/" in file.name):
-        more = f" and {len(changed) - 1:,} more" if len(changed) > 1 else ""
-        notes.append(f"a secret was masked in {changed[0]}{more}")
+        notes.append(f"a secret was masked in {names_text(changed, most=1)}")
     doubts = [f"{file.name} holds a secret: {file.error}" for file in files if file.error][:3]
     return replace(verdict, notes=(*verdict.notes, *notes, *doubts), doubts=(*verdict.doubts, *doubts))
 

@@ -27,17 +27,18 @@ _LONGEST_CHANCE_NUMBER = 11
 OF_OPTIONS = "options"
 """The owner of a credential that the request gives."""
 
-_values: dict[str, str] = {}
 _hidden: set[str] = set()
-_labelled: dict[str, str] = {}
+_values: dict[str, str] = {}
 """The values of the declared secrets, by name."""
+_addresses: dict[str, str] = {}
+"""Each text with a password in an address, by its masked form."""
 _watched: dict[str, str] = {}
 """The other credentials that the request or the suite gives, by `NAME.owner`."""
 _logins: dict[str, str] = {}
 """For each masked text with an address in it, the owner and the text that it first stood for."""
 _inherited: dict[str, str] = {}
 """The secrets in dlm's environment, by name."""
-_TABLES = (_values, _labelled, _watched, _logins, _inherited)
+_TABLES = (_values, _addresses, _watched, _logins, _inherited)
 
 
 @contextmanager
@@ -57,7 +58,7 @@ def scope() -> Iterator[None]:
 def provide(name: str, value: str) -> None:
     """Hold a secret's value for this process. The plan stores only its name."""
     if value != MASK:  # which is what a stored command gives again
-        _values[name] = _labelled[name] = value
+        _values[name] = value
         hide(value)
 
 
@@ -67,7 +68,7 @@ def is_provided(name: str, value: str) -> bool:
 
 def watch(name: str, value: str, owner: str = OF_OPTIONS) -> None:
     """Mask a variable's value from now on, if it is plainly a credential. That passes it to no job."""
-    if is_credential(name, value) and _labelled.get(name) != value:
+    if is_credential(name, value) and not is_provided(name, value):
         _watch(name, value, owner)
 
 
@@ -105,19 +106,19 @@ def labels() -> dict[str, str]:
     Where a name has several values, the label says whose it is: `NAME.entry`, or `$NAME` for the environment's.
     """
     values: dict[str, set[str]] = {}
-    for label, value in (*_inherited.items(), *_watched.items(), *_labelled.items()):
+    for label, value in (*_inherited.items(), *_watched.items(), *_values.items()):
         values.setdefault(label.partition(".")[0], set()).add(value)
     found = {value: f"${name}" if len(values[name]) > 1 else name for name, value in _inherited.items()}
     for label, value in reversed(_watched.items()):
         name = label.partition(".")[0]
         found[value] = label if len(values[name]) > 1 else name
-    return found | {value: name for name, value in _labelled.items()}
+    return found | {value: name for name, value in _values.items()}
 
 
 def value_of_label(label: str) -> str | None:
     """Return the value that a label stands for now, or None where there is none, or no telling which."""
-    if label in _labelled or "." in label:
-        return _labelled.get(label) or _watched.get(label)
+    if label in _values or "." in label:
+        return _values.get(label) or _watched.get(label)
     name = label.removeprefix("$")
     given = {value for its_label, value in _watched.items() if its_label.partition(".")[0] == label}
     if given or name not in os.environ:
@@ -165,7 +166,7 @@ def without_password(address: str) -> str:
     """Mask an address's password, so that a plan may store it. `with_password` gives it back."""
     shown = masked_passwords(address)
     if shown != address:
-        _values[shown] = address
+        _addresses[shown] = address
     return shown
 
 
@@ -182,10 +183,10 @@ def lacks_password(text: str) -> bool:
 
 
 def with_password(address: str) -> str:
-    if lacks_password(address) and address not in _values:
+    if lacks_password(address) and address not in _addresses:
         remedy = "Give its option again, or start a run from the suite."
         raise SetupError(f"the password of {address} is not stored with the run", remedy)
-    return _values.get(address, address) if lacks_password(address) else address
+    return _addresses.get(address, address)
 
 
 def is_known(name: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 _NUMBER = r"(\d{1,15}(?:\.\d*)?(?:e[+-]?\d{1,2})?|\.\d+)"
 _SECONDS = {
@@ -73,3 +74,9 @@ def size_text(size_bytes: float) -> str:
 
 def count_text(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def names_text(names: Sequence[str], most: int = 3) -> str:
+    """List the first few names, and count the rest."""
+    listed = ", ".join(names[:most])
+    return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed

@@ -26,6 +26,7 @@ def in_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("MODEL_DIR", raising=False)
     monkeypatch.setattr(secrets, "_values", {})
+    monkeypatch.setattr(secrets, "_addresses", {})
     monkeypatch.setattr(secrets, "_hidden", set())
     return tmp_path
 

@@ -62,8 +62,10 @@ class RemainingTests:
 
     def goes_on(self, gtest: GtestReader, ending: Ending, given_filters: Sequence[str]) -> bool:
         """Take in a part that has ended, and say whether another is to follow."""
-        is_plain = bool(gtest.cut_short) and runs_only_gtest(self._spec)
-        if not gtest.cut_short or (is_plain and not (gtest.tests_left or ending.timed_out)):
+        if not gtest.cut_short:
+            return False
+        is_plain = runs_only_gtest(self._spec)
+        if is_plain and not (gtest.tests_left or ending.timed_out):
             return False
         if self._cut_short.keys() >= set(gtest.cut_short) or not (is_plain or gtest.follows(given_filters)):
             self.obstacle = "the script sets its own filter. Set GTEST_FILTER in the entry's `env` instead"

@@ -27,7 +27,7 @@ class Exported:
     def is_among(self, row: Row, present: Counter[str]) -> bool:
         """Whether the row was added before and its lines are still there. They are then taken out of `present`."""
         marks = Counter(self._of(row).get(row.job.title, ()))
-        if not marks or marks - present:
+        if not marks or any(present[mark] < count for mark, count in marks.items()):
             return False
         present.subtract(marks)
         return True

@@ -75,8 +75,8 @@ class Evidence:
         """List those that failed and ended. The message of one that crashed holds whatever was printed afterwards."""
         return [test for test in (*self.tests.values(), *self._excluded_failed) if test.status is Status.FAIL]
 
-    def count_of(self, *statuses: Status) -> int:
-        return sum(test.status in statuses for test in self.tests.values())
+    def count_of(self, status: Status) -> int:
+        return sum(test.status is status for test in self.tests.values())
 
     def is_declared(self, metric: str) -> bool:
         return metric in self._specs

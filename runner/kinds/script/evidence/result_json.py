@@ -52,14 +52,11 @@ def read_result_json(content: bytes, evidence: Evidence) -> None:
 def _read_outcome(members: dict[str, Any], evidence: Evidence) -> None:
     """Read what the script says of itself, which can only make the row worse."""
     reason = next((value for key, value in members.items() if key.lower() == "reason"), None)
-    tests = members.get("tests")
-    listed = tests if isinstance(tests, list) else []
-    failed = sum(isinstance(test, dict) and _is_red(test.get("status")) for test in listed)
     for key, value in members.items():
         name = key.strip().lower()
         if name == "status" and value is not None:
             _read_status(_word(value), reason, evidence)
-        elif _failures_in(name, value) > failed:
+        elif (failures := _failures_in(name, value)) and failures > _failed_among(members.get("tests")):
             evidence.alarm(f"result.json has {json.dumps(key)}: {json.dumps(value, ensure_ascii=False)}")
 
 
@@ -78,6 +75,11 @@ def _failures_in(key: str, value: object) -> int:
     if not isinstance(value, int) or (key == "error" and value is not True):
         return 0
     return value if key in ("errors", "failed", "failures") else bool(value)
+
+
+def _failed_among(tests: object) -> int:
+    listed = tests if isinstance(tests, list) else []
+    return sum(isinstance(test, dict) and _is_red(test.get("status")) for test in listed)
 
 
 def _is_red(status: object) -> bool:

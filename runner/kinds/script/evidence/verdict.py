@@ -9,7 +9,7 @@ from runner.kinds.script.evidence.collected import Evidence
 from runner.kinds.script.evidence.metric_names import must_be_positive
 from runner.records import OUTSIDE_ANY_TEST, CaseResult, Status, Verdict
 from runner.support.processes import Ending
-from runner.support.units import count_text
+from runner.support.units import count_text, names_text
 
 # A shell gives 128 plus the number of the signal that ended its last command.
 _FATAL_SIGNALS = (signal.SIGILL, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGKILL, signal.SIGSEGV)
@@ -107,7 +107,7 @@ def _status_of(evidence: Evidence, ending: Ending, phase: str, detail: str, exit
         if evidence.failures and not phase:
             reason = "; ".join(filter(None, (reason, evidence.failures[0])))
         if others := [test for test in failed if phase != f"test {test.name}"]:
-            reason = "; ".join(filter(None, (reason, f"also failed: {_names_text(others)}")))
+            reason = "; ".join(filter(None, (reason, f"also failed: {names_text([test.name for test in others])}")))
         return Status.CRASH, reason
     if failed:
         return Status.FAIL, _failure_text(failed, len(tests) + evidence.unlisted_passes)
@@ -145,12 +145,7 @@ def _status_without_failures(evidence: Evidence, tests: list[CaseResult], exit_o
 def _failure_text(failed: list[CaseResult], total: int) -> str:
     if total == 1:
         return _joined(f"{failed[0].name} failed", "; ".join(failed[0].message.splitlines()[:3]))
-    return f"{len(failed):,} of {total:,} tests failed: {_names_text(failed)}"
-
-
-def _names_text(tests: list[CaseResult]) -> str:
-    more = f" and {len(tests) - _MAX_NAMED:,} more" if len(tests) > _MAX_NAMED else ""
-    return ", ".join(test.name for test in tests[:_MAX_NAMED]) + more
+    return f"{len(failed):,} of {total:,} tests failed: {names_text([test.name for test in failed])}"
 
 
 def _first_line(text: str) -> str:
