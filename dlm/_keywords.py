@@ -8,6 +8,7 @@ from datetime import timedelta
 from typing import Literal, TypedDict
 
 from dlm._results import RunResult
+from runner.specs.load import Scenario
 
 PathName = str | os.PathLike[str]
 RunName = PathName | RunResult
@@ -36,6 +37,7 @@ class SharedKeywords(TypedDict, total=False):
     build_args: Mapping[str, Value] | None
     fast_math: bool | None
     seed: int | None
+    profile: bool | None
 
     gpus: str | Iterable[int] | None
     jobs: int | None
@@ -56,6 +58,8 @@ class RunKeywords(SharedKeywords, total=False):
     exclude: Words | None
     settings: Mapping[str, Value | Iterable[Value]] | None
     data: Mapping[str, PathName] | None
+    generate: bool | None
+    scenario: Scenario | None
     resume: RunName | None
     rerun_failed: RunName | None
     rerun_undecided: RunName | None
@@ -118,3 +122,6 @@ class CheckKeywords(SharedKeywords, total=False):
     reference_timeout: Duration | None
     golden: PathName | None
     save_golden: PathName | None
+
+    generate: bool | Mapping[str, object] | None
+    scenario: Scenario | Mapping[str, object] | None

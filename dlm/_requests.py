@@ -18,6 +18,7 @@ from runner.errors import UsageError, did_you_mean
 from runner.executors.registry import executor_names
 from runner.kinds.model.entries import model_spec
 from runner.kinds.model.keys import MODEL_KEYS
+from runner.kinds.model.mode_keys import SCENARIO_NAME
 from runner.specs.model import ModelSpec
 from runner.specs.release import Release
 from runner.specs.request import (
@@ -118,10 +119,11 @@ _VALUE_TYPES: dict[str, ValueType[Any]] = {
     "rounds": ValueType(_read_rounds, {}),
     "retries": whole_number(0),
     "labels": _TEXTS_BY_NAME,
+    "scenario": SCENARIO_NAME,
     "cluster": choice(cluster_names()),
     **dict.fromkeys(("wrap", "sbatch"), ARGUMENTS),
     **dict.fromkeys(("timeout", "rounds_budget", "build_timeout"), DURATION),
-    **dict.fromkeys(("fast_math", "live_output", "keep_alive", "detach", "strict"), SWITCH),
+    **dict.fromkeys(("fast_math", "live_output", "keep_alive", "detach", "strict", "generate", "profile"), SWITCH),
     **{name: SWITCH for name in MadOptions.__struct_fields__ if getattr(MadOptions(), name) is False},
 }
 """How each keyword that is not plain text is read."""

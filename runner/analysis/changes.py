@@ -57,6 +57,8 @@ class Change(Frozen, frozen=True):
     """Whether it is a failure that was accepted, or a difference between two releases that was."""
     since: RunInfo | None = None
     """For a regression or new failure against the accepted results: when it began."""
+    cause: str = ""
+    """Where both sides were profiled: the operators that account for a change of speed."""
 
     @property
     def fails_gate(self) -> bool:

@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from runner.analysis.changes import VERDICT_ORDER, Change, Comparison, Side
 from runner.analysis.environments import differences, environment_of, merged_differences
-from runner.analysis.matched_metrics import Match, MetricChanges
+from runner.analysis.matched_metrics import LARGE_CHANGE, Match, MetricChanges
 from runner.analysis.measurements import LOOKS, judge_matches
 from runner.analysis.metrics import is_score, is_timed, is_watched
 from runner.analysis.spreads import Spreads
 from runner.analysis.statuses import status_changes
 from runner.analysis.summaries import job_key
+from runner.kinds.registry import known_kind
 from runner.records import Plan, Row, Run
 from runner.specs.base import Frozen
 from runner.support.units import count_text
@@ -90,8 +91,8 @@ def _took_turns(old: Row, new: Row) -> bool:
 def _comparison(pairing: Pairing, outcomes: Sequence[MetricChanges]) -> Comparison:
     matched = pairing.matched
     changes = [change for pair in pairing.pairs for change in _status_changes(pair)]
-    for (old, _), outcome in zip(matched, outcomes, strict=True):
-        changes += _from(old, outcome.changes)
+    for (old, new), outcome in zip(matched, outcomes, strict=True):
+        changes += _from(old, (_with_cause(change, old.row, new) for change in outcome.changes))
     environments = [
         (new.job.model, environment_of(old.row, old.plan), environment_of(new, pairing.candidate.plan))
         for old, new in matched
@@ -109,6 +110,18 @@ def _comparison(pairing: Pairing, outcomes: Sequence[MetricChanges]) -> Comparis
             new.job.title for old, new in matched if (old.row.job.wrapper or new.job.wrapper) and _has_timings(new)
         ),
     )
+
+
+def _with_cause(change: Change, old: Row, new: Row) -> Change:
+    kind = known_kind(new.job)
+    if not (kind and change.headline and change.comparable and change.ratio and change.ratio > 0):
+        return change
+    slowdown = change.ratio if change.better == "lower" else 1 / change.ratio
+    is_large = change.verdict == "inconclusive" and max(slowdown, 1 / slowdown) >= 1 + LARGE_CHANGE
+    if not (is_large or change.verdict in ("regressed", "improved")):
+        return change
+    before, after = ([launch.verdict for launch in row.launches] for row in (old, new))
+    return replace(change, cause=kind.account_for(change.metric, slowdown, before, after))
 
 
 def _status_changes(pair: Pair) -> Iterator[Change]:

@@ -15,13 +15,16 @@ from msgspec.structs import replace
 from runner.cli import values
 from runner.errors import SuiteError, UsageError
 from runner.kinds.model.keys import MODEL_KEYS
+from runner.kinds.model.mode_keys import GENERATE_KEYS, SCENARIO_KEYS
 from runner.kinds.model.named_models import models_named
+from runner.specs.generation import GenerateSpec
+from runner.specs.load import ScenarioSpec
 from runner.specs.model import EngineSpec, InputSpec, ModelSpec, SizeRange, TimingSpec, Tolerance
 from runner.specs.request import CheckOptions
 from runner.specs.sources import PathSource
 from runner.suite.document import Node, Origin, parse_document
 
-_KEYS = {key.name: key for key in MODEL_KEYS}
+_KEYS = {key.name: key for key in (*GENERATE_KEYS, *SCENARIO_KEYS, *MODEL_KEYS)}
 
 _Add = Callable[..., object]
 
@@ -32,6 +35,7 @@ def add_check_options(parser: argparse.ArgumentParser) -> None:
     _add_input_options(parser.add_argument_group("inputs").add_argument)
     _add_verdict_options(parser.add_argument_group("verdict").add_argument)
     _add_engine_options(parser.add_argument_group("engine").add_argument)
+    _add_mode_options(parser.add_argument_group("generation, load and profile").add_argument)
     _add_checker_options(parser.add_argument_group("as in MIGraphX's accuracy_checker.py").add_argument)
 
 
@@ -112,6 +116,24 @@ def _add_engine_options(add: _Add) -> None:
     add("--duration", **_like("duration", "TIME"), help="how long to keep timing")
 
 
+def _add_mode_options(add: _Add) -> None:
+    add("--generate", action="store_true", help="run a decoder as a generator; each of the next six implies it")
+    add("--prompt-tokens", **_like("prompt_tokens", "N"), help="the prompt's length (default: --prompt's, or 32)")
+    add("--new-tokens", **_like("new_tokens", "N"), help="the tokens to generate (default: 32)")
+    add("--prompt", type=_prompt, metavar="TEXT", help="a text to go on from (default: dlm's, or seeded token ids)")
+    add("--tokenizer", type=_existing, metavar="FILE", help="tokenizer.json (default: the one beside the model)")
+    add("--with-past", type=_existing, metavar="FILE", help="the graph for later tokens, where that is a second file")
+    add("--max-kl", **_like("max_kl", "X"), help="a limit on the mean KL divergence, in place of dlm's own limits")
+    add(
+        "--scenario",
+        type=lambda text: _read_yaml("scenario", _as_yaml(text)),
+        metavar="NAME",
+        help="MLPerf LoadGen's single-stream, multi-stream, server or offline; or {kind: NAME, official: on, ...}",
+    )
+    add("--latency-bound", **_like("latency_bound", "TIME"), help="what 99%% of a server's queries must keep: 15ms")
+    add("--profile", action="store_true", help="show the time of each operator and node, and keep a trace")
+
+
 def _add_checker_options(add: _Add) -> None:
     add("--onnx", metavar="FILE", help="the model, on MIGraphX and with fast math")
     add("--tf", metavar="FILE", help="a frozen TensorFlow graph, likewise; TensorFlow is the reference")
@@ -177,7 +199,25 @@ def _spec(options: argparse.Namespace) -> ModelSpec:
         layers=options.layers,
         edge_cases=options.edge_cases,
         custom_ops=tuple(map(PathSource, options.custom_ops)),
+        generate=_generate(options),
+        scenario=_scenario(options),
+        profile=options.profile,
     )
+
+
+def _generate(options: argparse.Namespace) -> GenerateSpec | None:
+    given = {key.name: value for key in GENERATE_KEYS if (value := getattr(options, key.name)) is not None}
+    given.update({name: PathSource(given[name]) for name in ("tokenizer", "with_past") if name in given})
+    return GenerateSpec(**given) if given or options.generate else None
+
+
+def _scenario(options: argparse.Namespace) -> ScenarioSpec | None:
+    scenario: ScenarioSpec | None = options.scenario
+    if options.latency_bound is None:
+        return scenario
+    if scenario is None or scenario.kind != "server":
+        raise UsageError("--latency-bound is for the scenario server", "Give --scenario server, or leave it out.")
+    return replace(scenario, latency_bound_s=options.latency_bound)
 
 
 def _fill_of_every_input(options: argparse.Namespace) -> float | None:
@@ -315,6 +355,11 @@ def _tolerance(text: str) -> tuple[str, Tolerance]:
 
 def _limit(name: str) -> Callable[[str], float]:
     return lambda text: getattr(_read_yaml("tolerance", f"{name}: {json.dumps(text)}")[0], name)
+
+
+def _prompt(text: str) -> str:
+    prompt: str = _read("prompt", lambda: Node.from_data(text, Origin("", Path.cwd())))
+    return prompt
 
 
 def _existing(text: str) -> str:

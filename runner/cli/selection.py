@@ -5,10 +5,11 @@ from __future__ import annotations
 import argparse
 import os
 import shlex
-from typing import Any
+from typing import Any, get_args
 
 from runner.cli import mad_options, values
 from runner.executors.registry import executor_names
+from runner.specs.load import Scenario
 from runner.specs.release import Release
 
 
@@ -28,6 +29,9 @@ def add_selection_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--data", **_assignments("NAME=PATH"), help="where a task's named data lies, such as imagenet")
     group.add_argument("--seed", type=values.at_least(0), metavar="N", help="the seed of inputs and of task subsets")
+    group.add_argument("--generate", action="store_true", help="run the models as generators, through their caches")
+    group.add_argument("--scenario", choices=get_args(Scenario), help="put the models under MLPerf LoadGen's load")
+    group.add_argument("--profile", action="store_true", help="record the time of each operator, from an untimed run")
     add_release_options(parser)
     mad_options.add_mad_options(parser)
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from runner.kinds.work import Command, LaunchContext, Work
-from runner.records import Metric
+from runner.records import Metric, Verdict
 from runner.specs.base import Better
 from runner.specs.job import Job
 from runner.specs.release import Runtime
@@ -55,6 +55,10 @@ class Kind(ABC):
     def min_difference(self, name: str, metrics: Mapping[str, Metric]) -> float:
         """The smallest difference that matters in one of a row's metrics, in its unit, whatever its ratio."""
         return 0.0
+
+    def account_for(self, metric: str, slowdown: float, before: Sequence[Verdict], after: Sequence[Verdict]) -> str:
+        """Say where a change of speed arose, if the launches of both sides show it. `slowdown` is a ratio of times."""
+        return ""
 
     def compared_settings(self, job: Job) -> dict[str, str]:
         """The settings that a comparison lists where they differ between its two sides."""

@@ -114,7 +114,7 @@ class ChangeLine:
     def reason(self) -> str:
         reason = some_names(self.tests) if self.tests else one_line(first_lines(self.change.reason, 3, 500))
         since = f"since run {run_text(self.change.since)}" if self.change.since else ""
-        return "; ".join(part for part in (since, reason) if part)
+        return "; ".join(part for part in (since, shortened(one_line(self.change.cause), 600), reason) if part)
 
     def _side(self, value: float | None, status: object) -> str:
         if self.change.kind != "metric":

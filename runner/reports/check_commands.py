@@ -30,7 +30,13 @@ def check_words(check: CheckOptions, folder: str) -> list[str]:
 
     for name, shape in spec.inputs.items():
         words += _input_words(name, shape)
-    options = (*_engine_options(spec.engine), *_input_options(spec), *_verdict_options(spec), *_timing_options(spec))
+    options = (
+        *_engine_options(spec.engine),
+        *_input_options(spec),
+        *_verdict_options(spec),
+        *_timing_options(spec),
+        *mode_options(spec),
+    )
     for option, value in options:
         if value is True:
             words.append(option)
@@ -102,6 +108,26 @@ def _timing_options(spec: ModelSpec) -> Iterator[_Option]:
     yield "--duration", spec.timing.duration_s
 
 
+def mode_options(spec: ModelSpec) -> Iterator[_Option]:
+    """The options of generation, load and profile, but for those that name files."""
+    if spec.generate:
+        yield "--generate", True
+        given = given_fields(spec.generate)
+        for name in ("prompt_tokens", "new_tokens", "prompt", "max_kl"):
+            yield f"--{name.replace('_', '-')}", given.get(name)
+    if scenario := spec.scenario:
+        settings = {
+            "latency_bound": scenario.latency_bound_s and f"{number_word(scenario.latency_bound_s)}s",
+            "rate": scenario.rate and number_word(scenario.rate),
+            "samples_per_query": scenario.samples_per_query,
+            "duration": scenario.duration_s and f"{number_word(scenario.duration_s)}s",
+            "official": scenario.official and "on",
+        }
+        pairs = "".join(f", {name}: {value}" for name, value in settings.items() if value)
+        yield "--scenario", f"{{kind: {scenario.kind}{pairs}}}" if pairs else scenario.kind
+    yield "--profile", spec.profile
+
+
 def _path_options(spec: ModelSpec) -> Iterator[tuple[str, str | None]]:
     yield "--inputs", spec.inputs_file
     yield "--test-data", spec.test_data
@@ -109,6 +135,9 @@ def _path_options(spec: ModelSpec) -> Iterator[tuple[str, str | None]]:
     yield "--save-golden", spec.save_golden
     yield "--reference-model", _path_of(spec.reference_model)
     yield "--calibration-table", _path_of(spec.engine.calibration_table)
+    if spec.generate:
+        yield "--tokenizer", _path_of(spec.generate.tokenizer)
+        yield "--with-past", _path_of(spec.generate.with_past)
     for library in spec.custom_ops:
         yield "--custom-ops", _path_of(library)
 

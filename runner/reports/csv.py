@@ -159,7 +159,7 @@ def _change_cells(comparison: Comparison, change: Change) -> list[_Value]:
         *(change.interval or (None, None)),
         *sides,
         change.unit,
-        change.reason,
+        "; ".join(filter(None, (change.cause, change.reason))),
         change.baseline_run,
         change.since.run if change.since else "",
         change.open or "",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from runner.kinds.registry import kind_name, module_of
 from runner.records import SENSOR_METRICS, Metric, Row, Status
@@ -22,6 +22,27 @@ class Part:
     status: Status | None = None
     accuracy: str = ""
     speed: str = ""
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    share: float
+    """Its length, from 0 to 1."""
+    text: str
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A titled part of a job's details: labelled figures, and bars with the longest first."""
+
+    title: str
+    figures: dict[str, str] = field(default_factory=dict)
+    bars: tuple[Bar, ...] = ()
+    count: int = 0
+    """How many bars there would be, where not all were kept."""
+    is_summary: bool = False
+    """Whether the table of a whole run shows its top too."""
 
 
 class Display:
@@ -71,6 +92,10 @@ class Display:
     def figures(self, row: Row) -> dict[str, str]:
         """Return the lines that a detailed table adds for the job, by their labels. Empty ones are not shown."""
         return {}
+
+    def panels(self, row: Row) -> list[Panel]:
+        """Return what the HTML report and a detailed table show of the job besides."""
+        return []
 
     def exported_metrics(self, row: Row) -> list[str]:
         """Return the metrics to write in a format that has a line for each, as perf.csv has."""

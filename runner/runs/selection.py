@@ -25,6 +25,7 @@ from runner.suite.selecting import EVERYTHING, select
 from runner.suite.value_types import elements_of, variable_name
 from runner.support import progress
 from runner.support.secret_references import watch_within
+from runner.support.units import names_text
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ def jobs_of_entries(suite: Suite, entries: Sequence[Entry], asked: RunRequest) -
             entries = rules.completed(entries, suite, request, releases, provide_secrets(request.releases, suite))
 
     selection = request.selection
+    entries = _in_modes(entries, selection)
     secret = provide_secrets(request.releases, suite, also=(name for entry in entries for name in entry.job.secrets))
     watch_within({entry.name: entry.job for entry in entries})  # a project's own files may have added variables
     overrides = dataclasses.replace(
@@ -78,6 +80,18 @@ def jobs_without_suite(name: str, work: WorkSpec, options: ReleaseOptions, *, fa
     job = Job(id="", model=name, release=UNPLACED, work=work, gpus=1, fast_math=fast_math)
     job = overridden(job, _job_overrides(options, provide_secrets(options, None)), {})
     return [placed(job, target) for target in chosen_targets(options)]
+
+
+def _in_modes(entries: Sequence[Entry], selection: Selection) -> Sequence[Entry]:
+    given = [f"--{name}" for name in ("generate", "scenario", "profile") if getattr(selection, name)]
+    if not given:
+        return entries
+    changed = [rules_of(entry.job).in_modes(entry, selection) for entry in entries]
+    if not any(changed):
+        raise UsageError(f"{given[0]} is for model files, and no selected entry is one", "Leave it out.")
+    if others := [entry.name for entry, new in zip(entries, changed, strict=True) if new is None]:
+        progress.warn(f"{given[0]} is for model files, and has no effect on {names_text(others)}")
+    return [new or entry for entry, new in zip(entries, changed, strict=True)]
 
 
 def _warn(entries: Sequence[Entry], jobs: Sequence[Job]) -> None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Literal
 
 from runner.specs.base import Frozen
+from runner.specs.generation import GenerateSpec
+from runner.specs.load import ScenarioSpec
 from runner.specs.sources import Source
 from runner.specs.task import TaskSpec
 
@@ -111,3 +113,6 @@ class ModelSpec(Frozen, frozen=True, tag="model"):
     """onnxruntime operator libraries, for the engine and the reference."""
     matrix_dims: dict[str, tuple[int, int]] = {}
     """The smallest and largest size of each dimension that the job's matrix varies. Other axes must suit both."""
+    generate: GenerateSpec | None = None
+    scenario: ScenarioSpec | None = None
+    profile: bool = False

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from msgspec.structs import asdict
 
 from runner.specs.base import ExecutorName, Frozen
+from runner.specs.load import Scenario
 from runner.specs.model import ModelSpec
 from runner.specs.release import Release
 
@@ -35,6 +36,9 @@ class Selection(Frozen, frozen=True):
     fast_math: bool | None = None
     data: Assignments = ()
     seed: int | None = None
+    generate: bool = False
+    scenario: Scenario | None = None
+    profile: bool = False
 
 
 class ReleaseOptions(Frozen, frozen=True):

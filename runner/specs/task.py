@@ -9,23 +9,29 @@ from runner.errors import suggest
 from runner.specs.base import Frozen
 from runner.specs.sources import Source
 
-TaskKind = Literal["image-classification", "text-classification", "question-answering", "sentence-similarity"]
+TaskKind = Literal[
+    "image-classification", "text-classification", "question-answering", "sentence-similarity", "language-modeling"
+]
 Pooling = Literal["mean", "cls", "max", "last"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
 
+PERPLEXITY = "perplexity"
+"""The one score that is better when lower."""
 SCORES: dict[TaskKind, tuple[str, ...]] = {
     "image-classification": ("top1", "top5"),
     "text-classification": ("accuracy",),
     "question-answering": ("f1", "exact_match"),
     "sentence-similarity": ("spearman",),
+    "language-modeling": (PERPLEXITY,),
 }
-"""The scores of each kind, the main one first. `spearman` runs from -1 to 1; the others are percentages."""
+"""The scores of each kind, the main one first. All but it and `spearman`, from -1 to 1, are percentages."""
 
 COLUMN_ROLES: dict[TaskKind, tuple[str, ...]] = {
     "image-classification": ("image", "label"),
     "text-classification": ("text", "text2", "label"),
     "question-answering": (),
     "sentence-similarity": ("text", "text2", "label"),
+    "language-modeling": ("text",),
 }
 
 # No model is asked to double its baseline's score, and none to keep only 2% of it.
@@ -75,6 +81,8 @@ class TaskSpec(Frozen, frozen=True):
     baseline: Source | None = None
     """The model whose score `min_relative` is a share of. Default: this model, on the reference."""
     baseline_name: str = ""
+    max: float | None = None
+    """The highest perplexity that passes."""
 
     @property
     def gated_score(self) -> str:
@@ -95,6 +103,12 @@ def fault_of(task: TaskSpec) -> tuple[str, str, str] | None:
     """The key, cause and remedy of the first setting that cannot be meant."""
     if task.gated_score not in SCORES[task.kind]:
         return "metric", f"{task.kind} has no score '{task.metric}'", suggest(task.gated_score, SCORES[task.kind])
+    if task.min is not None and task.gated_score == PERPLEXITY:
+        return "min", "a lower perplexity is the better one", "Write `max`, or `min_relative`."
+    if task.max is not None and task.gated_score != PERPLEXITY:
+        return "max", f"a higher {task.gated_score} is the better one", "Write `min`, or `min_relative`."
+    if task.max is not None and task.max <= 1:
+        return "max", f"no perplexity is below {task.max:g}", "Write one such as 30."
     if task.min is not None and not 0 < floor_share(task.min) <= 1:
         return "min", f"a floor of {task.min:g} decides nothing", "Write a share or a percentage: 0.9, 90 or 90%."
     if task.min is not None and 1 < task.min <= _LARGEST_RELATIVE_SHARE:

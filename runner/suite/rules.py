@@ -11,7 +11,7 @@ from runner.errors import UsageError
 from runner.kinds.registry import kind_name, kind_names, module_of
 from runner.specs.job import Job, WorkSpec
 from runner.specs.release import Release
-from runner.specs.request import RunRequest
+from runner.specs.request import RunRequest, Selection
 from runner.suite.contents import Entry, Suite, Surroundings
 from runner.suite.matrix_rules import MatrixRules
 from runner.suite.value_types import Key, Values
@@ -51,6 +51,10 @@ class SuiteRules(ABC):
     def with_seed_and_data(self, job: Job, seed: int | None, data: Mapping[str, str]) -> Job:
         """The job with `--seed` and `--data` applied."""
         return job
+
+    def in_modes(self, entry: Entry, selection: Selection) -> Entry | None:
+        """The entry with `--generate`, `--scenario` and `--profile` applied, or None where they mean nothing for it."""
+        return None
 
     def on_release(self, job: Job, release: Release) -> tuple[Job, Release | None]:
         """The job on a chosen release, and what it really runs on. None is for a job that cannot run at all."""

@@ -130,7 +130,7 @@ def _install(
 
     for command in _commands(folder, interpreter, listing):
         output.extend(os.fsencode(f"$ {shlex.join(command)}\n"))
-        ending = run_process(command, timeout_s=deadline.timeout_s, env=_pip_env(), on_output=show)
+        ending = run_process(command, timeout_s=deadline.timeout_s, env=pip_env(), on_output=show)
         if not ending.succeeded:
             break
     listing.unlink()  # an address in it may hold a password
@@ -165,7 +165,7 @@ def _own_pip_runs_on(interpreter: Interpreter) -> bool:
         return False
 
 
-def _pip_env() -> dict[str, str]:
+def pip_env() -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if name not in _MISLEADING_VARIABLES}
     # pip would look for this file in the new environment.
     if (own_settings := Path(sys.prefix, "pip.conf")).is_file():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import shutil
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -22,7 +23,11 @@ from runner.tasks.messages import (
     input_file,
 )
 from runner.tasks.scoring import BadOutput, Scorer
+from runner.worker.generation.losses import as_losses
 from runner.worker.values import save_values
+
+if TYPE_CHECKING:
+    from runner.tasks.language import WindowBatcher
 
 _QUANTIZED = re.compile(r"uantize|QLinear|QGemm|Integer|NBits")
 
@@ -34,7 +39,7 @@ def _read_outline(model: Path) -> Outline:
     return Outline(graph.inputs, graph.outputs, any(_QUANTIZED.search(node.op_type) for node in graph.nodes))
 
 
-def _write_batches(batcher: Batcher, folder: Path) -> Batches:
+def _write_batches(batcher: Batcher | WindowBatcher, folder: Path) -> Batches:
     if batcher.least_bytes > (free := shutil.disk_usage(folder).free):
         cause = f"the task's batches need {size_text(batcher.least_bytes)} in dlm's cache, which has {size_text(free)}"
         raise SetupError(cause, "Set `limit` in the task, or DLM_CACHE to a larger disk.")
@@ -46,7 +51,7 @@ def _write_batches(batcher: Batcher, folder: Path) -> Batches:
     return batcher.summary()
 
 
-def _score_on_reference(batcher: Batcher, model: Path, custom_ops: tuple[str, ...]) -> Scores:
+def _score_on_reference(batcher: Batcher | WindowBatcher, model: Path, custom_ops: tuple[str, ...]) -> Scores:
     from runner.accuracy.reference.cpu_reference import open_reference
     from runner.worker.failures import EngineFailure
 
@@ -55,7 +60,8 @@ def _score_on_reference(batcher: Batcher, model: Path, custom_ops: tuple[str, ..
     try:
         session = open_reference(model, custom_ops=custom_ops)
         for feeds, rows in batcher:
-            scorer.add(session.run(feeds, reading.outputs), rows)
+            outputs = session.run(feeds, reading.outputs)
+            scorer.add(as_losses(outputs, feeds, reading.tokens_input) if reading.tokens_input else outputs, rows)
             _report(batcher)
     except (EngineFailure, BadOutput) as error:
         cause = error.message if isinstance(error, EngineFailure) else error
@@ -63,7 +69,7 @@ def _score_on_reference(batcher: Batcher, model: Path, custom_ops: tuple[str, ..
     return scorer.finish()
 
 
-def _report(batcher: Batcher) -> None:
+def _report(batcher: Batcher | WindowBatcher) -> None:
     report_progress(f"{batcher.samples_done:,.0f} of {batcher.samples:,} samples")
 
 
@@ -71,7 +77,13 @@ def _answer(request: ChildRequest, folder: Path) -> Outline | Batches | Scores:
     if request.action == "outline":
         return _read_outline(Path(request.model))
     assert request.batches is not None
-    batcher = Batcher(request.batches)
+    batcher: Batcher | WindowBatcher
+    if request.batches.task.kind == "language-modeling":
+        from runner.tasks.language import WindowBatcher  # an image's task needs no tokenizer
+
+        batcher = WindowBatcher(request.batches)
+    else:
+        batcher = Batcher(request.batches)
     if request.action == "batches":
         return _write_batches(batcher, folder)
     return _score_on_reference(batcher, Path(request.model), request.custom_ops)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
-from runner.specs.task import TaskSpec, floor_share, relative_share
+from runner.specs.task import PERPLEXITY, TaskSpec, floor_share, relative_share
 
 _SLACK = 1e-9
 # MLPerf's own margin: an engine this near to the reference differs from it only as sound arithmetic may.
@@ -13,19 +14,25 @@ _ROUNDING_SHARE = 0.01
 
 @dataclass(frozen=True)
 class Floor:
+    """The worst score that passes, which for a perplexity is the highest."""
+
     name: str
     value: float
     text: str
 
     def is_met_by(self, scores: dict[str, float]) -> bool:
+        if self.name == PERPLEXITY:
+            return scores.get(self.name, math.inf) <= self.value + _SLACK
         return scores.get(self.name, -1.0) >= self.value - _SLACK
 
 
 def unit_of(name: str) -> str:
-    return "" if name == "spearman" else "%"
+    return "" if name in ("spearman", PERPLEXITY) else "%"
 
 
 def score_text(name: str, value: float) -> str:
+    if name == PERPLEXITY:
+        return f"{value:.6g}"
     return f"{value:.4f}" if name == "spearman" else f"{value:.2f}%"
 
 
@@ -34,10 +41,17 @@ def absolute_floor(name: str, typed: float) -> Floor:
     return Floor(name, value, f"the floor of {score_text(name, value)}")
 
 
+def perplexity_limit(highest: float) -> Floor:
+    return Floor(PERPLEXITY, highest, f"the limit of {highest:g}")
+
+
 def relative_floor(task: TaskSpec, baseline_score: float) -> Floor:
     assert task.min_relative is not None
     name, share = task.gated_score, relative_share(task.min_relative)
     owner = task.baseline_name or ("the baseline" if task.baseline else "the reference")
+    if name == PERPLEXITY:
+        highest, own = baseline_score / share, score_text(name, baseline_score)
+        return Floor(name, highest, f"{score_text(name, highest)}, which is {owner}'s {own} divided by {share:g}")
     text = f"{100 * share:.6g}% of {owner}'s {score_text(name, baseline_score)}"
     return Floor(name, share * baseline_score, text)
 
@@ -45,7 +59,8 @@ def relative_floor(task: TaskSpec, baseline_score: float) -> Floor:
 def shortfall(floor: Floor, scores: dict[str, float]) -> str:
     if floor.name not in scores:
         return f"the model's output gives no {floor.name}"
-    return f"{floor.name} is {score_text(floor.name, scores[floor.name])}, below {floor.text}"
+    side = "above" if floor.name == PERPLEXITY else "below"
+    return f"{floor.name} is {score_text(floor.name, scores[floor.name])}, {side} {floor.text}"
 
 
 def blame(
@@ -59,7 +74,8 @@ def blame(
     """Say whether the engine or the model is at fault, from the same model's score on the reference."""
     own, got = on_reference.get(floor.name, 0.0), scores.get(floor.name, 0.0)
     there = f"scores {score_text(floor.name, own)} on the reference"
-    is_near = got >= own - _ROUNDING_SHARE * abs(own)
+    loss_of_engine = got - own if floor.name == PERPLEXITY else own - got
+    is_near = loss_of_engine <= _ROUNDING_SHARE * abs(own)
     if not floor.is_met_by(on_reference):
         loss = "quantizing cost accuracy" if is_quantized else "the model itself falls short"
         return f"{loss}, not the engine: it {there}" if is_near else f"{loss}, and the engine loses more: it {there}"

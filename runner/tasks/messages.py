@@ -19,6 +19,7 @@ COMPANIONS: dict[TaskKind, tuple[str, ...]] = {
     "text-classification": ("config.json",),
     "question-answering": ("config.json",),
     "sentence-similarity": ("config.json", "sentence_bert_config.json", "1_Pooling/config.json"),
+    "language-modeling": ("config.json", "genai_config.json"),
 }
 """The files of a Hugging Face repository that settle what an entry leaves open, besides its tokenizer."""
 
@@ -44,6 +45,8 @@ class BatchRequest(Frozen, frozen=True):
     one_shape: bool = False
     """The engine compiles again for each new shape."""
     seed: int = 0
+    dims: dict[str, int] = {}
+    """For the open axes of a language model's cache."""
 
 
 class ChildRequest(Frozen, frozen=True):
@@ -79,6 +82,8 @@ class ScoringRule(Frozen, frozen=True):
     pooling: Pooling = "mean"
     may_abstain: bool = False
     """Some questions have no answer."""
+    tokens_input: str = ""
+    """For a language model, the input of tokens. Its logits are reduced to each token's loss before they are scored."""
 
 
 class Batches(Frozen, frozen=True):

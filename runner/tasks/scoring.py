@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import string
 from array import array
@@ -13,11 +14,13 @@ import numpy as np
 
 from runner.accuracy.tensors import Array, numbers_of
 from runner.errors import SetupError
+from runner.specs.task import PERPLEXITY
 from runner.tasks.messages import RowTarget, Scores, ScoringRule
 from runner.worker.values import Bits, Values
 
 LONGEST_ANSWER_TOKENS = 30
 
+_LARGEST_EXPONENT = 700.0
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
@@ -44,6 +47,8 @@ class Scorer:
             self._tally = _Answers(reading)
         elif reading.kind == "sentence-similarity":
             self._tally = _Similarities(reading)
+        elif reading.kind == "language-modeling":
+            self._tally = _Losses()
         else:
             self._tally = _Classes(reading)
 
@@ -77,6 +82,26 @@ def _batch_of(outputs: Values, name: str, rows: int) -> Array:
 def _is_sound(logits: Array) -> bool:
     """Tell whether the best logit is finite. Minus infinity is how models rule a choice out."""
     return bool(np.isfinite(logits.max()))
+
+
+class _Losses:
+    def __init__(self) -> None:
+        self._total = 0.0
+        self._count = 0
+
+    def add(self, row: RowTarget, outputs: Sequence[Array]) -> None:
+        if outputs[0].ndim != 1 or len(outputs[0]) < row.length - 1:
+            raise BadOutput(f"a window of {row.length} tokens has losses of the shape {outputs[0].shape}")
+        losses = outputs[0][: row.length - 1]
+        if not np.isfinite(losses).all():
+            raise _NotFinite
+        self._total += float(losses.sum())
+        self._count += len(losses)
+
+    def scores(self) -> dict[str, float]:
+        if not self._count:
+            return {}
+        return {PERPLEXITY: math.exp(min(self._total / self._count, _LARGEST_EXPONENT))}
 
 
 class _Classes:

@@ -57,6 +57,14 @@ def load_tokenizer(path: Path, config: Mapping[str, Any]) -> Any:
         raise SetupError(f"{path} is not a tokenizer: {error}", "Give a tokenizer.json or a vocab.txt.") from error
 
 
+def load_whole_text_tokenizer(path: Path) -> Any:
+    """Load a tokenizer that neither cuts nor pads, whatever its file says."""
+    tokenizer = load_tokenizer(path, {})
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
 class TextEncoder:
     def __init__(self, inputs: Sequence[Port], tokenizer: Any, form: Form, max_length: int) -> None:
         self._roles = _roles_of(inputs)

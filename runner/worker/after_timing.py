@@ -32,14 +32,14 @@ class Pace:
         self._shapes: dict[str, tuple[int, ...]] = {}
 
     def record(self, inputs: Values, *, prepare_s: float, run_s: float) -> None:
-        shapes = _shapes(inputs)
+        shapes = shapes_of(inputs)
         self._prepare_s = max(self._prepare_s, prepare_s)
         self._run_s = max(self._run_s, run_s) if shapes == self._shapes else run_s
         self._shapes = shapes
 
     def estimate_s(self, inputs: Values) -> float:
         """Estimate one run. Inputs of other shapes than the last may have the engine compile again."""
-        shapes = _shapes(inputs)
+        shapes = shapes_of(inputs)
         if shapes == self._shapes:
             return self._run_s
         growth = _elements(shapes) / max(_elements(self._shapes), 1)
@@ -99,7 +99,7 @@ def _has_time(request: Request, journal: Journal, estimate_s: float) -> bool:
     return left_s is None or estimate_s * _MARGIN < max(left_s, _NEGLIGIBLE_S)
 
 
-def _shapes(inputs: Values) -> dict[str, tuple[int, ...]]:
+def shapes_of(inputs: Values) -> dict[str, tuple[int, ...]]:
     return {name: tuple(getattr(value, "shape", ())) for name, value in inputs.items()}
 
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import os
 import platform
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from runner.worker import protocol
-from runner.worker.protocol import GroupResult, Phase, Progress, Response
+from runner.worker.protocol import GroupResult, NodeTime, Phase, Progress, Response
 
 
 class Journal:
@@ -21,6 +23,9 @@ class Journal:
         self.started = time.monotonic()
         self.progress = Progress()
         self.response = Response(software={"python": platform.python_version()})
+        self.profile_name = ""
+        """What the next profile is of."""
+        self._trace: list[dict[str, Any]] = []
 
     def enter(self, phase: Phase, group: str | None = None) -> None:
         """Save what is known so far, and say what comes next."""
@@ -36,6 +41,7 @@ class Journal:
 
     def begin_group(self, name: str) -> None:
         self.progress = replace(self.progress, group=name)
+        self.profile_name = name
         self.update(groups=(*self.response.groups, GroupResult(name)))
 
     def update_group(self, **fields: Any) -> None:
@@ -46,6 +52,19 @@ class Journal:
         """Record the first build's times. A later build is for other shapes than those that are timed."""
         if self.response.compile_ms is None:
             self.update(load_ms=load_ms, compile_ms=compile_ms)
+
+    def record_profile(self, nodes: Sequence[NodeTime], events: Sequence[dict[str, Any]] = ()) -> None:
+        """Keep a profile, and add its events to the trace. The first of them is the run as a whole."""
+        if not nodes:
+            return
+        self.update(profiles={**self.response.profiles, self.profile_name: tuple(nodes)})
+        if not events:
+            return
+        # The runs lie one after the other, whichever session they are from.
+        shift = max((event["ts"] + event["dur"] for event in self._trace), default=0) - events[0]["ts"]
+        whole = {**events[0], "name": self.profile_name or "run"}
+        self._trace += [{**event, "ts": event["ts"] + shift} for event in (whole, *events[1:])]
+        (self.out / protocol.TRACE_FILE).write_text(json.dumps({"traceEvents": self._trace, "displayTimeUnit": "ms"}))
 
     def record_peak_memory(self) -> None:
         # Unlike getrusage, this does not start from the size of the process that started the worker.

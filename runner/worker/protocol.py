@@ -10,15 +10,19 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from runner.worker.generation.messages import Decoder, Generation, GenerationResult
+from runner.worker.load.messages import Load, LoadResult
+
 VERSION = 1
 CPU_PROVIDER = "CPUExecutionProvider"
 
 PROGRESS_FILE = "progress.json"
 RESPONSE_FILE = "response.json"
 PROBE_FOLDER = "layers"
+TRACE_FILE = "trace.json"
 MAX_RESPONSE_BYTES = 256 << 20
 
-Phase = Literal["start", "parse", "compile", "run", "profile", "timing", "task", "reference", "layers", "done"]
+Phase = Literal["start", "parse", "compile", "run", "profile", "timing", "load", "task", "reference", "layers", "done"]
 FailureKind = Literal["error", "unsupported", "fail", "oom"]
 """The job's status: set-up is at fault; the model cannot load; it loads and cannot run; memory ran out."""
 
@@ -143,6 +147,14 @@ class Request:
     timeout_s: float = 0
     """The job's time limit, which optional checks must not use up. 0 is none."""
     edge_cases: tuple[EdgeCase, ...] = ()
+    generation: Generation | None = None
+    """It takes the place of `groups`."""
+    load: Load | None = None
+    """It is put on the last group, or on the generation, after the timing."""
+    profile: bool = False
+    """Fill `Response.profiles`, and write `TRACE_FILE`."""
+    batch_tokens: str = ""
+    """For a language model's task, the input of tokens. A batch's output is then reduced to each token's loss."""
 
 
 @dataclass(frozen=True)
@@ -182,6 +194,15 @@ class GroupResult:
 
 
 @dataclass(frozen=True)
+class NodeTime:
+    node: str
+    """Empty, as is the provider, where the engine gives only the times of operator types."""
+    operator: str
+    provider: str
+    milliseconds: float
+
+
+@dataclass(frozen=True)
 class Response:
     """The worker's results. It is written after each step, so a worker that dies leaves what it had finished."""
 
@@ -217,6 +238,10 @@ class Response:
     """How the probe's worker ended, where that was not by itself: "was killed by SIGSEGV"."""
     edge_cases: tuple[GroupResult, ...] = ()
     """Those that the worker got through. One with neither outputs nor a failure was left out for lack of time."""
+    generation: GenerationResult = field(default_factory=GenerationResult)
+    load: LoadResult = field(default_factory=LoadResult)
+    profiles: dict[str, tuple[NodeTime, ...]] = field(default_factory=dict)
+    """By what was run: a group's name, or a step of a generation. Empty where the engine cannot profile."""
 
 
 def output_file(group: int, sample: int) -> str:
@@ -258,7 +283,10 @@ def decode_request(content: bytes) -> Request:
         engine=EngineSettings(**fields["engine"]),
         timing=Timing(**fields["timing"]),
         probe=Probe(**fields["probe"]) if fields.get("probe") else None,
+        load=Load(**fields["load"]) if fields.get("load") else None,
     )
+    if generation := fields.get("generation"):
+        fields["generation"] = Generation(**{**generation, "decoder": Decoder.from_fields(generation["decoder"])})
     return Request(**fields)
 
 

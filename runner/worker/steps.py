@@ -1,4 +1,4 @@
-"""The steps of a request: run and time each group, then a task's batches, the edge cases and a reference."""
+"""The steps of a request: run and time each group, then any load, a task's batches, edge cases and a reference."""
 
 from __future__ import annotations
 
@@ -6,22 +6,30 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from runner.worker import protocol
-from runner.worker.after_timing import Pace, finished_edge_cases, rerun_timed_sample, run_edge_cases
+from runner.worker.after_timing import Pace, finished_edge_cases, rerun_timed_sample, run_edge_cases, shapes_of
 from runner.worker.engines import Engine, open_engine
 from runner.worker.failures import EngineFailure
+from runner.worker.generation.losses import as_losses
 from runner.worker.inputs import load_inputs
 from runner.worker.journal import Journal
+from runner.worker.load.messages import Load
 from runner.worker.protocol import EdgeCase, EngineSettings, Group, Request
 from runner.worker.timing import measure
-from runner.worker.values import save_values
+from runner.worker.values import load_file, save_values
 
 
 def carry_out(request: Request, journal: Journal) -> None:
     journal.add_software({"engine": request.engine.name, "numpy": np.__version__})
+    if request.generation:
+        from runner.worker.generation.running import generate
+
+        _run_batches(generate(request, request.generation, journal), request, journal)
+        return
     engine = open_engine(request, journal)
     pace = Pace()
     for index, group in enumerate(request.groups):
@@ -31,6 +39,8 @@ def carry_out(request: Request, journal: Journal) -> None:
             if group.timed:
                 _time_group(engine, request, group, journal)
                 rerun_timed_sample(engine, request, index, journal, pace)
+            if request.load and group is request.groups[-1]:
+                _run_under_load(engine, request, request.load, index, journal)
         except EngineFailure as failure:
             never_built = journal.progress.phase in ("parse", "compile") and journal.response.compile_ms is None
             if never_built or failure.ends_job:
@@ -79,6 +89,23 @@ def _time_group(engine: Engine, request: Request, group: Group, journal: Journal
     journal.update_group(samples_ms=measured.samples_ms, warmup_runs=measured.warmup_runs, warnings=measured.warnings)
 
 
+def _run_under_load(engine: Engine, request: Request, load: Load, index: int, journal: Journal) -> None:
+    from runner.worker.load.scenarios import run_scenario
+
+    inputs = [load_inputs(path) for path in request.groups[index].inputs]
+    if {"int8", "fp8"} & set(journal.response.converted_to):  # the MIGraphX provider would calibrate on each anew
+        inputs = inputs[:1]
+    samples = {
+        sample: (
+            partial(engine.run, feeds, request.kept_outputs),
+            load_file(journal.out / protocol.output_file(index, sample)),
+        )
+        for sample, feeds in enumerate(inputs)
+        if shapes_of(feeds) == shapes_of(inputs[0])  # another shape may have the engine compile again
+    }
+    run_scenario(request, load, samples, journal)
+
+
 def _run_batches(engine: Engine, request: Request, journal: Journal) -> None:
     if not request.batches:
         return
@@ -90,6 +117,8 @@ def _run_batches(engine: Engine, request: Request, journal: Journal) -> None:
             if journal.progress.phase != "task":
                 journal.enter("task")
             outputs = engine.run(inputs, request.batch_outputs or request.kept_outputs)
+            if request.batch_tokens:
+                outputs = as_losses(outputs, inputs, request.batch_tokens)
         except EngineFailure as failure:
             context = f"batch {index + 1} of the task"
             raise EngineFailure(
@@ -135,7 +164,8 @@ def _run_aside(
     # A journal of its own keeps these times and versions out of the row.
     side = Journal(journal.scratch)
     side.scratch.mkdir(exist_ok=True)
-    engine = open_engine(replace(request, engine=settings, profile_operators=False, count_operators=False), side)
+    unprofiled = replace(request, engine=settings, profile=False, profile_operators=False, count_operators=False)
+    engine = open_engine(unprofiled, side)
     files = {index: group.inputs for index, group in enumerate(request.groups)}
     files.update({case.number: case.inputs for case in edge_cases})
     for index, paths in files.items():

@@ -34,8 +34,14 @@ class Measurement:
 
 
 def measure(
-    call: Callable[[], object], timing: Timing, *, on_gpu: bool = False, clock: Callable[[], int] = time.perf_counter_ns
+    call: Callable[[], object],
+    timing: Timing,
+    *,
+    on_gpu: bool = False,
+    clock: Callable[[], int] = time.perf_counter_ns,
+    has_many_parts: bool = False,
 ) -> Measurement:
+    """Time a call. One that `has_many_parts` times those itself, so a few runs of it are no reason for doubt."""
     warmup = _GPU_WARMUP if on_gpu else _CPU_WARMUP
     is_automatic = timing.iterations is None and timing.duration_s is None
     sampling = _SAMPLING if is_automatic else ((timing.iterations or 1, timing.duration_s or 0.0), (MAX_SAMPLES, 0.0))
@@ -49,7 +55,8 @@ def measure(
             break
         warmup_runs += len(samples)
         samples = _sample(call, sampling, clock)
-    return Measurement(tuple(sample / 1e6 for sample in samples), warmup_runs, _doubts(samples, is_automatic))
+    doubts = _doubts(samples, is_automatic and not has_many_parts)
+    return Measurement(tuple(sample / 1e6 for sample in samples), warmup_runs, doubts)
 
 
 def _sample(call: Callable[[], object], goals: Goals, clock: Callable[[], int]) -> list[int]:

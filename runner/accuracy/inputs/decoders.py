@@ -41,7 +41,7 @@ class Decoder:
 
 def decoder_in(ports: Sequence[Port]) -> Decoder | None:
     own = [port for port in ports if port.dims and not _OF_ENCODER.search(port.name)]
-    pasts = tuple(filter(None, map(_past_axis, own)))
+    pasts = tuple(filter(None, map(past_axis, own)))
     others = [port for port in own if len(port.dims or ()) > 1 and not _CACHE.search(port.name)]
     masks = [port for port in others if is_named_mask(port.name)]
     tokens = [port for port in others if port not in masks]
@@ -63,12 +63,13 @@ def decoder_in(ports: Sequence[Port]) -> Decoder | None:
     return Decoder(pasts, AxisOf(tokens[0].name, 1), covering, switch)
 
 
-def _past_axis(port: Port) -> AxisOf | None:
+def past_axis(port: Port) -> AxisOf | None:
     dims = port.dims or ()
     if len(dims) < 3 or not _CACHE.search(port.name) or is_named_mask(port.name):
         return None
     open_axes = [place for place, size in enumerate(dims) if not isinstance(size, int)]
-    named = [place for place in open_axes if _CACHE.search(str(dims[place]))]
+    # onnxruntime-genai leaves the size of a head open too, as kv_cache_dim.
+    named = [place for place in open_axes if _CACHE.search(name := str(dims[place])) and not name.endswith("_dim")]
     # The first open axis is the batch, unless it is the only one and lies further in.
     unbatched = [place for place in open_axes if place and "batch" not in str(dims[place]).lower()]
     if len(dims) - 2 in unbatched:

@@ -31,7 +31,7 @@ from runner.support.units import duration_text
 from runner.worker.values import Values
 
 # Raise it with any change to the inputs that are drawn, or to what an entry holds.
-_METHOD = 16
+_METHOD = 17
 _KIND = "references"
 _LOG_FILE = "log.txt"
 _LARGEST_SMALL_CASE_BYTES = 1 << 20

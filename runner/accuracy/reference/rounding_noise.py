@@ -26,6 +26,8 @@ _CALIBRATED_STEP = 1.5 / 127
 # The error of a sum of n terms that is kept in fp16, over the root of n, as a share of the sums' root mean square.
 # It is the reach of uniform noise with the deviation that numpy's float16 gives: 9.2e-3 for 4,096 terms.
 _FP16_SUM_ERROR = 2.5e-4
+# From this opset on, onnxruntime has no RandomUniformLike, so Dropout tosses coins for eight even levels of noise.
+_FIRST_WITHOUT_RANDOM_KERNELS, _COIN_TOSSES = 22, 3
 _SUMS = PRODUCTS | {
     "Einsum",
     "FusedConv",
@@ -133,6 +135,8 @@ class _Noise:
         self._sums_in_fp16 = sums_in_fp16
         self._dithers = dithers
         self._seeds = count(1)
+        opsets = (opset.version for opset in graph.model.opset_import if opset.domain in ("", "ai.onnx"))
+        self._lacks_random_kernels = max(opsets, default=0) >= _FIRST_WITHOUT_RANDOM_KERNELS
         self._varying, self._inexact = _data_tensors(graph)
         self._inputs = {port.name for port in graph.inputs}
 
@@ -248,9 +252,19 @@ class _Noise:
         return self._narrow(self.editor.emit("Add", wide, dither), type_name)
 
     def _uniform(self, like: str, middle: float, reach: float) -> str:
+        if not self._lacks_random_kernels:
+            seed = float(self._next_seed())
+            return self.editor.emit("RandomUniformLike", like, low=middle - reach, high=middle + reach, seed=seed)
+        constant, emit = self.editor.constant, self.editor.emit
+        shape, terms = emit("Shape", like), [constant(middle - reach + reach / 2**_COIN_TOSSES)]
+        for toss in range(1, _COIN_TOSSES + 1):
+            stake = emit("Expand", constant(reach / 2**toss), shape)  # Dropout doubles what it keeps
+            terms.append(emit("Dropout", stake, constant(0.5), constant(True, "bool"), seed=self._next_seed()))
+        return emit("Sum", *terms)
+
+    def _next_seed(self) -> int:
         # The generator's first draws follow its seed closely, so small seeds would all begin alike.
-        seed = float(next(self._seeds) * 2654435761 % (1 << 24))
-        return self.editor.emit("RandomUniformLike", like, low=middle - reach, high=middle + reach, seed=seed)
+        return next(self._seeds) * 2654435761 % (1 << 24)
 
     def _wide(self, name: str, type_name: str) -> str:
         return name if type_name == "float32" else self.editor.cast(name, "float32")

@@ -5,11 +5,14 @@ from __future__ import annotations
 from runner.accuracy.model_info import batch_size_in, shape_text
 from runner.kinds.model.kind import model_of
 from runner.kinds.model.opinion_record import opinion_in
+from runner.kinds.model.panels import panels_of
 from runner.records import CaseResult, Row
-from runner.reports.display import Display, Part, difference_text, gpu_indexes_text, metric_text
+from runner.reports.display import Display, Panel, Part, difference_text, gpu_indexes_text, metric_text
 from runner.reports.rows import verdict_of
 from runner.reports.text import one_line, quantity_text, share_text, shortened
 from runner.specs.job import Job
+from runner.specs.load import ALL_METRICS
+from runner.specs.task import PERPLEXITY
 
 NOTABLE_CPU_SHARE = 0.05
 
@@ -27,14 +30,14 @@ class ModelDisplay(Display):
     tests_heading = "Sizes"
 
     def score_names(self, job: Job) -> tuple[str, ...]:
-        names, task = super().score_names(job), model_of(job).task
+        names, task = (*super().score_names(job), PERPLEXITY, "kl_divergence"), model_of(job).task
         return (task.metric, *names) if task and task.metric else names
 
     def exported_metrics(self, row: Row) -> list[str]:
-        return ["throughput"] if "throughput" in row.metrics else []
+        return [name for name in ("throughput", "tokens_per_second", *ALL_METRICS) if name in row.metrics]
 
     def main_metric(self, row: Row) -> str | None:
-        return "latency_p50" if "latency_p50" in row.metrics else None
+        return next((name for name in (*ALL_METRICS, "time_per_token", "latency_p50") if name in row.metrics), None)
 
     def device_text(self, row: Row) -> str:
         """Name onnxruntime's provider, or another engine and its target."""
@@ -49,7 +52,12 @@ class ModelDisplay(Display):
         return one_line(f"{engine} {target}")
 
     def parts(self, row: Row) -> list[Part]:
-        return [_batch_size(row, test) for test in row.tests]
+        beside_main = [name for name in ("ttft", "tokens_per_second") if name in row.metrics]
+        speeds = [Part(name, speed=metric_text(name, row.metrics[name])) for name in beside_main]
+        return [*(_batch_size(row, test) for test in row.tests), *speeds]
+
+    def panels(self, row: Row) -> list[Panel]:
+        return list(panels_of(row))
 
     def notes(self, row: Row) -> list[str]:
         share = row.metrics.get("cpu_share")

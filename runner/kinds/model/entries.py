@@ -8,6 +8,7 @@ from typing import Any
 
 from runner.kinds.model.keys import COLUMN_KEYS
 from runner.kinds.model.settings import BATCH
+from runner.specs.generation import GenerateSpec
 from runner.specs.model import EngineSpec, ModelSpec, TimingSpec, Tolerance
 from runner.specs.sources import Source
 from runner.specs.task import TaskSpec, fault_of
@@ -33,8 +34,15 @@ def model_spec(values: Values, sources: SourceResolver, data_names: Collection[s
         output_tolerances=output_tolerances,
         task=_task_spec(values["task"], sources, data_names) if "task" in values else None,
         custom_ops=tuple(map(sources.resolve, values.get("custom_ops", ()))),
+        generate=_generate_spec(values.get("generate"), sources),
         **_resolved(values, sources, "reference_model"),
     )
+
+
+def _generate_spec(values: Values | None, sources: SourceResolver) -> GenerateSpec | None:
+    if values is None:
+        return None
+    return values.make(GenerateSpec, **_resolved(values, sources, "tokenizer", "with_past"))
 
 
 def _resolved(values: Values, sources: SourceResolver, *keys: str) -> dict[str, Source]:

@@ -20,8 +20,8 @@ from runner.specs.sources import PathSource
 from runner.worker.protocol import CPU_PROVIDER
 
 _LEVELS = ("all", "extended", "basic", "off")
-_TIMINGS = ("latency", "throughput")
-_PHASES_OUTSIDE_THE_MODEL = ("", Phase.START, Phase.TASK, Phase.REFERENCE)
+_TIMINGS = ("latency", "throughput", "time_per_token", "tokens_per_second")
+_PHASES_OUTSIDE_THE_MODEL = ("", Phase.START, Phase.TASK, Phase.REFERENCE, "load")
 
 
 class ModelRules(ExplainRules):
@@ -86,7 +86,7 @@ class ModelRules(ExplainRules):
 
 def _can_be_cut(job: Job, verdict: Verdict) -> bool:
     """Whether the failure lies in the graph, and not in a task's score, a limit on a metric or the set-up."""
-    if model_of(job).format != "onnx" or verdict.status is Status.ERROR:
+    if model_of(job).format != "onnx" or model_of(job).generate or verdict.status is Status.ERROR:
         return False
     return has_wrong_output(verdict) or verdict.phase not in _PHASES_OUTSIDE_THE_MODEL
 

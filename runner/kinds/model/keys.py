@@ -7,6 +7,7 @@ from typing import get_args
 
 from runner.errors import did_you_mean, suggest
 from runner.kinds.model.external_engine import FILE_FORM, MODULE_FORM
+from runner.kinds.model.mode_keys import GENERATE, SCENARIO
 from runner.specs.model import EngineName, InputSpec, Optimization, Precision, SizeRange, Tolerance
 from runner.specs.task import Interpolation, Pooling, Preprocess, TaskKind
 from runner.suite.document import Node
@@ -211,7 +212,13 @@ _LABELS: ValueType[tuple[str, ...] | Values] = ValueType(
 
 COLUMN_KEYS = {f"{role}_column": role for role in ("text", "text2", "label", "image")}
 _TASK = record(
-    Key("kind", choice(get_args(TaskKind)), "What the model does.", also=("type",), required=True),
+    Key(
+        "kind",
+        choice(get_args(TaskKind), {"language-modelling": "language-modeling"}),
+        "What the model does.",
+        also=("type",),
+        required=True,
+    ),
     Key("data", PATH, "The labelled data: a file or folder."),
     Key("dataset", TEXT, "The name under which `--data NAME=PATH` supplies the data. Without it: not scored."),
     Key("images", PATH, "The folder of the images that a label list names."),
@@ -228,6 +235,7 @@ _TASK = record(
     Key("limit", DIMENSION, "Score a seeded subset of this many examples."),
     Key("metric", TEXT, "The score that the gates apply to. Default: the kind's main one."),
     Key("min", SHARE, "The lowest score that passes.", also=("minimum", "min_score")),
+    Key("max", NUMBER, "The highest perplexity that passes.", also=("maximum", "max_perplexity")),
     Key("min_relative", SHARE, "The lowest share of the baseline's score that passes."),
     Key("baseline", SOURCE, "The entry or model file that min_relative refers to. Default: this one on the reference."),
 )
@@ -283,4 +291,7 @@ MODEL_KEYS = (
     Key("golden", PATH, "A folder of stored outputs to use as the reference."),
     Key("save_golden", PATH, "A folder to store the outputs in."),
     Key("task", _TASK, "A score on labelled data."),
+    Key("generate", GENERATE, "Run a decoder as a generator, through its key-value cache: on, or a mapping."),
+    Key("scenario", SCENARIO, "Put the model under MLPerf LoadGen's load: a scenario's name, or a mapping."),
+    Key("profile", SWITCH, "Record the time of each operator and node, from an untimed run. Default: off."),
 )

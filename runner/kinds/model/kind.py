@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
 from runner.kinds.interface import Kind
 from runner.kinds.work import Command, LaunchContext, Work
-from runner.records import Metric
+from runner.records import Metric, Verdict
 from runner.specs.base import setting_text
 from runner.specs.job import Job
+from runner.specs.load import ALL_METRICS, METRICS
 from runner.specs.model import ModelSpec
 from runner.specs.release import Runtime
 from runner.specs.sources import Source
@@ -21,14 +22,27 @@ from runner.specs.sources import Source
 _MIN_LATENCY_DIFFERENCE_MS = 0.002
 _ONE_OFF_TIMES = ("load_time", "compile_time", "first_run")
 _MIN_ONE_OFF_DIFFERENCE_MS = 10.0
+_TAILS_UNDER_LOAD = tuple(name for name in ALL_METRICS if name != METRICS["offline"])
 
 
 class ModelKind(Kind):
     default_network = "none"
-    unsteady_metrics = (*_ONE_OFF_TIMES, "latency_p99")
-    descriptive_metrics = ("max_diff", "rms_error", "cosine", "top1_agreement", "cpu_share")
+    unsteady_metrics = (*_ONE_OFF_TIMES, "latency_p99", "time_per_token_p99", *_TAILS_UNDER_LOAD)
+    descriptive_metrics = (
+        "max_diff",
+        "rms_error",
+        "cosine",
+        "top1_agreement",
+        "cpu_share",
+        "kl_divergence",
+        "kl_divergence_max",
+    )
 
     def prepare(self, job: Job, runtime: Runtime) -> Work:
+        if generate := model_of(job).generate:
+            from runner.kinds.model.generation.work import prepare
+
+            return prepare(job, runtime, generate)
         from runner.kinds.model import work
 
         return work.prepare(job, runtime)
@@ -45,14 +59,14 @@ class ModelKind(Kind):
 
     def sources(self, job: Job) -> list[Source]:
         spec = model_of(job)
-        sources = [spec.source, spec.reference_model, spec.engine.calibration_table, *spec.custom_ops]
+        sources: list[Source | None] = [*model_sources(spec)]
         if spec.task and spec.task.data:
             sources += [spec.task.tokenizer, spec.task.labels_file, spec.task.baseline]
         return [source for source in sources if source]
 
     def min_difference(self, name: str, metrics: Mapping[str, Metric]) -> float:
         base, at, size = name.partition("@")
-        if base.startswith("latency_"):
+        if base.startswith(("latency_", "ttft", "time_per_token")):
             return _MIN_LATENCY_DIFFERENCE_MS
         mean = metrics.get(f"latency_mean{at}{size}")
         if base == "throughput" and mean and mean.value > 0:
@@ -60,6 +74,11 @@ class ModelKind(Kind):
             gain = metrics[name].value * _MIN_LATENCY_DIFFERENCE_MS / mean.value
             return math.ldexp(1, math.frexp(gain)[1]) if 0 < gain < 1e300 else 0.0
         return _MIN_ONE_OFF_DIFFERENCE_MS if base in _ONE_OFF_TIMES else 0.0
+
+    def account_for(self, metric: str, slowdown: float, before: Sequence[Verdict], after: Sequence[Verdict]) -> str:
+        from runner.kinds.model.profile_changes import account_for
+
+        return account_for(metric, slowdown, before, after)
 
     def compared_settings(self, job: Job) -> dict[str, str]:
         settings = {}
@@ -76,6 +95,14 @@ class ModelKind(Kind):
 def model_of(job: Job) -> ModelSpec:
     assert isinstance(job.work, ModelSpec)
     return job.work
+
+
+def model_sources(spec: ModelSpec) -> list[Source]:
+    """List the files that running a model needs, apart from its task's."""
+    sources = [spec.source, spec.reference_model, spec.engine.calibration_table, *spec.custom_ops]
+    if spec.generate:
+        sources += [spec.generate.with_past, spec.generate.tokenizer]
+    return [source for source in sources if source]
 
 
 KIND = ModelKind()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -24,6 +25,7 @@ from runner.worker.values import BadValues, Values
 MAX_OUTPUT_BYTES = 8 << 30
 """The limit on the outputs of one run. Where there is a reference, it is far lower: see `size_limit_beside`."""
 _MAX_NAMED = 3
+_MAX_PROGRESS_BYTES = 64 * 1024
 _Message = TypeVar("_Message", protocol.Progress, protocol.Response)
 
 
@@ -131,6 +133,22 @@ def read_message(out: Path, name: str, kind: type[_Message]) -> _Message:
         return kind() if content is None else msgspec.json.decode(content, type=kind)
     except (UnsafeFile, msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise UnreadableOutputs(f"the worker's {name} cannot be read: {error}") from error
+
+
+def is_timing(out: Path) -> bool:
+    """Whether a worker that is running says that it is in its timed part."""
+    try:
+        content = read_untrusted(out, protocol.PROGRESS_FILE, limit_bytes=_MAX_PROGRESS_BYTES)
+        return content is not None and msgspec.json.decode(content, type=protocol.Progress).phase == "timing"
+    except (UnsafeFile, msgspec.DecodeError, ValueError, RecursionError):  # the verdict reports one that stays so
+        return False
+
+
+def remove_outputs(out: Path) -> None:
+    """Remove the outputs of a job that passed. They repeat the reference, and would fill the disk."""
+    for path in out.glob("*.values"):
+        with suppress(OSError):
+            path.unlink()
 
 
 def summary(results: list[OutputResult]) -> tuple[Status, str]:

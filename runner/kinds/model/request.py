@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -18,10 +20,12 @@ from runner.kinds.model.external_engine import EngineFile
 from runner.kinds.model.kind import model_of
 from runner.kinds.work import Command, LaunchContext
 from runner.specs.job import Job
-from runner.specs.model import Precision
+from runner.specs.model import ModelSpec, Precision
 from runner.worker import protocol
+from runner.worker.engines.ort_config import SWITCH_WORDS
 from runner.worker.engines.ort_options import allows_tf32
 from runner.worker.failures import EngineFailure
+from runner.worker.load.messages import Load
 from runner.worker.protocol import Axis, EdgeCase, EngineSettings, Group, Model, Probe, Request, Timing
 
 REQUEST_FILE = "request.json"
@@ -41,6 +45,8 @@ class WorkerFiles:
     batch_outputs: tuple[str, ...]
     engine_file: EngineFile | None = None
     custom_ops: tuple[Path, ...] = ()
+    batch_tokens: str = ""
+    loadgen: Path | None = None
 
 
 def conversion_of(job: Job) -> Precision | None:
@@ -74,7 +80,6 @@ def write_request(
     command = worker_command(context)
     # The folder beside this one holds the reference, which the worker must not see.
     inputs = context.mount(files.prepared.path("inputs").parent, at="/dlm/inputs")
-    batches = context.mount(files.batch_folder, at="/dlm/batches") if files.batch_folder else ""
     groups, edge_cases = [], []
     for number, group in enumerate(info.all_groups):
         names = [files.prepared.path("inputs", number, sample).name for sample in range(group.samples)]
@@ -98,10 +103,13 @@ def write_request(
         ),
         out=command.workdir,
         groups=tuple(groups),
-        engine=_settings(job, context, files),
+        engine=dataclasses.replace(
+            engine_settings(job, context, files.engine_file, files.calibration_table, files.custom_ops),
+            probe_saturation=any(properties.can_saturate for properties in info.outputs.values()),
+        ),
         timing=Timing(**asdict(spec.timing)),
         kept_outputs=tuple(info.outputs) if spec.outputs else (),
-        batches=tuple(f"{batches}/{name}" for name in files.batches),
+        batches=mount_batches(context, files.batch_folder, files.batches),
         batch_outputs=files.batch_outputs,
         reference_provider=spec.reference_provider,
         profile_operators=spec.profile_operators,
@@ -109,9 +117,37 @@ def write_request(
         probe=probe,
         timeout_s=job.timeout_s,
         edge_cases=tuple(edge_cases),
+        load=load_of(spec, context, files.loadgen),
+        profile=wants_profile(spec),
+        batch_tokens=files.batch_tokens,
     )
     (context.folder / REQUEST_FILE).write_bytes(protocol.encode(request))
     return command
+
+
+def mount_batches(context: LaunchContext, folder: Path | None, names: Sequence[str]) -> tuple[str, ...]:
+    mounted = context.mount(folder, at="/dlm/batches") if folder else ""
+    return tuple(f"{mounted}/{name}" for name in names)
+
+
+def load_of(spec: ModelSpec, context: LaunchContext, loadgen: Path | None) -> Load | None:
+    if (scenario := spec.scenario) is None:
+        return None
+    return Load(
+        scenario.kind,
+        library=context.mount(loadgen, at="/dlm/loadgen") if loadgen else "",
+        duration_s=scenario.least_duration_s,
+        latency_bound_ms=scenario.latency_bound_s and scenario.latency_bound_s * 1e3,
+        rate=scenario.rate,
+        samples_per_query=scenario.samples_per_query or Load.samples_per_query,
+        seed=spec.seed,
+    )
+
+
+def wants_profile(spec: ModelSpec) -> bool:
+    """onnxruntime's own switch asks for one too, since dlm takes the session's profile for itself."""
+    typed = spec.engine.session_options.get("enable_profiling", "")
+    return spec.profile or SWITCH_WORDS.get(typed.lower()) == "1"
 
 
 def _is_fixed(port: Port) -> bool:
@@ -130,11 +166,13 @@ def _provider_of(job: Job) -> str:
     return model_of(job).engine.provider or _PROVIDERS[job.vendor]
 
 
-def _settings(job: Job, context: LaunchContext, files: WorkerFiles) -> EngineSettings:
-    engine, table = model_of(job).engine, files.calibration_table
+def engine_settings(
+    job: Job, context: LaunchContext, external: EngineFile | None, table: Path | None, custom_ops: Sequence[Path]
+) -> EngineSettings:
+    engine = model_of(job).engine
     on_gpu = job.vendor is not None
     name, file = engine_name(job), None
-    if external := files.engine_file:
+    if external:
         name, file = external.name, context.mount(external.path, at=f"/dlm/engine/{external.path.name}")
     return EngineSettings(
         name=name,
@@ -153,9 +191,8 @@ def _settings(job: Job, context: LaunchContext, files: WorkerFiles) -> EngineSet
         compile_args=engine.compile_args,
         max_cpu_share=engine.max_cpu_share,
         verbose=engine.verbose,
-        probe_saturation=any(properties.can_saturate for properties in files.prepared.facts.outputs.values()),
         custom_ops=tuple(
             context.mount(library, at=f"/dlm/operators/{number}/{library.name}")
-            for number, library in enumerate(files.custom_ops)
+            for number, library in enumerate(custom_ops)
         ),
     )

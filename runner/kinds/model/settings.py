@@ -5,19 +5,24 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
 from runner.errors import suggest
 from runner.kinds.model.keys import AXIS_SIZE, MODEL_KEYS
 from runner.kinds.model.kind import model_of
+from runner.kinds.model.mode_keys import NEW_TOKENS, PROMPT_TOKENS, SCENARIO_NAME
 from runner.specs.base import Setting
+from runner.specs.generation import GenerateSpec
 from runner.specs.job import Job, Toggles
+from runner.specs.load import ScenarioSpec
 from runner.specs.model import ModelSpec, SizeRange
 from runner.suite.common_keys import COMMON_KEYS
 from runner.suite.document import Node
 from runner.suite.matrix_rules import MatrixRules
 from runner.suite.settings import FAST_MATH
+from runner.suite.value_types import SWITCH, ValueType
 
 BATCH = "batch"
 _ENGINE_SETTINGS = (
@@ -32,7 +37,10 @@ _ENGINE_SETTINGS = (
 )
 _MODEL_SETTINGS = {key.name: key.shape for key in MODEL_KEYS if key.name in (*_ENGINE_SETTINGS, BATCH, "seed")}
 _BUILT_IN = (FAST_MATH, *_MODEL_SETTINGS)
-_KEYS_THAT_CANNOT_VARY = {key.name for key in (*COMMON_KEYS, *MODEL_KEYS)} - set(_BUILT_IN)
+_LENGTHS = {"prompt_tokens": PROMPT_TOKENS, "new_tokens": NEW_TOKENS}
+_MODES: dict[str, ValueType[Any]] = {"generate": SWITCH, "scenario": SCENARIO_NAME}
+"""Not `built_in`, since a suite may have a toggle or a script's key of such a name."""
+_KEYS_THAT_CANNOT_VARY = {key.name for key in (*COMMON_KEYS, *MODEL_KEYS)} - {*_BUILT_IN, *_MODES}
 _IGNORED_BY_ENGINE = {
     "ort": ("target", "offload_copy"),
     "migraphx": ("provider", "optimization", "threads"),
@@ -49,9 +57,11 @@ class ModelMatrix(MatrixRules):
         spec = model_of(job)
         if key in _IGNORED_BY_ENGINE.get(spec.engine.name or "", ()):
             return False
+        if key in _LENGTHS and spec.generate:
+            return True
         if key in (BATCH, *_dimension_names(spec)):
             return not _has_stored_inputs(spec)
-        return key in _BUILT_IN
+        return key in _BUILT_IN or (key == "scenario" and spec.scenario is not None)
 
     def fixed_keys(self, job: Job) -> Mapping[str, str]:
         return {BATCH: "the entry's dynamic batch"} if has_dynamic_batch(model_of(job)) else {}
@@ -59,24 +69,47 @@ class ModelMatrix(MatrixRules):
     def read(
         self, job: Job, key: str, nodes: Sequence[Node], toggles: Toggles, like: Sequence[Setting]
     ) -> Sequence[Setting]:
-        _check_model_key(model_of(job), key, nodes, toggles)
+        spec = model_of(job)
+        if shape := _mode_type(spec, key):
+            return [shape.read(node) for node in nodes]
+        _check_model_key(spec, key, nodes, toggles)
         return [_MODEL_SETTINGS.get(key, AXIS_SIZE).read(node) for node in nodes]
 
     def within(self, job: Job, matrix: Mapping[str, Sequence[Setting]]) -> Job:
-        varied = {key: values for key, values in matrix.items() if key == BATCH or key not in _BUILT_IN}
+        spec = model_of(job)
+        sizes = [key for key in matrix if key == BATCH or not (key in _BUILT_IN or _mode_type(spec, key))]
+        varied = {key: matrix[key] for key in sizes}
         ends = {key: (min(map(int, values)), max(map(int, values))) for key, values in varied.items() if values[1:]}
-        return replace(job, work=replace(model_of(job), matrix_dims=ends))
+        return replace(job, work=replace(spec, matrix_dims=ends))
 
     def applied(self, job: Job, key: str, value: Setting) -> Job:
         spec = model_of(job)
         if key in _ENGINE_SETTINGS:
             field = "name" if key == "engine" else key
             return replace(job, work=replace(spec, engine=replace(spec.engine, **{field: value})))
+        if _mode_type(spec, key):
+            return replace(job, work=_in_mode(spec, key, value))
         if key == "seed":
             return replace(job, work=replace(spec, seed=value))
         if key == BATCH:
             spec = _with_fixed_batch(spec)
         return replace(job, work=replace(spec, dims={**spec.dims, key: value}))
+
+
+def _mode_type(spec: ModelSpec, key: str) -> ValueType[Any] | None:
+    """Return how a key of `generate` or `scenario` is read. Elsewhere, a length's name may be a dimension's."""
+    if key in _LENGTHS:
+        return _LENGTHS[key] if spec.generate else None
+    return None if key in _dimension_names(spec) else _MODES.get(key)
+
+
+def _in_mode(spec: ModelSpec, key: str, value: Any) -> ModelSpec:
+    if key == "generate":
+        return replace(spec, generate=(spec.generate or GenerateSpec()) if value else None)
+    if key == "scenario":
+        return replace(spec, scenario=replace(spec.scenario, kind=value) if spec.scenario else ScenarioSpec(value))
+    assert spec.generate is not None
+    return replace(spec, generate=replace(spec.generate, **{key: value}))
 
 
 def has_dynamic_batch(work: ModelSpec) -> bool:

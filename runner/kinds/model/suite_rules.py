@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -10,9 +11,11 @@ from runner.kinds.model.entries import model_spec
 from runner.kinds.model.keys import MODEL_KEYS
 from runner.kinds.model.kind import model_of
 from runner.kinds.model.settings import ModelMatrix
+from runner.specs.generation import GenerateSpec
 from runner.specs.job import Job
 from runner.specs.model import ModelSpec
-from runner.suite.contents import Surroundings
+from runner.specs.request import Selection
+from runner.suite.contents import Entry, Surroundings
 from runner.suite.rules import SuiteRules
 from runner.suite.value_types import Values
 
@@ -45,6 +48,17 @@ class ModelRules(SuiteRules):
         if spec.task and spec.task.dataset and spec.task.dataset in data:
             spec = replace(spec, task=replace(spec.task, data=data[spec.task.dataset]))
         return replace(job, work=spec)
+
+    def in_modes(self, entry: Entry, selection: Selection) -> Entry:
+        spec, matrix = model_of(entry.job), dict(entry.matrix)
+        # As a point of the matrix, a mode keeps these results apart from those of the entry's usual runs.
+        if selection.generate and not spec.generate:
+            spec, matrix["generate"] = replace(spec, generate=GenerateSpec()), (True,)
+        is_own_scenario = spec.scenario and spec.scenario.kind == selection.scenario and "scenario" not in matrix
+        if selection.scenario and not is_own_scenario:
+            matrix["scenario"] = (selection.scenario,)
+        spec = replace(spec, profile=spec.profile or selection.profile)
+        return dataclasses.replace(entry, job=replace(entry.job, work=spec), matrix=matrix)
 
 
 RULES = ModelRules()

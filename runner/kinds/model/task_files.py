@@ -36,6 +36,21 @@ def files_of(task: TaskSpec, model: Source, *, prepares: bool = True) -> dict[st
     return {name: str(path.absolute()) for name, path in files.items()}
 
 
+def find_companion(name: str, model: Source) -> Path | None:
+    """Find a file of settings that belongs to a model."""
+    return _find(name, list(_lineage(model)))
+
+
+def find_tokenizer(given: Source | None, model: Source) -> Path | None:
+    """Find the tokenizer that is named, or else the model's own, if it has one."""
+    if given is None:
+        return _find_tokenizer(list(_lineage(model)))
+    path = obtain(given)
+    if found := path if path.is_file() else _find_tokenizer([given]):
+        return found
+    raise SetupError(f"there is no tokenizer.json or vocab.txt in {path}", "Name the file as `tokenizer`.")
+
+
 def _tokenizer_files(task: TaskSpec, sources: list[Source], prepares: bool) -> dict[str, Path]:
     given = None
     if task.tokenizer:

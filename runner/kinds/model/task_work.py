@@ -19,11 +19,12 @@ from runner.kinds.model.engine_choice import engine_name
 from runner.kinds.model.kind import model_of
 from runner.kinds.model.request import conversion_of
 from runner.kinds.model.task_files import files_of
+from runner.kinds.model.worsening import worsened
 from runner.records import Metric, Phase, Status, Verdict
 from runner.specs.job import Job
 from runner.specs.model import InputSpec, ModelSpec, SizeRange
 from runner.specs.release import Runtime
-from runner.specs.task import SCORES, TaskSpec, fault_of
+from runner.specs.task import PERPLEXITY, SCORES, TaskSpec, fault_of
 from runner.support import stopping
 from runner.support.cache import file_sha256
 from runner.support.files import UnsafeFile, open_untrusted
@@ -33,7 +34,7 @@ from runner.tasks.cached import CachedBatches, outline_of, prepare_batches, scor
 from runner.tasks.datasets import locate
 from runner.tasks.messages import BatchRequest, Outline, Scores, input_file
 from runner.tasks.scoring import BadOutput, Scorer, UnsuitedOutput
-from runner.worker.protocol import CPU_PROVIDER
+from runner.worker.protocol import CPU_PROVIDER, batch_file
 from runner.worker.values import BadValues, load_values
 
 LARGEST_BATCH_OUTPUT_BYTES = 2 << 30
@@ -92,6 +93,13 @@ class Task:
     def outputs(self) -> tuple[str, ...]:
         return self.prepared.batches.reading.outputs if self.prepared else ()
 
+    @property
+    def tokens_input(self) -> str:
+        return self.prepared.batches.reading.tokens_input if self.prepared else ""
+
+    def judge_batches(self, verdict: Verdict, out: Path, written: int) -> Verdict:
+        return self.judge(verdict, out, [batch_file(batch) for batch in range(min(written, len(self.batches)))])
+
     def judge(self, verdict: Verdict, out: Path, names: Sequence[str]) -> Verdict:
         """Add the scores of the worker's files `names` in `out`, and remove those files."""
         _, task = _specs_of(self.job)
@@ -131,7 +139,10 @@ class Task:
             details["pooling"] = batches.reading.pooling
         if self.baseline:
             details["baseline"] = self.baseline.values
-        metrics = {name: Metric(value, gates.unit_of(name), "higher") for name, value in scores.values.items()}
+        metrics = {
+            name: Metric(value, gates.unit_of(name), "lower" if name == PERPLEXITY else "higher")
+            for name, value in scores.values.items()
+        }
         return replace(
             verdict,
             metrics={**verdict.metrics, **metrics},
@@ -162,7 +173,9 @@ class Task:
         _, task = _specs_of(self.job)
         limits = [(name, spec.min) for name, spec in self.job.metrics.items() if name in SCORES[task.kind]]
         typed = [(task.gated_score, task.min), *limits]
-        floors = [gates.absolute_floor(name, floor) for name, floor in typed if floor is not None]
+        floors = [gates.absolute_floor(name, low) for name, low in typed if low is not None and name != PERPLEXITY]
+        if task.max is not None:
+            floors.append(gates.perplexity_limit(task.max))
         if self.baseline:
             floors.append(gates.relative_floor(task, self.baseline.values[task.gated_score]))
         return floors
@@ -190,8 +203,9 @@ def _batch_request(job: Job, model: Path, data: str, files: dict[str, str]) -> B
     outline = outline_of(model)
     takes_any_shape = spec.engine.provider in _TAKE_ANY_SHAPE if spec.engine.provider else job.vendor != "amd"
     one_shape = engine_name(job) != "ort" or not takes_any_shape
+    dims = spec.dims if task.kind == "language-modeling" else {}
     return BatchRequest(
-        task, data, _inputs_of(outline, spec), outline.outputs, files, _batch_of(spec), one_shape, spec.seed
+        task, data, _inputs_of(outline, spec), outline.outputs, files, _batch_of(spec), one_shape, spec.seed, dims
     )
 
 
@@ -264,8 +278,4 @@ def _score(prepared: CachedBatches, out: Path, names: Sequence[str]) -> Scores:
 
 
 def _worsened(verdict: Verdict, status: Status, reason: str) -> Verdict:
-    """Add a problem of the task to a verdict. A row that is red already keeps its status and its first reason."""
-    if verdict.status.is_red or (verdict.status is status and verdict.reason):
-        faults = (*(verdict.faults or [verdict.reason]), reason) if status.is_red else verdict.faults
-        return replace(verdict, reason=f"{verdict.reason.rstrip('.')}. Also, {reason}", faults=faults)
-    return replace(verdict, status=status, reason=reason, phase=Phase.TASK if status.is_red else "")
+    return worsened(verdict, status, reason, Phase.TASK)

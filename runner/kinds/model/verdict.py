@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import shutil
-import sys
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +11,6 @@ from msgspec.structs import replace
 
 from runner.accuracy.model_info import InputGroup, shape_text
 from runner.accuracy.reference.cached import CachedReference, reference_version
-from runner.accuracy.unsupported import with_culprit
 from runner.kinds.model.edge_cases import (
     FAILED_EDGE_CASE,
     EdgeFindings,
@@ -22,36 +19,32 @@ from runner.kinds.model.edge_cases import (
     coverage_notes,
     edge_case_text,
 )
-from runner.kinds.model.engine_choice import engine_name
+from runner.kinds.model.endings import SAME_BUILD, cut_short, failure_outcome, is_reference_build, read_answers
 from runner.kinds.model.external_engine import EngineFile
 from runner.kinds.model.golden import save_golden
 from runner.kinds.model.habits import DESIGNS, Design, SecondReference, first_reference_notes
 from runner.kinds.model.kind import model_of
 from runner.kinds.model.layer_check import LayerCheck
 from runner.kinds.model.layer_findings import LayerFindings
-from runner.kinds.model.log_causes import has_cause_in_log, with_causes_from
+from runner.kinds.model.load.verdict import with_load
 from runner.kinds.model.metrics import accuracy_metrics, timing_metrics, usable_samples
 from runner.kinds.model.opinions import Opinions
-from runner.kinds.model.outputs import Outputs, UnreadableOutputs, read_message
+from runner.kinds.model.outputs import Outputs, UnreadableOutputs, remove_outputs
 from runner.kinds.model.precision import describe_precision
+from runner.kinds.model.profiles import with_profiles
+from runner.kinds.model.request import wants_profile
 from runner.kinds.model.rerun import NOT_RERUN, changed_outputs
 from runner.kinds.model.values import ValueJudge, ValueVerdict
 from runner.kinds.work import LaunchContext
 from runner.records import CaseResult, OutputResult, Phase, Status, Verdict
-from runner.results.log_causes import known_cause, relevant_lines
-from runner.results.store import LOG
 from runner.specs.job import Job
-from runner.support.files import read_tail
 from runner.support.processes import Ending
 from runner.worker import protocol
+from runner.worker.load.messages import load_file
 from runner.worker.protocol import Failure, GroupResult, Progress, Response
 
 if TYPE_CHECKING:
     from runner.kinds.model.task_work import Task
-
-SAME_BUILD = "the reference is the same build of onnxruntime, with optimisations off"
-
-_DOING = {"parse": "parsing", "compile": "compiling", "run": "running", "timing": "running", "profile": "running"}
 
 
 @dataclass(frozen=True)
@@ -73,10 +66,7 @@ class ModelEvidence:
 def judge_launch(evidence: ModelEvidence, ending: Ending) -> Verdict:
     """Read the worker's files, and return the launch's verdict."""
     try:
-        response = read_message(evidence.context.out, protocol.RESPONSE_FILE, Response)
-        progress = read_message(evidence.context.out, protocol.PROGRESS_FILE, Progress)
-        if has_cause_in_log(response):
-            response = with_causes_from(read_tail(evidence.context.folder / LOG), response)
+        response, progress = read_answers(evidence.context)
         is_whole = response.finished and ending.succeeded and not response.failure
         layers = evidence.layer_check.judge(evidence.context, response) if evidence.layer_check and is_whole else None
         return _Judge(evidence, response, layers).verdict(progress, ending, is_whole=is_whole)
@@ -110,7 +100,7 @@ class _Judge:
             edges = self._edge_findings()
             overall = edges.applied_to(self._combined(outcomes), self._info)
         else:
-            overall = self._cut_short(progress, ending)
+            overall = cut_short(self._evidence.context, progress, ending, self._group_text(progress.group))
         outputs = tuple(output for outcome in outcomes.values() for output in outcome.outputs)
         conversions = [outcome.conversion for outcome in outcomes.values() if outcome.conversion]
         precision = describe_precision(self._spec, self._info, response, conversions)
@@ -148,13 +138,16 @@ class _Judge:
         )
         if self._evidence.opinions:
             verdict = self._evidence.opinions.noted_in(verdict)
+        if wants_profile(self._spec):
+            verdict = with_profiles(verdict, response, is_whole=is_whole)
+        if is_whole and (scenario := self._spec.scenario):
+            verdict = with_load(verdict, scenario, response.load, self._evidence.context.out, groups[-1].batch)
         if is_whole and (task := self._evidence.task):
-            names = [protocol.batch_file(batch) for batch in range(min(response.batches_written, len(task.batches)))]
-            verdict = task.judge(verdict, self._evidence.context.out, names)
+            verdict = task.judge_batches(verdict, self._evidence.context.out, response.batches_written)
         if self._spec.save_golden:
             verdict = self._with_golden(verdict, self._spec.save_golden)
         if verdict.status is Status.PASS:
-            self._remove_outputs()
+            remove_outputs(self._evidence.context.out)
         # Every layer's results are many times the outputs, and `dlm explain` makes those of a wrong one again.
         shutil.rmtree(self._evidence.context.out / protocol.PROBE_FOLDER, ignore_errors=True)
         return verdict
@@ -167,16 +160,21 @@ class _Judge:
         )
 
     def _with_reruns(self, outcomes: dict[str, ValueVerdict]) -> dict[str, ValueVerdict]:
-        """Fail each group whose timed sample was not wrong at first, and is after the timing."""
+        """Fail each group whose outputs were not wrong at first, and are after the timing or under load."""
         outcomes = dict(outcomes)
         for number, (group, result) in enumerate(zip(self._info.groups, self._response.groups, strict=False)):
-            first = outcomes.get(group.name)
-            if not (result.rerun_written and first and first.outputs and first.status is not Status.FAIL):
-                continue
-            changed = changed_outputs(self._outputs, number)
-            if changed and (last := self._judge_for(changed).judge(number, group)).status is Status.FAIL:
-                reason = f"after the timing, though not on the first call: {last.reason}"
-                outcomes[group.name] = dataclasses.replace(last, reason=reason)
+            later = [("after the timing", 0, protocol.rerun_file(number))] if result.rerun_written else []
+            if group is self._info.groups[-1]:
+                loaded = sorted(set(self._response.load.written) & set(range(group.samples)))
+                later += [("under load", sample, load_file(sample)) for sample in loaded]
+            for when, sample, file in later:
+                first = outcomes.get(group.name)
+                if not (first and first.outputs and first.status is not Status.FAIL):
+                    break
+                changed = changed_outputs(self._outputs, number, sample, file)
+                if changed and (last := self._judge_for(changed).judge(number, group)).status is Status.FAIL:
+                    reason = f"{when}, though not on the first call: {last.reason}"
+                    outcomes[group.name] = dataclasses.replace(last, reason=reason)
         return outcomes
 
     def _rerun_notes(self) -> list[str]:
@@ -211,22 +209,11 @@ class _Judge:
         return self._values.judge(number, group)
 
     def _failed(self, failure: Failure, group: InputGroup | None) -> ValueVerdict:
-        """Turn a failure that the worker reported into an outcome, with what the host can add to its message."""
-        status, message = Status(failure.kind), failure.message.rstrip(".")
-        if status is Status.FAIL and group and group.rejected:
+        if failure.kind == "fail" and group and group.rejected:
             remedy = "Give valid inputs with --inputs, --input-dim or --range; in a suite, with `inputs`"
-            return ValueVerdict(Status.ERROR, f"the reference refuses these inputs too: {message}. {remedy}", "inputs")
-        # In these phases the cause is a setting or the provider's rule, and no node is to blame.
-        if status is Status.UNSUPPORTED and failure.phase in (Phase.START, "profile"):
-            return ValueVerdict(status, message, failure.phase)
-        if status is Status.UNSUPPORTED:
-            message = with_culprit(message, self._info)
-        if status is not Status.ERROR and failure.phase in _DOING:
-            message = f"{_DOING[failure.phase]} failed: {message}"
-        is_optional_engine = engine_name(self._job) in ("migraphx", "onnx-mlir")
-        if failure.phase == Phase.START and is_optional_engine and not failure.has_remedy:
-            message += ". Choose a release that has it, or use --engine ort"
-        return ValueVerdict(status, message, failure.phase)
+            cause = f"the reference refuses these inputs too: {failure.message.rstrip('.')}"
+            return ValueVerdict(Status.ERROR, f"{cause}. {remedy}", "inputs")
+        return failure_outcome(self._job, failure, self._info)
 
     def _combined(self, outcomes: dict[str, ValueVerdict]) -> ValueVerdict:
         """Return the outcome of a worker that finished: that of its worst group."""
@@ -255,24 +242,6 @@ class _Judge:
             return ValueVerdict(Status.FAIL, f"{wrong[0].reason}. Then {outcome.reason}", outcome.phase)
         return outcome
 
-    def _cut_short(self, progress: Progress, ending: Ending) -> ValueVerdict:
-        """Return the outcome of a worker that crashed, was killed, or exited without an answer."""
-        group = self._group_text(progress.group)
-        phase = f"the {progress.phase} phase at {group}" if group else progress.phase
-        if ending.timed_out or ending.out_of_memory:
-            return ValueVerdict(Status.OOM if ending.out_of_memory else Status.TIMEOUT, "", phase)
-        log = read_tail(self._evidence.context.folder / LOG)
-        detail = "".join(relevant_lines(log, 1)).rstrip(".")
-        if ending.died:
-            return ValueVerdict(Status.CRASH, detail, phase)
-        where = phase if progress.group else f"the {phase} phase"
-        reason = f"the worker {ending} in {where}"
-        if detail:
-            reason += f": {detail}"
-        if cause := known_cause(log):
-            reason += f". {cause.remedy}"
-        return ValueVerdict(Status.ERROR if progress.phase == Phase.START else Status.CRASH, reason, phase)
-
     def _case(self, name: str, outcomes: dict[str, ValueVerdict], overall: ValueVerdict) -> CaseResult:
         if outcome := outcomes.get(name):
             return CaseResult(name, outcome.status, outcome.reason)
@@ -290,12 +259,9 @@ class _Judge:
 
     def _notes(self, outputs: tuple[OutputResult, ...]) -> list[str]:
         runtime, software = self._evidence.context.runtime, self._response.software
-        is_own = not runtime.in_container and runtime.python[:1] == (sys.executable,)
-        has_version = f"onnxruntime {software.get('onnxruntime')}" == reference_version()
-        is_same = is_own or (has_version and software.get("provider") == protocol.CPU_PROVIDER)
         by_onnxruntime = not (self._info.reference or self._spec.reference_provider)
         notes = []
-        if outputs and software.get("engine") == "ort" and is_same and by_onnxruntime:
+        if outputs and is_reference_build(runtime, software) and by_onnxruntime:
             notes.append(SAME_BUILD)
         if outputs and "reference" in software:
             notes.append(f"the reference ran inside the release: {software['reference']}")
@@ -354,9 +320,3 @@ class _Judge:
             reason = f"cannot save the golden files in {folder}: {error.strerror}"
             return replace(verdict, status=Status.ERROR, reason=reason)
         return replace(verdict, notes=(*verdict.notes, note))
-
-    def _remove_outputs(self) -> None:
-        """Remove the outputs of a job that passed. They repeat the reference, and would fill the disk."""
-        for path in self._evidence.context.out.glob("*.values"):
-            with suppress(OSError):
-                path.unlink()

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec.structs import replace
 
 from runner.accuracy.graph.model_files import loadable
@@ -18,9 +17,11 @@ from runner.kinds.model.edge_cases import EdgeMemory
 from runner.kinds.model.engine_choice import engine_name
 from runner.kinds.model.external_engine import EngineFile, find_engine_file
 from runner.kinds.model.golden import golden_folder
-from runner.kinds.model.kind import model_of
+from runner.kinds.model.kind import model_of, model_sources
 from runner.kinds.model.layer_check import LayerCheck, prepare_layer_check
+from runner.kinds.model.load.library import fetch_loadgen, loadgen_for
 from runner.kinds.model.opinions import Opinions
+from runner.kinds.model.outputs import is_timing
 from runner.kinds.model.request import WorkerFiles, conversion_of, worker_command, write_request
 from runner.kinds.model.verdict import ModelEvidence, judge_launch
 from runner.kinds.work import Command, LaunchContext
@@ -32,9 +33,8 @@ from runner.specs.sources import Source
 from runner.support import progress
 from runner.support.cache import content_key, file_sha256
 from runner.support.environments import python_with
-from runner.support.files import UnsafeFile, read_tail, read_untrusted
+from runner.support.files import read_tail
 from runner.support.processes import Ending
-from runner.worker.protocol import PROGRESS_FILE, Progress
 
 if TYPE_CHECKING:
     from runner.kinds.model.task_work import Task
@@ -42,7 +42,6 @@ if TYPE_CHECKING:
 SHORTEST_REFERENCE_DEADLINE_S = 20.0
 TENSORFLOW = ("tensorflow-cpu>=2.15; platform_machine == 'x86_64'", "tensorflow>=2.15; platform_machine != 'x86_64'")
 _TENSORFLOW_INSTALL_S = 3600.0
-_MAX_PROGRESS_BYTES = 64 * 1024
 
 
 @dataclass(frozen=True)
@@ -59,11 +58,21 @@ class ModelWork:
     engine_file: EngineFile | None = None
     layer_check: LayerCheck | None = None
     edge_memory: EdgeMemory = field(default_factory=EdgeMemory)
+    loadgen: Path | None = None
 
     def begin(self, context: LaunchContext) -> _ModelLaunch:
         batches = (self.task.folder, self.task.batches, self.task.outputs) if self.task else (None, (), ())
         libraries = operator_libraries(model_of(self.job))
-        files = WorkerFiles(self.model, self.prepared, self.calibration_table, *batches, self.engine_file, libraries)
+        files = WorkerFiles(
+            self.model,
+            self.prepared,
+            self.calibration_table,
+            *batches,
+            self.engine_file,
+            libraries,
+            batch_tokens=self.task.tokens_input if self.task else "",
+            loadgen=self.loadgen,
+        )
         probe = self.layer_check.for_worker(context) if self.layer_check else None
         command = write_request(self.job, context, files, probe, with_edge_cases=self.edge_memory.findings is None)
         return _ModelLaunch(self, context, command)
@@ -79,7 +88,7 @@ class ModelWork:
         request = ReferenceRequest(
             _spec_as_run(self.job), str(self.model), custom_ops=_library_names(model_of(self.job))
         )
-        return prepare_habit(request, self.prepared, habit, timeout_s=_reference_timeout_s(self.job))
+        return prepare_habit(request, self.prepared, habit, timeout_s=reference_timeout_s(self.job))
 
 
 @dataclass(frozen=True)
@@ -94,11 +103,7 @@ class _ModelLaunch:
         """The worker answers in files."""
 
     def is_timing(self) -> bool:
-        try:
-            content = read_untrusted(self.context.out, PROGRESS_FILE, limit_bytes=_MAX_PROGRESS_BYTES)
-            return content is not None and msgspec.json.decode(content, type=Progress).phase == "timing"
-        except (UnsafeFile, msgspec.DecodeError, ValueError, RecursionError):  # `judge` reports one that stays so
-            return False
+        return is_timing(self.context.out)
 
     def judge(self, ending: Ending) -> Verdict:
         work = self.work
@@ -133,8 +138,9 @@ def prepare(job: Job, runtime: Runtime) -> ModelWork:
         task = task_work.prepare(job, runtime, model)
     parts = {**weights, **{library.name: file_sha256(library) for library in operator_libraries(spec)}}
     identity = f"{checksum}+{content_key(parts)}" if parts else checksum
-    layers = prepare_layer_check(_spec_as_run(job), runnable, prepared, _library_names(spec), _reference_timeout_s(job))
-    return ModelWork(job, prepared, runnable, identity, obtain(table) if table else None, task, engine_file, layers)
+    layers = prepare_layer_check(_spec_as_run(job), runnable, prepared, _library_names(spec), reference_timeout_s(job))
+    table_file, loadgen = obtain(table) if table else None, loadgen_for(runtime) if spec.scenario else None
+    return ModelWork(job, prepared, runnable, identity, table_file, task, engine_file, layers, loadgen=loadgen)
 
 
 def prepared_inputs(job: Job) -> CachedReference:
@@ -153,15 +159,20 @@ def prepared_inputs(job: Job) -> CachedReference:
         tensorflow_python=str(_tensorflow()) if spec.format == "tf" else None,
         custom_ops=_library_names(spec),
     )
-    return prepare_reference(request, timeout_s=_reference_timeout_s(job))
+    return prepare_reference(request, timeout_s=reference_timeout_s(job))
 
 
 def fetch(job: Job) -> None:
     """Download what a job needs, and run nothing."""
     spec = model_of(job)
-    for source in (spec.source, spec.reference_model, spec.engine.calibration_table, *spec.custom_ops):
-        if source:
-            download_only(source)
+    for source in model_sources(spec):
+        download_only(source)
+    if spec.scenario:
+        fetch_loadgen()
+    if spec.generate:
+        from runner.kinds.model.generation.files import fetch_companions
+
+        fetch_companions(spec.source)
     if spec.format == "tf":
         _tensorflow()
     if spec.task:
@@ -200,7 +211,7 @@ def _spec_as_run(job: Job) -> ModelSpec:
     return replace(spec, engine=replace(spec.engine, precision=conversion_of(job)))
 
 
-def _reference_timeout_s(job: Job) -> float:
+def reference_timeout_s(job: Job) -> float:
     stated = model_of(job).reference_timeout_s
     if stated is not None:
         return stated

@@ -22,6 +22,7 @@ from runner.reports.sign_off import sign_off
 from runner.reports.summary import Footnotes, counts_text, next_steps, release_names, run_title
 from runner.reports.table.changes import comparison_blocks, gate_lines, sign_off_lines, step_lines
 from runner.reports.table.columns import Cell, Column, Piece, page, paragraph, table, variant_pieces
+from runner.reports.table.panels import figure_lines, panel_lines, summary_blocks
 from runner.reports.table.problems import output_lines, problem_blocks
 from runner.reports.table.releases import side_by_side
 from runner.reports.text import first_lines, one_line, shortened
@@ -91,23 +92,20 @@ def _note_lines(run: Run, footnotes: Footnotes) -> list[str]:
 def _detail_blocks(run: Run) -> Iterator[list[str]]:
     """Show all that was measured, where the run is a `dlm check` and so is about one model."""
     if not run.plan.is_check or len(run.rows) > _MAX_ROWS_IN_DETAIL:
+        yield from summary_blocks(run.rows)
         return
     for row in run.rows:
-        if len(run.rows) > 1 and verdict_of(row).outputs:
+        if len(run.rows) > 1 and (verdict_of(row).outputs or display_of(row.job).panels(row)):
             yield paragraph(title_of(row.job), tone="strong")
         yield output_lines(row)
         yield _figure_lines(row)
+        yield from map(panel_lines, display_of(row.job).panels(row))
 
 
 def _figure_lines(row: Row) -> list[str]:
     software = ", ".join(f"{name} {version}" for name, version in verdict_of(row).software.items())
     figures = {**display_of(row.job).figures(row), "software": shortened(one_line(software), 400)}
-    return [
-        line
-        for label, figure in figures.items()
-        if figure
-        for line in paragraph(figure, lead=label, indent=20, lead_tone="quiet")
-    ]
+    return figure_lines(figures)
 
 
 def _last_lines(run: Run, comparisons: Sequence[Comparison]) -> list[str]:

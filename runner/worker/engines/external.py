@@ -15,7 +15,7 @@ from runner.worker.engines.external_loading import described, load_class
 from runner.worker.engines.settings import note_unused
 from runner.worker.failures import EngineFailure, kind_of
 from runner.worker.journal import Journal
-from runner.worker.protocol import Request
+from runner.worker.protocol import NodeTime, Request
 from runner.worker.values import Bits, Values, check_storable
 
 # An entry's keys that the engine gets in `settings`. Public: add to them, and never rename one.
@@ -74,13 +74,18 @@ class ExternalEngine:
         return kept
 
     def profile(self, inputs: Values) -> None:
-        if not (self._request.profile_operators and hasattr(self._engine, "profile")):
+        request = self._request
+        if not ((request.profile or request.profile_operators) and hasattr(self._engine, "profile")):
             return
         self._journal.enter("profile")
         arrays = _as_arrays(inputs)
         with self._errors_of("profile"):
             times = {str(operator): float(ms) for operator, ms in self._engine.profile(arrays).items()}
-        self._journal.update(operator_ms={operator: ms for operator, ms in times.items() if np.isfinite(ms)})
+        times = {operator: ms for operator, ms in times.items() if np.isfinite(ms)}
+        if request.profile_operators:
+            self._journal.update(operator_ms=times)
+        if request.profile:
+            self._journal.record_profile([NodeTime("", operator, "", ms) for operator, ms in times.items()])
         self._journal.enter("run")
 
     @contextmanager

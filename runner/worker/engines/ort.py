@@ -46,9 +46,13 @@ class Ort:
         if self.on_gpu and (version := rocm_version()):
             journal.add_software({"rocm": version})
 
-    def prepare(self, inputs: Values) -> None:
+    def open(self) -> Session:
         if not hasattr(self, "_session"):
             self._create_session()
+        return self._session
+
+    def prepare(self, inputs: Values) -> None:
+        self.open()
         if self._compiles_in_run and (self._compiled_on is None or _shapes(inputs) != _shapes(self._compiled_on)):
             self._compile_by_running(inputs)
 
@@ -63,12 +67,20 @@ class Ort:
         self._journal.enter("profile")
         self._run_for_profile(inputs)
         profile = self._end_profile()
-        self._journal.update(operator_counts=profile.operator_counts())
-        if self._request.profile_operators:
-            self._journal.update(operator_ms=profile.operator_ms())
-        if self._settings.provider != CPU_PROVIDER:
-            self._refuse_cpu_work(profile)
+        self._keep(profile)
+        self._refuse_cpu_work(profile)
         self._journal.enter("run")
+
+    def end_profile_of(self, names: Sequence[str]) -> None:
+        """Like `profile`, for runs that the caller has made. Each has the name of its profile, or none."""
+        if not self._is_profiling:
+            return
+        whole = self._end_profile()
+        for name in dict.fromkeys(filter(None, names)):
+            self._journal.profile_name = name
+            profile = whole.of_runs_named(name, names)
+            self._keep(profile)
+            self._refuse_cpu_work(profile)
 
     @contextmanager
     def timed_call(self, inputs: Values, names: Sequence[str]) -> Iterator[Callable[[], object]]:
@@ -77,6 +89,17 @@ class Ort:
                 yield self._session.call(inputs, names)
             else:
                 yield self._session.resident_call(inputs, names)
+
+    def _keep(self, profile: Profile) -> None:
+        self._journal.update(operator_counts=profile.operator_counts())
+        if self._request.profile_operators:
+            self._journal.update(operator_ms=profile.operator_ms())
+        if self._request.profile:
+            self._journal.record_profile(profile.node_times(), profile.typical_events())
+
+    @property
+    def _times_operators(self) -> bool:
+        return self._request.profile or self._request.profile_operators
 
     @property
     def _compiles_in_run(self) -> bool:
@@ -94,7 +117,7 @@ class Ort:
         self._building_ms = (time.perf_counter() - started) * 1e3
         self._is_profiling = True
         self._describe()
-        if self._settings.provider == CPU_PROVIDER and not (request.profile_operators or request.count_operators):
+        if self._settings.provider == CPU_PROVIDER and not (self._times_operators or request.count_operators):
             self._end_profile()
 
     def _needs_calibration(self, inputs: Values) -> bool:
@@ -133,7 +156,7 @@ class Ort:
         self._compiled_on = inputs
 
     def _run_for_profile(self, inputs: Values) -> None:
-        if self._request.profile_operators:
+        if self._times_operators:
             runs = _RUNS_FOR_OPERATORS
         else:  # on the CPU provider, the run that is done already shows the operators
             runs = 0 if self._settings.provider == CPU_PROVIDER else _RUNS_FOR_CPU_SHARE
@@ -185,6 +208,8 @@ class Ort:
     def _refuse_cpu_work(self, profile: Profile) -> None:
         settings, share = self._settings, profile.cpu_share
         provider = settings.provider
+        if provider == CPU_PROVIDER:
+            return
         if share is None:
             raise EngineFailure("error", f"onnxruntime's profile is empty, so nothing shows that {provider} ran")
         self._journal.update(cpu_share=share)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from runner.worker.failures import EngineFailure
 
-_SWITCH_WORDS = {"1": "1", "true": "1", "on": "1", "yes": "1", "0": "0", "false": "0", "off": "0", "no": "0"}
+SWITCH_WORDS = {"1": "1", "true": "1", "on": "1", "yes": "1", "0": "0", "false": "0", "off": "0", "no": "0"}
 
 
 @dataclass
@@ -26,6 +26,6 @@ class ProviderConfig:
 
 
 def switch(name: str, text: str) -> bool:
-    if text.lower() not in _SWITCH_WORDS:
+    if text.lower() not in SWITCH_WORDS:
         raise EngineFailure("error", f"the option {name} is a switch, and '{text}' is neither on nor off")
-    return _SWITCH_WORDS[text.lower()] == "1"
+    return SWITCH_WORDS[text.lower()] == "1"

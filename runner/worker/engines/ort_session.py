@@ -83,6 +83,11 @@ class Session:
         """
         return self.provider.name in GPU_PROVIDERS and self.provider.name != WEBGPU_PROVIDER
 
+    @property
+    def can_bind_on_gpu(self) -> bool:
+        """Whether an output can stay on the GPU, in a run whose end another output shows."""
+        return self.keeps_outputs_on_gpu or (self.provider.name in GPU_PROVIDERS and bool(self.provider.plugin_device))
+
     def run(self, inputs: Values, names: Sequence[str] = ()) -> Values:
         """Run the model, and return the named outputs. No `names` means every output."""
         names = self._names(names)

@@ -56,4 +56,6 @@ def operator_times(verdict: Verdict) -> dict[str, float]:
 
 
 def _profiled(job: Job) -> Job:
-    return replace(job, metrics={}, work=replace(model_of(job), profile_operators=True, timing=TimingSpec(0, 1)))
+    return replace(
+        job, metrics={}, work=replace(model_of(job), profile_operators=True, timing=TimingSpec(0, 1), scenario=None)
+    )

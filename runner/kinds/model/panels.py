@@ -1,0 +1,105 @@
+"""What reports show of a generation, a scenario and a profile."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from runner.kinds.model.profiles import WHOLE_RUN, TimeProfile, profiles_in
+from runner.records import Row
+from runner.reports.display import Bar, Panel
+from runner.reports.rows import verdict_of
+from runner.reports.text import number_text, one_line, path_text, quantity_text, share_text
+from runner.specs.load import FIXED_RATE_METRIC, METRICS
+from runner.support.units import count_text, duration_text
+
+_SCENARIO_RESULTS = {
+    METRICS["single-stream"]: "90th percentile",
+    METRICS["multi-stream"]: "99th percentile",
+    METRICS["server"]: "highest rate",
+    METRICS["offline"]: "throughput",
+    FIXED_RATE_METRIC: "99th percentile",
+}
+
+
+def panels_of(row: Row) -> Iterator[Panel]:
+    details = verdict_of(row).details
+    if generation := details.get("generation"):
+        yield _generation_panel(row, generation)
+    if scenario := details.get("scenario"):
+        yield _scenario_panel(row, scenario)
+    for name, profile in profiles_in(verdict_of(row)).items():
+        yield from _profile_panels(name, profile)
+    if "trace" in details:
+        yield Panel("Trace", {"for Perfetto": _path_in_launch(row, details["trace"])})
+
+
+def _generation_panel(row: Row, about: Mapping[str, Any]) -> Panel:
+    figures = {
+        "generated": (
+            f"{count_text(about['new_tokens'], 'token')} after a prompt of {about['prompt_tokens']:,} "
+            f"({about['prompt']}), at a batch of {about['batch']:,}"
+        ),
+        "first token": _figure(row, "ttft"),
+        "per token": ", ".join(
+            f"{label} {text}".lstrip()
+            for label in ("", "p50", "p90", "p99")
+            if (text := _figure(row, f"time_per_token_{label}".rstrip("_")))
+        ),
+        "speed": _figure(row, "tokens_per_second"),
+    }
+    if {"kl_divergence", "kl_divergence_max", "top1_agreement"} <= row.metrics.keys():
+        mean, largest = (number_text(row.metrics[name].value, 2) for name in ("kl_divergence", "kl_divergence_max"))
+        figures["KL divergence"] = f"mean {mean}, largest {largest}, limit {number_text(about['kl_limit'], 2)}"
+        steps = count_text(about["checked_steps"], "step")
+        figures["top-1 agreement"] = f"{share_text(row.metrics['top1_agreement'].value)} over {steps}"
+    return Panel("Generation", figures)
+
+
+def _scenario_panel(row: Row, about: Mapping[str, Any]) -> Panel:
+    length = f"at least {duration_text(about['duration_s'])}"
+    figures = {
+        "LoadGen": f"{about['validity']}, {count_text(about['queries'] or 0, 'query', 'queries')} in {length}",
+        **{label: _figure(row, name) for name, label in _SCENARIO_RESULTS.items() if name in row.metrics},
+    }
+    if about["latency_bound_ms"]:
+        reached = f", p99 {quantity_text(about['latency_p99_ms'], 'ms')}" if about["latency_p99_ms"] else ""
+        figures["latency bound"] = quantity_text(about["latency_bound_ms"], "ms") + reached
+    figures["outputs compared"] = f"{about['samples_compared']:,} of {about['samples_run']:,}"
+    figures["logs"] = _path_in_launch(row, about["logs"])
+    if not about["official_duration"]:
+        figures["note"] = "a test this short is no MLPerf result"
+    trials = sorted(about["trials"], key=lambda trial: -trial["rate"]) if about["kind"] == "server" else []
+    bars = tuple(
+        Bar(quantity_text(each["rate"], "queries/s"), each["rate"] / trials[0]["rate"], _validity(each["valid"]))
+        for each in trials
+    )
+    return Panel(f"Scenario {about['kind']}", figures, bars if len(bars) > 1 else ())
+
+
+def _profile_panels(name: str, profile: TimeProfile) -> Iterator[Panel]:
+    def bars(times: Mapping[str, float] | list[tuple[str, float]]) -> tuple[Bar, ...]:
+        pairs = times.items() if isinstance(times, Mapping) else times
+        shares = ((label, ms, ms / profile.total_ms if profile.total_ms else 0.0) for label, ms in pairs)
+        return tuple(Bar(one_line(label), part, f"{part:.0%}, {quantity_text(ms, 'ms')}") for label, ms, part in shares)
+
+    of_step = "" if name == WHOLE_RUN else f" ({one_line(name)})"
+    yield Panel(f"Time by operator{of_step}", bars=bars(profile.operators), is_summary=True)
+    if profile.nodes:
+        nodes = [(f"{node.name} ({node.operator})", node.ms) for node in profile.nodes]
+        yield Panel(f"Time by node{of_step}", bars=bars(nodes), count=profile.node_count)
+        yield Panel(f"Time by provider{of_step}", bars=bars(profile.providers))
+
+
+def _validity(is_valid: bool) -> str:
+    return "VALID" if is_valid else "INVALID"
+
+
+def _figure(row: Row, name: str) -> str:
+    metric = row.metrics.get(name)
+    return quantity_text(metric.value, metric.unit) if metric else ""
+
+
+def _path_in_launch(row: Row, name: str) -> str:
+    return path_text(str(Path(row.log).parent / name)) if row.log else name

@@ -1,0 +1,1 @@
+"""Put a model under MLPerf LoadGen's load."""
