@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -119,7 +119,11 @@ class _Maker:
         save_values(self._folder / info.TOKENS_FILE, {"prompt": self._prompt, "continuation": self._continuation})
         save_values(self._folder / info.EXPECTED_FILE, expected)
 
-        misread = {part: self._misread(steppers, part) for part in info.MISREAD_PARTS}
+        misread, divergences = {}, []
+        for part in info.MISREAD_PARTS:
+            misread[part] = self._misread(steppers, part)
+            divergences.append(agreement_of(misread[part].pop(LOGITS), expected[LOGITS]).mean_kl)
+            save_values(self._folder / info.misread_file(part), misread[part])
         whole = None if model.rounds_activations else self._whole_text(steppers)
         del steppers
         rounding = self._rounding(expected)
@@ -128,7 +132,10 @@ class _Maker:
             self._notes.append(_NOT_COMPARED_WITH_WHOLE)
         else:
             own_fault = self._own_fault(expected, whole, misread, rounding)
-        facts = GenerationFacts(self._decoder, self._steps, rounding, model.precision, own_fault, tuple(self._notes))
+        misread_kl = min(filter(math.isfinite, divergences), default=0.0)
+        facts = GenerationFacts(
+            self._decoder, self._steps, rounding, misread_kl, model.precision, own_fault, tuple(self._notes)
+        )
         (self._folder / info.FACTS_FILE).write_bytes(msgspec.json.encode(facts))
 
     def _open(self, decoder: Decoder, habit: Habit | None = None, noise: Noise | None = None) -> list[Stepper]:
@@ -162,12 +169,9 @@ class _Maker:
             self._notes.append(f"the logits of {most:,} of the {steps:,} steps were checked, evenly spread")
         return tuple(np.linspace(0, steps - 1, min(steps, most)).round().astype(int).tolist())
 
-    def _misread(self, steppers: Sequence[Stepper], part: str) -> Recorded:
+    def _misread(self, steppers: Sequence[Stepper], part: str) -> dict[str, Array]:
         misreading = [steppers[0], _Misreading(steppers[-1], self._decoder, part)]
-        recorded, _ = self._run(self._decoder, misreading, self._continuation, f"misreading the {part}")
-        del recorded[LOGITS]
-        save_values(self._folder / info.misread_file(part), recorded)
-        return recorded
+        return self._run(self._decoder, misreading, self._continuation, f"misreading the {part}")[0]
 
     def _whole_text(self, steppers: Sequence[Stepper]) -> dict[str, Array] | None:
         """Run all tokens in one call, which reads no cache. Its logits may be those of the last token only."""
@@ -178,7 +182,7 @@ class _Maker:
         return {LOGITS: logits[:, places].swapaxes(0, 1).astype(np.float32), **loop.newest_entries(cache)}
 
     def _own_fault(
-        self, expected: Recorded, whole: dict[str, Array], misread: dict[str, Recorded], rounding: Rounding
+        self, expected: Recorded, whole: dict[str, Array], misread: Mapping[str, Recorded], rounding: Rounding
     ) -> str:
         # The misreadings are kept as differences from the steps, and must now be those from the whole text.
         moved = {
@@ -195,16 +199,20 @@ class _Maker:
         habit = Habit("int8-activations", (DEQUANTIZED_WEIGHTS,)) if model.may_round_activations else None
         if habit:
             self._notes.append(_ROUNDED_ACTIVATIONS)
+            rounded, _ = self._run(self._decoder, self._open(self._decoder, habit), self._continuation, "in 8 bits")
+            del rounded[LOGITS]
+            save_values(self._folder / info.ROUNDED_FILE, rounded)
         steppers = self._open(self._decoder, habit, Noise(request.converted_to))
         runs = math.ceil(_NOISY_ROWS / (len(self._steps) * request.batch))
-        kl, cache = 0.0, dict.fromkeys(cache_errors(expected, expected), 0.0)
+        kl, mean_kl, cache = 0.0, 0.0, dict.fromkeys(cache_errors(expected, expected), 0.0)
         for _ in range(min(max(runs, _MIN_NOISY_RUNS), _MAX_NOISY_RUNS)):
             noisy, _ = self._run(self._decoder, steppers, self._continuation, "measuring the effect of rounding")
-            kl = max(kl, agreement_of(noisy[LOGITS], expected[LOGITS]).max_kl)
+            agreement = agreement_of(noisy[LOGITS], expected[LOGITS])
+            kl, mean_kl = max(kl, agreement.max_kl), max(mean_kl, agreement.mean_kl)
             cache = {name: max(cache[name], error) for name, error in cache_errors(noisy, expected).items()}
         if not all(map(math.isfinite, (kl, *cache.values()))):
             raise SetupError("with other rounding, the model gives NaN or infinity, so no limit can be set for it")
-        return Rounding(kl, cache, model.rounds_activations)
+        return Rounding(kl, mean_kl, cache, model.rounds_activations)
 
 
 def _read_model(files: DecoderFiles, request: GenerationRequest) -> _Model:

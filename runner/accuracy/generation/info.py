@@ -13,6 +13,7 @@ MISREAD_PARTS = ("keys", "values")
 FACTS_FILE = "facts.json"
 TOKENS_FILE = "tokens.values"
 EXPECTED_FILE = "expected.values"
+ROUNDED_FILE = "8-bit-activations.values"
 OTHER_MODEL_FILE = "other-model.values"
 
 
@@ -43,6 +44,7 @@ class Rounding(Frozen, frozen=True):
 
     kl: float
     """At the step where that is furthest."""
+    mean_kl: float
     cache: dict[str, float]
     """The relative error of each tensor's newest entries."""
     rounds_activations: bool = False
@@ -53,6 +55,7 @@ class GenerationFacts(Frozen, frozen=True):
     decoder: Decoder
     kept_steps: tuple[int, ...]
     rounding: Rounding
+    misread_kl: float
     precision: str = "fp32"
     own_fault: str = ""
     """How the model's steps on the reference differ from one call on the whole text, if they do."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import median
 
 import numpy as np
@@ -20,11 +21,16 @@ Recorded = Mapping[str, Array]
 """The logits by step and row, and the newest entries of each tensor of the cache."""
 
 _MIN_KL_LIMIT, _KL_MARGIN = 1e-7, 10.0
+# The mean of many steps is steadier than any one, so its margin falls towards this.
+_MEAN_KL_MARGIN = 3.0
+# However coarse a model's rounding, more than this is no agreement.
+_LARGEST_PASSING_KL = 0.1
 _MIN_CACHE_LIMIT, _TIGHT_MARGIN, _WIDE_MARGIN = 1e-4, 2.0, 6.0
 # An error below this share of what a misread cache does shows that there was no such misreading.
 _CLEARLY_LESS = 1 / 3
 _MISREAD_SHARE, _STANDARD_ERRORS = 0.5, 5.0
-_USUAL_ROUNDING = 1.4
+# How much larger than rounding's own the errors may be, for a pass and for anything but a failure.
+_USUAL_EXCESS, _LARGEST_EXCESS = 1.2, 1.4
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,10 @@ class GenerationJudge:
     """What the reference gave with its past keys, or its past values, scaled."""
     rounding: Rounding
     steps: tuple[int, ...]
+    rounded: Recorded | None = None
+    """What it gave with 8-bit activations, where an engine may use those by design."""
+    misread_kl: float = 0.0
+    """The mean KL divergence of the misreading that has the smaller."""
 
     def judge(self, actual: Recorded, *, max_kl: float | None = None, with_cache: bool = True) -> Finding:
         """A `max_kl` of the user's is a limit on the mean, and takes the place of every other."""
@@ -100,9 +110,13 @@ class GenerationJudge:
         wrong_logits = self._wrong_logits(agreement)
         is_prompt_right = agreement.by_step[0].max() <= kl_limit(self.rounding)
         scaling = self._scaling(actual, errors) if errors and is_prompt_right else ""
-        if reasons := [reason for reason in (wrong_logits or self._wrong_cache(errors), scaling) if reason]:
-            return Finding(Status.FAIL, ". ".join(reasons), agreement)
-        if with_cache and not self._rules_out_misreading(errors):
+        wrong = wrong_logits or self._wrong_cache(errors) or self._beyond_known_rounding(actual, errors)
+        if wrong or scaling:
+            return Finding(Status.FAIL, ". ".join(filter(None, (wrong, scaling))), agreement)
+        # A decoder of one layer has no cache entry that its reading would change. KL grows as an error's square.
+        is_near = agreement.mean_kl < _CLEARLY_LESS**2 * self.misread_kl
+        is_decided = is_near or not with_cache or self._rules_out_misreading(actual, errors)
+        if agreement.mean_kl > _LARGEST_PASSING_KL or not is_decided:
             reason = (
                 f"rounding moves this model as far as a cache that is misread by {MISREAD_BY:.0%} would, so a KL "
                 f"divergence of {agreement.mean_kl:.2g} decides nothing. Set `max_kl` to judge by a limit of your own"
@@ -125,7 +139,12 @@ class GenerationJudge:
         limit = kl_limit(self.rounding)
         is_over = agreement.by_step.max(axis=1) > limit
         if not is_over.any():
-            return ""
+            margin = _MEAN_KL_MARGIN + _KL_MARGIN / math.sqrt(agreement.by_step.size)
+            limit = max(_MIN_KL_LIMIT, margin * self.rounding.mean_kl)
+            if agreement.mean_kl <= limit:
+                return ""
+            mean = f"their mean KL divergence is {agreement.mean_kl:.2g}"
+            return f"the logits are wrong: {mean}, and rounding allows {limit:.2g}"
         reason = (
             f"the logits are wrong at {is_over.sum()} of {len(is_over)} steps, first at {self._token_text(is_over)}: "
             f"their KL divergence reaches {agreement.max_kl:.2g}, and rounding allows {limit:.2g}"
@@ -133,14 +152,24 @@ class GenerationJudge:
         return reason if is_over[0] else f"{reason}. The first token, which reads no cache, is right"
 
     def _wrong_cache(self, errors: Mapping[str, float]) -> str:
-        effects = [cache_errors(misread, self.expected) for misread in self.misread.values()]
         for name, error in errors.items():
-            noise, effect = self.rounding.cache[name], min((each[name] for each in effects), default=0.0)
+            noise, effect = self.rounding.cache[name], self._effects[name]
             roomy = min(_WIDE_MARGIN * noise, _CLEARLY_LESS * effect) if effect else _WIDE_MARGIN * noise
             limit = max(_MIN_CACHE_LIMIT, _TIGHT_MARGIN * noise, roomy)
             if error > limit:
                 where = f"the cache first goes wrong in '{name.removeprefix(CACHE_PREFIX)}'"
                 return f"{where}: its newest entries are off by {error:.2g} of their size, and {limit:.2g} is allowed"
+        return ""
+
+    def _beyond_known_rounding(self, actual: Recorded, errors: Mapping[str, float]) -> str:
+        """An engine that rounds the first layer just as the reference can has errors of a known size in all."""
+        if not (self.rounded and errors) or self._is_clearly_right(actual, errors):
+            return ""
+        first = next(iter(errors))
+        rounds_alike = cache_errors(actual, self.rounded)[first] < _CLEARLY_LESS * errors[first]
+        excess = self._excess(errors)
+        if rounds_alike and excess > _LARGEST_EXCESS:
+            return f"the cache's newest entries are {excess:.1f} times as far off as its 8-bit activations explain"
         return ""
 
     def _scaling(self, actual: Recorded, errors: Mapping[str, float]) -> str:
@@ -174,14 +203,30 @@ class GenerationJudge:
         spreads = np.sqrt(np.maximum(variance * np.diag(inverse), 0))
         return {part: (float(shares[index]), float(spreads[index])) for index, part in enumerate(self.misread)}
 
-    def _rules_out_misreading(self, errors: Mapping[str, float]) -> bool:
-        effects = [cache_errors(misread, self.expected) for misread in self.misread.values()]
-        if all(any(errors[name] < _CLEARLY_LESS * each[name] for name in errors) for each in effects):
+    def _rules_out_misreading(self, actual: Recorded, errors: Mapping[str, float]) -> bool:
+        if self._is_clearly_right(actual, errors):
             return True
-        if self.rounding.rounds_activations:
+        if self.rounding.rounds_activations or self._excess(errors) > _USUAL_EXCESS:
             return False
-        ratios = [error / max(self.rounding.cache[name], 1e-30) for name, error in errors.items()]
-        return median(ratios) <= _USUAL_ROUNDING
+        fitted = self._misread_shares(actual, errors).values()
+        return all(abs(share) + _STANDARD_ERRORS * standard_error < 1 for share, standard_error in fitted)
+
+    def _is_clearly_right(self, actual: Recorded, errors: Mapping[str, float]) -> bool:
+        """Whether a tensor that a misreading would move is far nearer than that to either reference."""
+        tables = [errors, cache_errors(actual, self.rounded)] if self.rounded else [errors]
+        return any(table[name] < _CLEARLY_LESS * self._effects[name] for table in tables for name in errors)
+
+    def _excess(self, errors: Mapping[str, float]) -> float:
+        """Return how many times larger than rounding's the errors are, where a misreading would show."""
+        usual = cache_errors(self.rounded, self.expected) if self.rounded else self.rounding.cache
+        ratios = [error / max(usual[name], 1e-30) for name, error in errors.items() if self._effects[name]]
+        return median(ratios) if ratios else math.inf
+
+    @cached_property
+    def _effects(self) -> dict[str, float]:
+        """How far each tensor is moved by the misreading that moves it less."""
+        tables = [cache_errors(misread, self.expected) for misread in self.misread.values()]
+        return {name: min(table[name] for table in tables) for name in tables[0]}
 
     def _token_text(self, is_wrong: Array) -> str:
         return f"token {self.steps[int(is_wrong.argmax())] + 1}"

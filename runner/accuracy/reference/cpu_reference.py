@@ -11,6 +11,7 @@ from runner.accuracy.graph.model_files import loadable
 from runner.accuracy.graph.protos import pb
 from runner.accuracy.graph.qdq import drop_clamps
 from runner.accuracy.graph.reading import Graph, read_graph
+from runner.accuracy.graph.scopes import with_distinct_names
 from runner.accuracy.model_info import Habit
 from runner.accuracy.reference.exact_kernels import avoid_saturation, avoid_shortcuts, widen_bfloat16
 from runner.accuracy.reference.kernel_habits import give_habit, nodes_for
@@ -68,14 +69,15 @@ class _Opener:
     noise: Noise | None
 
     def open(self, read: Callable[[], Graph], *, is_edited: bool) -> Session:
-        graph = read()
+        # Noise goes by each tensor's type, which is looked up by its name.
+        graph = with_distinct_names(read()) if self.noise else read()
         originals = graph.types
         try:
             return self._session(graph, originals, is_edited)
         except EngineFailure:
             if "bfloat16" not in originals.values():
                 raise
-            graph = read()
+            graph = with_distinct_names(read()) if self.noise else read()
             widen_bfloat16(graph)
             return self._session(Graph(graph.model), originals, is_edited=True)
 

@@ -41,11 +41,18 @@ class LoadGen:
         self._calls = list(calls.items())
         self._sampler = sampler
         self._error: BaseException | None = None
+        self._busy_s, self._answered = 0.0, 0
+
+    @property
+    def capacity(self) -> float:
+        """The samples a second that the model would manage if it never waited, by the latest test."""
+        return self._answered / self._busy_s
 
     def test(self, folder: Path, rate: float, duration_s: float, bound_ms: float | None) -> DetailLog:
         """Run a test at `rate` samples a second, and return its log. Raises what the model raised."""
         library = self._library
         folder.mkdir(parents=True)
+        self._busy_s, self._answered = 0.0, 0
         logging = library.LogSettings()
         logging.log_output.outdir = str(folder)
         logging.enable_trace = False
@@ -90,6 +97,8 @@ class LoadGen:
                     self._error = error
             run_s = time.perf_counter() - started
             complete([response(sample.id, 0, 0)])
+            self._busy_s += run_s
+            self._answered += 1
             if outputs is not None:
                 self._sampler.offer(number, outputs, run_s)
 

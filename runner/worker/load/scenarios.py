@@ -106,6 +106,8 @@ class _Tests:
                 break
             if self._test(rate, duration_s).is_valid:
                 low, best = rate, (rate, self._latest)
+                if high == self._capacity:  # the calibration may have met a slow moment
+                    high = self._capacity = max(high, self._loadgen.capacity)
             else:
                 high = rate
         return best
