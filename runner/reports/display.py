@@ -41,8 +41,8 @@ class Panel:
     bars: tuple[Bar, ...] = ()
     count: int = 0
     """How many bars there would be, where not all were kept."""
-    is_summary: bool = False
-    """Whether the table of a whole run shows its top too."""
+    summary: str = ""
+    """A line that stands for it below the table of a whole run, if any does."""
 
 
 class Display:

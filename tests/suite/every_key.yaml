@@ -91,6 +91,13 @@ models:
       min: 90%
       min_relative: 0.99
       baseline: graph
+  - name: decoder
+    onnx: decoder.onnx
+    generate: {prompt_tokens: 8, new_tokens: 4, prompt: Once, tokenizer: t.json, with_past: later.onnx, max_kl: 0.1}
+    scenario: {kind: server, latency_bound: 15ms, rate: 10, duration: 5s}
+    profile: on
+    task: {kind: language-modeling, data: text.txt, max: 30}
+  - {name: streams, onnx: m.onnx, scenario: {kind: multi-stream, samples_per_query: 4, official: on}}
   - name: graph
     tf: {prepare: dlm:prepare/quantize.py, args: $m, sources: {m: m.pb}, pip: [six], output: q.pb, timeout: 5}
     test_data: sets

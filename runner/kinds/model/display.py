@@ -37,7 +37,7 @@ class ModelDisplay(Display):
         return [name for name in ("throughput", "tokens_per_second", *ALL_METRICS) if name in row.metrics]
 
     def main_metric(self, row: Row) -> str | None:
-        return next((name for name in (*ALL_METRICS, "time_per_token", "latency_p50") if name in row.metrics), None)
+        return next((name for name in (*ALL_METRICS, "tokens_per_second", "latency_p50") if name in row.metrics), None)
 
     def device_text(self, row: Row) -> str:
         """Name onnxruntime's provider, or another engine and its target."""
@@ -52,7 +52,10 @@ class ModelDisplay(Display):
         return one_line(f"{engine} {target}")
 
     def parts(self, row: Row) -> list[Part]:
-        beside_main = [name for name in ("ttft", "tokens_per_second") if name in row.metrics]
+        main = self.main_metric(row)
+        beside_main = [
+            name for name in ("ttft", "time_per_token", "latency_p50") if name in row.metrics.keys() - {main}
+        ]
         speeds = [Part(name, speed=metric_text(name, row.metrics[name])) for name in beside_main]
         return [*(_batch_size(row, test) for test in row.tests), *speeds]
 

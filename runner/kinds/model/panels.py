@@ -10,10 +10,11 @@ from runner.kinds.model.profiles import WHOLE_RUN, TimeProfile, profiles_in
 from runner.records import Row
 from runner.reports.display import Bar, Panel
 from runner.reports.rows import verdict_of
-from runner.reports.text import number_text, one_line, path_text, quantity_text, share_text
+from runner.reports.text import number_text, one_line, path_text, quantity_text, share_text, shortened
 from runner.specs.load import FIXED_RATE_METRIC, METRICS
 from runner.support.units import count_text, duration_text
 
+_OPERATORS_IN_SUMMARY = 3
 _SCENARIO_RESULTS = {
     METRICS["single-stream"]: "90th percentile",
     METRICS["multi-stream"]: "99th percentile",
@@ -66,6 +67,7 @@ def _scenario_panel(row: Row, about: Mapping[str, Any]) -> Panel:
     if about["latency_bound_ms"]:
         reached = f", p99 {quantity_text(about['latency_p99_ms'], 'ms')}" if about["latency_p99_ms"] else ""
         figures["latency bound"] = quantity_text(about["latency_bound_ms"], "ms") + reached
+    summary = "; ".join(f"{label} {figure}" for label, figure in figures.items())
     figures["outputs compared"] = f"{about['samples_compared']:,} of {about['samples_run']:,}"
     figures["logs"] = _path_in_launch(row, about["logs"])
     if not about["official_duration"]:
@@ -75,7 +77,7 @@ def _scenario_panel(row: Row, about: Mapping[str, Any]) -> Panel:
         Bar(quantity_text(each["rate"], "queries/s"), each["rate"] / trials[0]["rate"], _validity(each["valid"]))
         for each in trials
     )
-    return Panel(f"Scenario {about['kind']}", figures, bars if len(bars) > 1 else ())
+    return Panel(f"Scenario {about['kind']}", figures, bars if len(bars) > 1 else (), summary=summary)
 
 
 def _profile_panels(name: str, profile: TimeProfile) -> Iterator[Panel]:
@@ -85,7 +87,9 @@ def _profile_panels(name: str, profile: TimeProfile) -> Iterator[Panel]:
         return tuple(Bar(one_line(label), part, f"{part:.0%}, {quantity_text(ms, 'ms')}") for label, ms, part in shares)
 
     of_step = "" if name == WHOLE_RUN else f" ({one_line(name)})"
-    yield Panel(f"Time by operator{of_step}", bars=bars(profile.operators), is_summary=True)
+    by_operator = bars(profile.operators)
+    summary = "; ".join(f"{shortened(bar.label, 40)} {bar.text}" for bar in by_operator[:_OPERATORS_IN_SUMMARY])
+    yield Panel(f"Time by operator{of_step}", bars=by_operator, summary=summary)
     if profile.nodes:
         nodes = [(f"{node.name} ({node.operator})", node.ms) for node in profile.nodes]
         yield Panel(f"Time by node{of_step}", bars=bars(nodes), count=profile.node_count)

@@ -29,7 +29,10 @@ def account_for(metric: str, slowdown: float, before: Sequence[Verdict], after: 
     moves = {name: sign * (now.get(name, 0.0) - was.get(name, 0.0)) for name in {**was, **now}}
     total_was, total_now = sum(was.values()), sum(now.values())
     totals = f"{total_was:.3g} to {total_now:.3g} ms"
-    if sum(moves.values()) <= _ACCOUNTS_FOR * abs(slowdown - 1) * total_was:
+    # Profiling adds to each node's time, so the operators' sum may be more than a run really took.
+    time_name = "latency_p50" if metric in ALL_METRICS else metric
+    times_was = [launch.metrics[time_name].value for launch in before if time_name in launch.metrics]
+    if sum(moves.values()) <= _ACCOUNTS_FOR * abs(slowdown - 1) * min(total_was, median(times_was or [total_was])):
         return f"the operators do not account for it: together they went from {totals}"
     if _moved_alike(was, now):
         return f"no operator stands out: the main ones changed alike, and all together from {totals}"

@@ -10,7 +10,7 @@ from runner.reports.rows import title_of
 from runner.reports.table.columns import page_width, painted, paragraph
 from runner.reports.text import one_line, shortened, width_of
 
-_MAX_BARS, _MAX_BARS_IN_SUMMARY = 8, 3
+_MAX_BARS = 8
 _BAR_WIDTH = 20
 _FIGURE_INDENT = 20
 
@@ -39,12 +39,13 @@ def panel_lines(panel: Panel) -> list[str]:
 
 
 def summary_blocks(rows: Sequence[Row]) -> Iterator[list[str]]:
-    """Give each job one line of each panel that sums it up."""
+    """List the jobs under the title of each panel that has a summary."""
     by_title: dict[str, list[str]] = {}
     for row in rows:
         for panel in display_of(row.job).panels(row):
-            if panel.is_summary:
-                top = "; ".join(f"{shortened(bar.label, 40)} {bar.text}" for bar in panel.bars[:_MAX_BARS_IN_SUMMARY])
-                by_title.setdefault(panel.title, []).extend(paragraph(f"{title_of(row.job)}: {top}", lead="- "))
+            if panel.summary:
+                by_title.setdefault(panel.title, []).extend(
+                    paragraph(f"{title_of(row.job)}: {panel.summary}", lead="- ")
+                )
     for title, lines in by_title.items():
         yield [painted(one_line(title), "strong"), *lines]

@@ -7,6 +7,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from runner.worker.protocol import CPU_PROVIDER, NodeTime
 Event = dict[str, Any]
 
 _START = '{"cat" :'
+_DECODER = json.JSONDecoder(strict=False)
 _KERNEL = "_kernel_time"
 _HOLD_SUBGRAPHS = ("If", "Loop", "Scan", "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch")
 
@@ -98,7 +100,7 @@ class Profile:
 def take_profile(path: str) -> Profile:
     """Read a profile, and remove its file."""
     with open(path, encoding="utf-8", errors="replace") as file:
-        # Node names are written unescaped, so the file as a whole need not be JSON:
+        # Older versions write node names unescaped, so the file as a whole need not be JSON:
         # https://github.com/microsoft/onnxruntime/blob/037fbc7bc472/onnxruntime/core/common/profiler.cc
         events = [event for text in file.read().split(f"\n{_START}")[1:] if (event := _event(_START + text))]
     os.unlink(path)
@@ -124,13 +126,11 @@ def _is_node(event: Event) -> bool:
 def _event(text: str) -> Event | None:
     start, _, rest = text.partition('"name" :"')
     node, mark, end = rest.rpartition(_KERNEL)
-    if mark:
-        text = f'{start}"name" :{json.dumps(node)[:-1]}{mark}{end}'
-    try:
-        event: Event = json.JSONDecoder(strict=False).raw_decode(text)[0]
-    except ValueError:
-        return None
-    return event
+    for spelling in (text, f'{start}"name" :{json.dumps(node)[:-1]}{mark}{end}'):
+        with suppress(ValueError):
+            event: Event = _DECODER.raw_decode(spelling)[0]
+            return event
+    return None
 
 
 def _run(run: Event, events: list[Event]) -> ProfiledRun:

@@ -26,7 +26,7 @@ BOUND_OVER_LATENCY, MIN_DEFAULT_BOUND_MS = 10, 50.0
 _CALIBRATION = Timing(warmup=1, iterations=3, duration_s=0.2)
 # A test ends early, and is invalid, where the model is faster than LoadGen was told.
 _HEADROOM = 1.2
-_TRIES = 4
+_TRIES = 5
 _SEARCH_TRIAL_S = 1.0
 _SEARCH_PRECISION = 1 / 20
 _LOWEST_SHARE = 1 / 16
@@ -40,7 +40,7 @@ def run_scenario(request: Request, load: Load, samples: Samples, journal: Journa
     loadgen = LoadGen(load, calls, sampler)
     turns = itertools.cycle(calls.values())
     alone_ms = measure(lambda: next(turns)(), _CALIBRATION).samples_ms
-    tests = _Tests(request, load, loadgen, journal, capacity=1e3 / fmean(alone_ms))
+    tests = ScenarioTests(request, load, loadgen, journal, capacity=1e3 / fmean(alone_ms))
     tests.update(alone_ms=median(alone_ms))
 
     deciding = tests.serve() if load.scenario == "server" else tests.run_until_long_enough()
@@ -54,7 +54,7 @@ def run_scenario(request: Request, load: Load, samples: Samples, journal: Journa
     journal.enter("run")
 
 
-class _Tests:
+class ScenarioTests:
     """The tests of one scenario. Those methods that decide return the folder of the deciding one."""
 
     def __init__(self, request: Request, load: Load, loadgen: LoadGen, journal: Journal, capacity: float) -> None:

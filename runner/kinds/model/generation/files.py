@@ -18,7 +18,7 @@ from runner.support.units import names_text
 
 # Optimum's names, before any suffix such as _quantized.
 _FOR_PROMPT, _WITH_PAST, _MERGED = "decoder_model", "decoder_with_past_model", "decoder_model_merged"
-_SETTINGS = ("genai_config.json", "config.json")
+_SETTINGS = ("config.json", "genai_config.json")
 _IN_A_FOLDER = ("model.onnx", f"{_MERGED}.onnx", f"{_FOR_PROMPT}.onnx")
 
 
