@@ -157,8 +157,10 @@ def _breaches(limits: Mapping[str, MetricSpec], metrics: Mapping[str, Metric]) -
 def setup_verdict(error: SetupError, phase: str) -> Verdict:
     """Describe a failed setup, with the relevant lines of its log and the remedy for any known cause."""
     from runner.results.log_causes import known_cause, relevant_lines
+    from runner.support.cached_child import PROGRESS_MARK
 
-    found = relevant_lines(error.log, _QUOTED_LOG_LINES)
+    log = "\n".join(line for line in error.log.split("\n") if not line.startswith(PROGRESS_MARK))
+    found = relevant_lines(log, _QUOTED_LOG_LINES)
     lines = [line for line in found if line.removeprefix("ERROR: ") not in error.cause]
     cause = error.cause
     if lines:

@@ -69,8 +69,7 @@ def run_child(
         on_output=listener.read,
         should_end=lambda _: listener.check_stall(),
     )
-    lines = listener.output.decode(errors="replace").splitlines(keepends=True)
-    log = masked("".join(line for line in lines if not line.startswith(PROGRESS_MARK)))
+    log = masked(listener.output.decode(errors="replace"))
     if (folder / REFUSAL_FILE).exists():
         refusal = msgspec.json.decode((folder / REFUSAL_FILE).read_bytes(), type=Refusal)
         raise SetupError(refusal.cause, refusal.remedy, log=log)

@@ -170,6 +170,7 @@ def test_what_cannot_generate_is_an_error_that_says_why(generate, tiny, tmp_path
     for words, job in jobs.items():
         assert job["status"] == "error"
         assert words in job["reason"]
+        assert "progress:" not in job["reason"]
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def _outside_the_checkout(tmp_path, monkeypatch):
 def test_a_bare_run_is_green_from_an_empty_cache_and_fetches_nothing(dlm, empty_cache):
     result = dlm("run", "--format", "json")
     assert [(job["model"], job["reason"]) for job in result.jobs if job["status"] != "pass"] == []
-    assert (result.status, len(result.jobs)) == (0, 10)
+    assert (result.status, len(result.jobs)) == (0, 11)
     assert {"downloads", "environments"}.isdisjoint(folder.name for folder in empty_cache.iterdir())
     gelu = [job for job in result.jobs if job["model"] == "smoke-gelu"]
     differences = {job["variant"]["fast_math"]: job["metrics"]["max_diff"]["value"] for job in gelu}
@@ -48,7 +48,7 @@ def test_a_bare_run_is_green_from_an_empty_cache_and_fetches_nothing(dlm, empty_
 def test_all_that_the_steps_write_passes_on_the_oldest_release(dlm):
     result = dlm("run", "--tags", "generated", "--release", "ort-1.16.3", "--format", "json")
     assert [(job["model"], job["reason"]) for job in result.jobs if job["status"] != "pass"] == []
-    assert len(result.jobs) == 15
+    assert len(result.jobs) == 16
 
 
 @pytest.mark.slow

@@ -264,6 +264,7 @@ def test_every_option_of_the_request_has_a_keyword():
         "executor": "docker",
         "device": "cpu",
         "cluster": "slurm",
+        "scenario": "server",
         "rerun_failed": None,
         "rerun_undecided": None,
     }

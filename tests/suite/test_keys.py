@@ -8,7 +8,9 @@ import jsonschema
 import pytest
 import yaml
 
+from runner.specs.generation import GenerateSpec
 from runner.specs.job import ClusterSpec, ContainerSpec, Job, KnownFailure, Mount
+from runner.specs.load import ScenarioSpec
 from runner.specs.model import EngineSpec, InputSpec, ModelSpec, SizeRange, TimingSpec, Tolerance
 from runner.specs.release import Release
 from runner.specs.script import MetricSpec, ScriptSpec
@@ -48,7 +50,7 @@ def test_every_field_of_every_spec_has_a_key():
     suite = load_suite(None)
     found = fields_set_in([jobs, suite.releases, suite.cluster], set())
     specs = [Job, ContainerSpec, Mount, KnownFailure, ClusterSpec, Release, ScriptSpec, MetricSpec, ModelSpec]
-    specs += [EngineSpec, TimingSpec, InputSpec, SizeRange, Tolerance, TaskSpec, Preprocess]
+    specs += [EngineSpec, TimingSpec, InputSpec, SizeRange, Tolerance, TaskSpec, Preprocess, GenerateSpec, ScenarioSpec]
     specs += [PathSource, UrlSource, HubSource, PreparedSource]
     without = {f"{s.__name__}.{name}" for s in specs for name in s.__struct_fields__ if (s, name) not in found}
     set_by_commands = {"EngineSpec.verbose", "ModelSpec.profile_operators", "Release.named_contexts", "Release.rebuild"}
@@ -57,7 +59,8 @@ def test_every_field_of_every_spec_has_a_key():
 
 
 def test_values_reach_their_fields(tmp_path):
-    model, graph, script = jobs_of(EVERY_KEY, "--tags", "all", "--release", "built")
+    model, decoder, _, graph, script = jobs_of(EVERY_KEY, "--tags", "all", "--release", "built")
+    assert decoder.work.scenario == ScenarioSpec("server", latency_bound_s=0.015, rate=10, duration_s=5)
     assert model.work.source == HubSource("org/repo", "m.onnx", "v1", CHECKSUM, ("m.data",), 1024)
     assert model.work.engine.provider == "MIGraphXExecutionProvider"
     assert (model.work.engine.optimization, model.work.engine.max_cpu_share) == ("off", 0.1)
