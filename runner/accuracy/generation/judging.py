@@ -28,6 +28,7 @@ _LARGEST_PASSING_KL = 0.1
 _MIN_CACHE_LIMIT, _TIGHT_MARGIN, _WIDE_MARGIN = 1e-4, 2.0, 6.0
 # An error below this share of what a misread cache does shows that there was no such misreading.
 _CLEARLY_LESS = 1 / 3
+_FAR_LESS = 0.01
 _MISREAD_SHARE, _STANDARD_ERRORS = 0.5, 5.0
 # How much larger than rounding's own the errors may be, for a pass and for anything but a failure.
 _USUAL_EXCESS, _LARGEST_EXCESS = 1.2, 1.4
@@ -149,7 +150,8 @@ class GenerationJudge:
             f"the logits are wrong at {is_over.sum()} of {len(is_over)} steps, first at {self._token_text(is_over)}: "
             f"their KL divergence reaches {agreement.max_kl:.2g}, and rounding allows {limit:.2g}"
         )
-        return reason if is_over[0] else f"{reason}. The first token, which reads no cache, is right"
+        is_cache_to_blame = not is_over[0] and agreement.by_step[0].max() < _FAR_LESS * agreement.max_kl
+        return f"{reason}. The first token, which reads no cache, is right" if is_cache_to_blame else reason
 
     def _wrong_cache(self, errors: Mapping[str, float]) -> str:
         for name, error in errors.items():

@@ -14,6 +14,7 @@ from runner.accuracy.reference.cached import reference_version
 from runner.kinds.model.endings import SAME_BUILD, cut_short, failure_outcome, is_reference_build, read_answers
 from runner.kinds.model.external_engine import EngineFile
 from runner.kinds.model.generation.metrics import agreement_metrics, recompiling_text, speed_metrics, token_times
+from runner.kinds.model.habits import sums_in_fp16
 from runner.kinds.model.kind import model_of
 from runner.kinds.model.load.verdict import with_load
 from runner.kinds.model.metrics import timing_metrics
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from runner.kinds.model.task_work import Task
 
 _NOT_RECHECKED = "the generation was not checked again after the timing: too little of the job's timeout was left"
+_FP16_SUMS = "WebGPU keeps the sums of products in fp16, which may be the cause; an fp32 model would show that"
 _WITHOUT_EFFECT = ("inputs", "fill", "samples", "outputs", "tolerance", "output_tolerances", "argmax")
 # The 16-bit types round a hundred times as coarsely.
 _FP32_ERROR = 1e-5
@@ -128,7 +130,8 @@ class _Judge:
             reason = f"the model itself misuses its cache: {where}, since {self._facts.own_fault}"
             return Finding(Status.FAIL, reason, first.agreement)
         if first.status is Status.FAIL:
-            return first
+            is_fp16 = self._facts.precision.startswith("fp16") and sums_in_fp16(self._response)
+            return dataclasses.replace(first, reason=f"{first.reason}. {_FP16_SUMS}") if is_fp16 else first
         later = [("after the timing", RECHECKED_FILE, True)] if self._response.generation.rechecked else []
         later += [("under load", load_file(0), False)] if self._response.load.written else []
         for when, name, with_cache in later:
