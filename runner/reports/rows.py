@@ -55,6 +55,8 @@ def accuracy_text(row: Row) -> str:
     if name := display.score_name(row):
         score = row.metrics[name]
         return f"{name} {quantity_text(score.value, score.unit)}"
+    if "kl_divergence" in row.metrics:
+        return f"KL {difference_text(row.metrics['kl_divergence'].value)}"
     if "max_diff" in row.metrics:
         return f"diff {difference_text(row.metrics['max_diff'].value)}"
     counted = [test for test in row.tests if test.status is not Status.SKIPPED]

@@ -100,6 +100,16 @@ def test_operators_are_named_only_where_they_account_for_the_change(after, slowd
     assert account_for("latency_p50", slowdown, before, [Verdict(Status.PASS)]) == ""
 
 
+def test_a_machine_that_was_faster_or_busy_hides_no_slowdown():
+    before = launches(Conv_1=0.52, Squash_1=0.36, Reorder_1=0.06, MaxPool_1=0.06)
+    faster = launches(Conv_1=0.31, Squash_1=0.77, Reorder_1=0.036, MaxPool_1=0.036)
+    busy = launches(Conv_1=9, Squash_1=1.5, Reorder_1=0.06, MaxPool_1=0.06)
+    assert account_for("latency_p50", 2.1, before, faster + busy) == (
+        "beyond the -40% that most operators share, 100% of the time added is in Squash (0.36 to 0.77 ms), "
+        "mostly in the node 'Squash_1'"
+    )
+
+
 def test_a_branch_is_not_counted_again_in_its_if(tmp_path):
     def event(category, name, start, length, operator=""):
         arguments = json.dumps({"op_name": operator, "provider": "CPUExecutionProvider"})

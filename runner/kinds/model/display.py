@@ -30,7 +30,7 @@ class ModelDisplay(Display):
     tests_heading = "Sizes"
 
     def score_names(self, job: Job) -> tuple[str, ...]:
-        names, task = (*super().score_names(job), PERPLEXITY, "kl_divergence"), model_of(job).task
+        names, task = (*super().score_names(job), PERPLEXITY), model_of(job).task
         return (task.metric, *names) if task and task.metric else names
 
     def exported_metrics(self, row: Row) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +29,11 @@ def panels_of(row: Row) -> Iterator[Panel]:
     details = verdict_of(row).details
     if generation := details.get("generation"):
         yield _generation_panel(row, generation)
-    if scenario := details.get("scenario"):
-        yield _scenario_panel(row, scenario)
+    of_round = f", in round {row.shown.round}" if row.shown and len(row.launches) > 1 else ""
+    of_launch = [_scenario_panel(row, details["scenario"])] if "scenario" in details else []
     for name, profile in profiles_in(verdict_of(row)).items():
-        yield from _profile_panels(name, profile)
+        of_launch += _profile_panels(name, profile)
+    yield from (replace(panel, title=panel.title + of_round) for panel in of_launch)
     if "trace" in details:
         yield Panel("Trace", {"for Perfetto": _path_in_launch(row, details["trace"])})
 
@@ -62,8 +64,10 @@ def _scenario_panel(row: Row, about: Mapping[str, Any]) -> Panel:
     length = f"at least {duration_text(about['duration_s'])}"
     figures = {
         "LoadGen": f"{about['validity']}, {count_text(about['queries'] or 0, 'query', 'queries')} in {length}",
-        **{label: _figure(row, name) for name, label in _SCENARIO_RESULTS.items() if name in row.metrics},
     }
+    for name, metric in verdict_of(row).metrics.items():  # the row's are medians over its rounds
+        if name in _SCENARIO_RESULTS:
+            figures[_SCENARIO_RESULTS[name]] = quantity_text(metric.value, metric.unit)
     if about["latency_bound_ms"]:
         reached = f", p99 {quantity_text(about['latency_p99_ms'], 'ms')}" if about["latency_p99_ms"] else ""
         figures["latency bound"] = quantity_text(about["latency_bound_ms"], "ms") + reached

@@ -12,11 +12,13 @@ from runner.worker.generation.messages import FIRST_TOKEN, LATER_TOKEN
 
 _MAX_NAMED = 3
 _ENOUGH_NAMED, _WORTH_NAMING = 0.8, 0.15
-# Below this share of the change, the cause lies outside the operators.
+# Below this share of the change, the cause lies elsewhere.
 _ACCOUNTS_FOR = 0.3
-# Operators whose times all changed by the same factor, within this, point to the machine and not to any of them.
-_ALIKE = 0.25
-_MAIN_SHARE = 0.05
+# onnxruntime counts whole microseconds, so the ratio of a shorter time is mostly rounding.
+_MIN_MEASURED_MS = 0.005
+_MIN_OPERATORS_FOR_DRIFT, _MIN_DRIFT = 3, 1.1
+# Where all operators drifted, one stands out only by this further factor.
+_BEYOND_DRIFT = 1.25
 
 
 def account_for(metric: str, slowdown: float, before: Sequence[Verdict], after: Sequence[Verdict]) -> str:
@@ -24,18 +26,24 @@ def account_for(metric: str, slowdown: float, before: Sequence[Verdict], after: 
     old, new = (_profiles_behind(metric, side) for side in (before, after))
     if not (old and new):
         return ""
-    was, now = (_medians(side, lambda profile: profile.operators) for side in (old, new))
-    sign = 1 if slowdown > 1 else -1
-    moves = {name: sign * (now.get(name, 0.0) - was.get(name, 0.0)) for name in {**was, **now}}
-    total_was, total_now = sum(was.values()), sum(now.values())
-    totals = f"{total_was:.3g} to {total_now:.3g} ms"
+    was, now = (_least(side, lambda profile: profile.operators) for side in (old, new))
+    sign, drift = 1 if slowdown > 1 else -1, _drift(was, now)
+    moves = {name: sign * (now.get(name, 0.0) / drift - was.get(name, 0.0)) for name in {**was, **now}}
+    if drift != 1:
+        moves = {
+            name: move for name, move in moves.items() if _factor(was.get(name), now.get(name), drift) > _BEYOND_DRIFT
+        }
+
     # Profiling adds to each node's time, so the operators' sum may be more than a run really took.
+    total_was, total_now = sum(was.values()), sum(now.values())
     time_name = "latency_p50" if metric in ALL_METRICS else metric
-    times_was = [launch.metrics[time_name].value for launch in before if time_name in launch.metrics]
-    if sum(moves.values()) <= _ACCOUNTS_FOR * abs(slowdown - 1) * min(total_was, median(times_was or [total_was])):
+    run_ms = min([total_was, *(launch.metrics[time_name].value for launch in before if time_name in launch.metrics)])
+    enough_ms = _ACCOUNTS_FOR * abs(slowdown - 1) * run_ms
+    if sum(moves.values()) <= enough_ms:
+        totals = f"{total_was:.3g} to {total_now:.3g} ms"
+        if sign * (total_now - total_was) > enough_ms:
+            return f"no operator stands out: most changed alike, and all together from {totals}"
         return f"the operators do not account for it: together they went from {totals}"
-    if _moved_alike(was, now):
-        return f"no operator stands out: the main ones changed alike, and all together from {totals}"
 
     gross, covered = sum(move for move in moves.values() if move > 0), 0.0
     named: list[str] = []
@@ -43,9 +51,10 @@ def account_for(metric: str, slowdown: float, before: Sequence[Verdict], after: 
         if named and (covered >= _ENOUGH_NAMED * gross or moves[name] < _WORTH_NAMING * gross):
             break
         covered += moves[name]
-        node = _main_node(name, sign * moves[name], old, new)
+        node = _main_node(name, sign * moves[name], drift, old, new)
         named.append(f"{name} {_move_text(was.get(name), now.get(name))}{node}")
-    return f"{covered / gross:.0%} of the time {'added' if sign > 0 else 'saved'} is in {'; '.join(named)}"
+    start = "" if drift == 1 else f"beyond the {drift - 1:+.0%} that most operators share, "
+    return f"{start}{covered / gross:.0%} of the time {'added' if sign > 0 else 'saved'} is in {'; '.join(named)}"
 
 
 def _profiles_behind(metric: str, launches: Sequence[Verdict]) -> list[TimeProfile]:
@@ -61,34 +70,46 @@ def _profiles_behind(metric: str, launches: Sequence[Verdict]) -> list[TimeProfi
     return [profiles[name] for launch in launches if name in (profiles := profiles_in(launch))]
 
 
-def _medians(profiles: Sequence[TimeProfile], times: Callable[[TimeProfile], Mapping[str, float]]) -> dict[str, float]:
-    tables = list(map(times, profiles))
-    names = dict.fromkeys(name for table in tables for name in table)
-    return {name: median(table.get(name, 0.0) for table in tables) for name in names}
+def _least(profiles: Sequence[TimeProfile], times: Callable[[TimeProfile], Mapping[str, float]]) -> dict[str, float]:
+    """A profile is short, and a busy machine only adds to it, so the least of several is the truest."""
+    least: dict[str, float] = {}
+    for table in map(times, profiles):
+        least.update({name: min(ms, least.get(name, ms)) for name, ms in table.items()})
+    return least
 
 
-def _moved_alike(was: Mapping[str, float], now: Mapping[str, float]) -> bool:
-    total_was, total_now = sum(was.values()), sum(now.values())
-    main = {name for side in (was, now) for name, ms in side.items() if ms >= _MAIN_SHARE * sum(side.values()) > 0}
-    if len(main) < 2 or not all(was.get(name) for name in main):
-        return False
-    overall = total_now / total_was - 1
-    return all(abs(now.get(name, 0.0) / was[name] - 1 - overall) <= _ALIKE * abs(overall) for name in main)
+def _drift(was: Mapping[str, float], now: Mapping[str, float]) -> float:
+    """Return the factor by which most operator types changed, as they do when the machine is slower. Else 1."""
+    ratios = [now[name] / ms for name, ms in was.items() if min(ms, now.get(name, 0.0)) >= _MIN_MEASURED_MS]
+    if len(ratios) < _MIN_OPERATORS_FOR_DRIFT:
+        is_shared = len(ratios) > 1 and max(ratios) / min(ratios) < _MIN_DRIFT
+        ratios = ratios if is_shared else [1.0]
+    drift = median(ratios)
+    return drift if max(drift, 1 / drift) >= _MIN_DRIFT else 1.0
 
 
-def _main_node(operator: str, move_ms: float, old: Sequence[TimeProfile], new: Sequence[TimeProfile]) -> str:
+def _factor(was: float | None, now: float | None, drift: float) -> float:
+    """Return how many times longer or shorter an operator has become, beyond the drift."""
+    if not (was and now):
+        return float("inf")
+    return max(now / drift / was, was * drift / now)
+
+
+def _main_node(
+    operator: str, move_ms: float, drift: float, old: Sequence[TimeProfile], new: Sequence[TimeProfile]
+) -> str:
     """Name the node that makes up most of its operator type's change, if one does."""
 
     def times(profile: TimeProfile) -> dict[str, float]:
         return {node.name: node.ms for node in profile.nodes if node.operator == operator}
 
-    was, now = _medians(old, times), _medians(new, times)
+    was, now = _least(old, times), _least(new, times)
     if was and now and not was.keys() & now.keys():  # the nodes have other names now
         return ""
     # A node that a profile left out took at most as long as the last that it kept.
     floor_was, floor_now = (max(map(_unlisted_ms, side)) for side in (old, new))
     for name in {**now, **was}:
-        if (now.get(name, floor_now) - was.get(name, floor_was)) / move_ms > 0.5:
+        if (now.get(name, floor_now) / drift - was.get(name, floor_was)) / move_ms > 2 / 3:
             return f", mostly in the node '{name}'"
     return ""
 
