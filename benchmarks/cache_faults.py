@@ -15,7 +15,17 @@ from tabulate import tabulate
 import dlm
 from tests.rigs import decoders
 
-FAULTS = ("none", "key:0.03", "key:-0.02", "value:0.03", "value:-0.02", "noise:0.03", "head:0.05", "newest")
+FAULTS = (
+    "none",
+    "key:0.03",
+    "key:-0.02",
+    "value:0.03",
+    "value:-0.02",
+    "noise:0.03",
+    "head:0.05",
+    "last-key:0.03",
+    "newest",
+)
 
 
 def tiny_forms(folder: Path) -> list[Path]:

@@ -61,7 +61,7 @@ class JobLaunch(Protocol):
     def read(self, lines: bytes) -> None:
         """Take the next whole lines of output, also those that a full log leaves out. Secrets are already masked."""
 
-    def judge(self, ending: Ending) -> Verdict:
+    def judge(self, ending: Ending, /) -> Verdict:
         """Say what the launch showed.
 
         Where it died, keep what had finished and give the `phase`, and any useful detail as the `reason`. The

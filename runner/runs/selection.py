@@ -86,6 +86,9 @@ def _in_modes(entries: Sequence[Entry], selection: Selection) -> Sequence[Entry]
     given = [f"--{name}" for name in ("generate", "scenario", "profile") if getattr(selection, name)]
     if not given:
         return entries
+    typed = [text for key, text in selection.settings if key == "scenario"]
+    if selection.scenario and set(typed) - {selection.scenario}:
+        raise UsageError(f"--set scenario contradicts --scenario {selection.scenario}", "Give one of them.")
     changed = [rules_of(entry.job).in_modes(entry, selection) for entry in entries]
     if not any(changed):
         raise UsageError(f"{given[0]} is for model files, and no selected entry is one", "Leave it out.")

@@ -10,6 +10,7 @@ from runner.specs.task import PERPLEXITY, TaskSpec, floor_share, relative_share
 _SLACK = 1e-9
 # MLPerf's own margin: an engine this near to the reference differs from it only as sound arithmetic may.
 _ROUNDING_SHARE = 0.01
+_LARGEST_GAIN = 0.05
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,15 @@ def shortfall(floor: Floor, scores: dict[str, float]) -> str:
         return f"the model's output gives no {floor.name}"
     side = "above" if floor.name == PERPLEXITY else "below"
     return f"{floor.name} is {score_text(floor.name, scores[floor.name])}, {side} {floor.text}"
+
+
+def too_good(scores: dict[str, float], on_reference: dict[str, float]) -> str:
+    """No rounding lowers a perplexity by much. A mask that lets a token see the next one does."""
+    got, own = scores.get(PERPLEXITY, math.inf), on_reference.get(PERPLEXITY, 0.0)
+    if got >= own * (1 - _LARGEST_GAIN):
+        return ""
+    figures = f"is {score_text(PERPLEXITY, got)}, and the same model's on the reference {score_text(PERPLEXITY, own)}"
+    return f"perplexity {figures}; the engine runs this model wrongly, and may let tokens see later ones"
 
 
 def blame(

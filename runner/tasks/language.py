@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.accuracy.generation.layout import GraphPorts, decoder_of, head_size_in
+from runner.accuracy.generation.layout import GraphPorts, decoder_of, head_size_in, positions_in
 from runner.errors import SetupError, suggest
 from runner.support.text import TextFile, encoding_note
 from runner.tasks.batching import DEFAULT_MAX_LENGTH
@@ -44,9 +44,12 @@ class WindowBatcher:
 
         dims = next(port.dims for port in request.inputs if port.name == tokens) or (None, None)
         fixed_batch, fixed_length = (size if isinstance(size, int) else None for size in (dims[0], dims[-1]))
-        positions = [settings.get(name) for name in ("max_position_embeddings", "n_positions")]
-        usual = min(size for size in (DEFAULT_MAX_LENGTH, *positions) if isinstance(size, int) and size > 0)
-        self._length = fixed_length or task.max_length or usual
+        positions = positions_in(settings) or positions_in(self._settings("genai_config.json"))
+        self._length = fixed_length or task.max_length or min(DEFAULT_MAX_LENGTH, positions or DEFAULT_MAX_LENGTH)
+        if positions and not fixed_length and self._length > positions:
+            raise SetupError(
+                f"`max_length` is {self._length:,}, and the model has {positions:,} positions", "Lower it."
+            )
         if self._length < 2:
             raise SetupError("a window of one token has nothing to predict", "Give a `max_length` of 2 or more.")
         self._size = fixed_batch or task.batch or request.batch or 1

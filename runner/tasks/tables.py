@@ -163,6 +163,8 @@ class SampleTable:
         if not self._chosen and width != len(roles):
             return None
         line, first = rows[0]
+        if "label" not in positions:  # nothing tells a header from a text, so the entry must number the column
+            return _Layout(delimiter, positions, width, line, None) if self._chosen else None
         if len(first) <= positions["label"] or self._is_label(first[positions["label"]]):
             return _Layout(delimiter, positions, width, line, None)
         return _Layout(delimiter, positions, width, line + 1, first) if self._chosen else None
@@ -193,7 +195,7 @@ class SampleTable:
         found = ", ".join(f"'{cell[:30]}'" for cell in header[:12])
         hint = did_you_mean(column.names[0], header) if column.role in self._chosen else ""
         remedy = f"Name it in the task, as in columns: {{{column.role}: NAME}}, or number every column from 1."
-        if not self._chosen and len(header) == sum(column.required for column in self._columns):
+        if not self._chosen and 1 < len(header) == sum(column.required for column in self._columns):
             remedy += f" If this row is a sample and no header, '{header[-1][:30]}' is not a label that dlm knows."
         return SetupError(f"{place}: there is no column {wanted} among {found}", hint or remedy)
 

@@ -92,3 +92,11 @@ def test_each_window_starts_with_the_models_first_token_and_too_little_text_is_r
 )
 def test_a_gate_that_faces_the_wrong_way_is_refused(task, key):
     assert fault_of(task)[0] == key
+
+
+def test_a_table_without_a_column_of_text_is_refused_until_one_is_numbered(tiny, tmp_path):
+    tokenizer = decoders.write_tokenizer(tmp_path)
+    (tmp_path / "rows.csv").write_text("one\ntwo\n")
+    with pytest.raises(SetupError, match="there is no column 'text'"):
+        windows_of(tiny, tmp_path / "rows.csv")
+    assert windows_of(tiny, tmp_path / "rows.csv", columns={"text": "1"}) == [tokenizer.encode("one\n\ntwo").ids]

@@ -50,6 +50,8 @@ FAULTY_ENGINE = textwrap.dedent('''
         def misread(self, name, past):
             if self.fault in ("key", "value") and name.endswith(self.fault):
                 return past * (1 + self.size)
+            if self.fault == "last-key" and name == self.session.get_inputs()[-2].name:
+                return past * (1 + self.size)
             if self.fault == "noise":
                 return past * (1 + self.size * self.random.standard_normal(past.shape))
             if self.fault == "newest" and past.shape[2]:

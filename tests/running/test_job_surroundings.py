@@ -9,7 +9,7 @@ import pytest
 from runner.executors.container_options import ContainerOptions
 from runner.executors.engine import EngineTraits
 from runner.executors.launch import Launch
-from runner.kinds.model.work import _ModelLaunch
+from runner.kinds.model.work import WorkerLaunch
 from runner.kinds.work import LaunchContext
 from runner.machine.device_files import gives_gpus
 from runner.machine.gpus import device_nodes, discover_gpus
@@ -169,4 +169,4 @@ def test_a_progress_file_that_does_not_say_timing_is_no_timing(tmp_path, content
     elif content is not None:
         (place.out / "progress.json").write_bytes(content)
 
-    assert not _ModelLaunch(None, place, None).is_timing()
+    assert not WorkerLaunch(None, place.out, None).is_timing()

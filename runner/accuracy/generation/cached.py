@@ -23,7 +23,7 @@ from runner.support.cache import cached_folder, content_key, file_sha256
 from runner.support.cached_child import run_child
 
 # Raise it with any change to the prompts, or to what an entry holds.
-_METHOD = 4
+_METHOD = 5
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class CachedGeneration:
     def judge(self) -> GenerationJudge:
         misread = {part: self.recorded(info.misread_file(part)) for part in info.MISREAD_PARTS}
         rounded = self.recorded(info.ROUNDED_FILE) if (self.folder / info.ROUNDED_FILE).exists() else None
-        expected, facts = self.recorded(info.EXPECTED_FILE), self.facts
-        return GenerationJudge(expected, misread, facts.rounding, facts.kept_steps, rounded, facts.misread_kl)
+        expected, last = self.recorded(info.EXPECTED_FILE), self.recorded(info.MISREAD_LAST_FILE)
+        return GenerationJudge(expected, misread, self.facts.rounding, self.facts.kept_steps, rounded, last)
 
 
 def prepare_generation(request: GenerationRequest, *, timeout_s: float) -> CachedGeneration:

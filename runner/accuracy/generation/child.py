@@ -7,15 +7,17 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
+import onnxruntime
 
 from runner.accuracy.generation import info
 from runner.accuracy.generation.info import DecoderFiles, GenerationFacts, GenerationRequest, Rounding
-from runner.accuracy.generation.judging import GenerationJudge, Recorded, agreement_of, cache_errors
-from runner.accuracy.generation.layout import GraphPorts, decoder_of, head_size_in, refuse_fixed_sizes
+from runner.accuracy.generation.judging import GenerationJudge, Recorded, agreement_of, cache_errors, kl_limit
+from runner.accuracy.generation.layout import GraphPorts, decoder_of, head_size_in, positions_in, refuse_fixed_sizes
+from runner.accuracy.generation.misreading import Misreading
+from runner.accuracy.generation.patterns import logit_errors
 from runner.accuracy.graph.model_files import check_weight_sizes
 from runner.accuracy.graph.quantizing import is_quantized, rounds_to_grid
 from runner.accuracy.graph.reading import read_graph
@@ -29,7 +31,7 @@ from runner.support.cached_child import report_progress, serve
 from runner.support.text import decode
 from runner.worker.engines.ort_session import run_errors
 from runner.worker.failures import EngineFailure
-from runner.worker.generation.loop import Feeds, Loop, Stepper, feeds_for
+from runner.worker.generation.loop import Loop, Stepper, feeds_for
 from runner.worker.generation.messages import LOGITS, Decoder
 from runner.worker.generation.ort_steppers import HostStepper
 from runner.worker.values import save_values
@@ -40,9 +42,8 @@ _ROUNDED_ACTIVATIONS = (
     "the limits allow for 8-bit activations, which MatMulNBits uses by design at accuracy level 4. "
     "At level 1 the check is sharper"
 )
-_NOT_COMPARED_WITH_WHOLE = (
-    "the model's own use of its cache was not checked: it quantizes its activations, "
-    "so one call on the whole text rounds differently"
+_DEPENDS_ON_LENGTH = (
+    "Even the first token differs, so it either sees later tokens, or changes with the text's length as LongRoPE does"
 )
 
 
@@ -54,40 +55,6 @@ class _Model:
     rounds_activations: bool
     may_round_activations: bool
     """Whether an engine does that by design, though the graph does not say so."""
-
-
-class _Misreading:
-    """Runs a step with a part of its past scaled. The cache that it hands on is unharmed."""
-
-    def __init__(self, stepper: Stepper, decoder: Decoder, part: str) -> None:
-        self._stepper, self._decoder, self._part = stepper, decoder, part
-
-    def step(self, feeds: Feeds) -> Sequence[Any]:
-        cache = self._decoder.cache
-        scaled = {each.past: self._scaled(number, feeds[each.past]) for number, each in enumerate(cache)}
-        logits, *presents = self._stepper.step({**feeds, **scaled})
-        for tensor, present in zip(cache, presents, strict=True):
-            old, new = (np.moveaxis(array, tensor.token_axis, 0) for array in (feeds[tensor.past], present))
-            new[:-1] = old[len(old) - len(new) + 1 :]
-        return [logits, *presents]
-
-    def cache_on_host(self, outputs: Sequence[Any]) -> Sequence[Array]:
-        return outputs[1:]
-
-    def _scaled(self, number: int, past: Array) -> Array:
-        cache, place = self._decoder.cache, info.MISREAD_PARTS.index(self._part)
-        factors: Any = 1.0
-        if cache[number].batch_axis:  # keys and values in one tensor
-            factors = (1 + info.MISREAD_BY * (np.arange(2) == place)).reshape(2, *[1] * (past.ndim - 1))
-        elif _holds_values([tensor.past for tensor in cache], number) == bool(place):
-            factors = 1 + info.MISREAD_BY
-        scaled: Array = (past * factors).astype(past.dtype)
-        return scaled
-
-
-def _holds_values(names: Sequence[str], number: int) -> bool:
-    says_values = ["value" in name.lower().replace("key_value", "") for name in names]
-    return says_values[number] if any(says_values) else bool(number % 2)
 
 
 class _Maker:
@@ -119,23 +86,13 @@ class _Maker:
         save_values(self._folder / info.TOKENS_FILE, {"prompt": self._prompt, "continuation": self._continuation})
         save_values(self._folder / info.EXPECTED_FILE, expected)
 
-        misread, divergences = {}, []
-        for part in info.MISREAD_PARTS:
-            misread[part] = self._misread(steppers, part)
-            divergences.append(agreement_of(misread[part].pop(LOGITS), expected[LOGITS]).mean_kl)
-            save_values(self._folder / info.misread_file(part), misread[part])
-        whole = None if model.rounds_activations else self._whole_text(steppers)
+        misread, misread_kls = self._misread(steppers, expected)
+        whole = self._whole_text(steppers)
         del steppers
-        rounding = self._rounding(expected)
-        own_fault = ""
-        if whole is None:
-            self._notes.append(_NOT_COMPARED_WITH_WHOLE)
-        else:
-            own_fault = self._own_fault(expected, whole, misread, rounding)
-        misread_kl = min(filter(math.isfinite, divergences), default=0.0)
-        facts = GenerationFacts(
-            self._decoder, self._steps, rounding, misread_kl, model.precision, own_fault, tuple(self._notes)
-        )
+        rounding = self._rounding(expected, misread_kls)
+        own_fault, own_doubt = self._against_whole_text(expected, whole, misread, rounding)
+        notes = (*self._notes, *_unused_dims(model.ports[-1], request))
+        facts = GenerationFacts(self._decoder, self._steps, rounding, model.precision, own_fault, own_doubt, notes)
         (self._folder / info.FACTS_FILE).write_bytes(msgspec.json.encode(facts))
 
     def _open(self, decoder: Decoder, habit: Habit | None = None, noise: Noise | None = None) -> list[Stepper]:
@@ -169,11 +126,28 @@ class _Maker:
             self._notes.append(f"the logits of {most:,} of the {steps:,} steps were checked, evenly spread")
         return tuple(np.linspace(0, steps - 1, min(steps, most)).round().astype(int).tolist())
 
-    def _misread(self, steppers: Sequence[Stepper], part: str) -> dict[str, Array]:
-        misreading = [steppers[0], _Misreading(steppers[-1], self._decoder, part)]
-        return self._run(self._decoder, misreading, self._continuation, f"misreading the {part}")[0]
+    def _misread(self, steppers: Sequence[Stepper], expected: Recorded) -> tuple[dict[str, Recorded], list[float]]:
+        """Return the cache under each misreading, and the lesser divergence: of all layers', and of the last's."""
+        caches: dict[str, Recorded] = {}
+        in_last_layer, least_kls = {}, []
+        for only_last_layer in (False, True):
+            divergences = []
+            for part in info.MISREAD_PARTS:
+                misreading = Misreading(steppers[-1], self._decoder, part, only_last_layer=only_last_layer)
+                title = f"misreading the {part}"
+                recorded, _ = self._run(self._decoder, [steppers[0], misreading], self._continuation, title)
+                logits = recorded.pop(LOGITS)
+                divergences.append(agreement_of(logits, expected[LOGITS]).mean_kl)
+                if only_last_layer:
+                    in_last_layer[part] = logit_errors(logits, expected[LOGITS])
+                else:
+                    caches[part] = recorded
+                    save_values(self._folder / info.misread_file(part), recorded)
+            least_kls.append(min(filter(math.isfinite, divergences), default=0.0))
+        save_values(self._folder / info.MISREAD_LAST_FILE, in_last_layer)
+        return caches, least_kls
 
-    def _whole_text(self, steppers: Sequence[Stepper]) -> dict[str, Array] | None:
+    def _whole_text(self, steppers: Sequence[Stepper]) -> dict[str, Array]:
         """Run all tokens in one call, which reads no cache. Its logits may be those of the last token only."""
         text = np.concatenate([self._prompt, self._continuation[:, :-1]], axis=1)
         logits, *cache = self._first_step(steppers[0], text)
@@ -181,9 +155,10 @@ class _Maker:
         loop = Loop(self._decoder, steppers, self._prompt, self._request.new_tokens)
         return {LOGITS: logits[:, places].swapaxes(0, 1).astype(np.float32), **loop.newest_entries(cache)}
 
-    def _own_fault(
+    def _against_whole_text(
         self, expected: Recorded, whole: dict[str, Array], misread: Mapping[str, Recorded], rounding: Rounding
-    ) -> str:
+    ) -> tuple[str, str]:
+        """Say how the steps differ from one call on the whole text: as a fault of the model, or as a doubt."""
         # The misreadings are kept as differences from the steps, and must now be those from the whole text.
         moved = {
             part: {name: array - expected[name] + whole[name] for name, array in recorded.items()}
@@ -192,9 +167,17 @@ class _Maker:
         }
         whole[LOGITS] = np.concatenate([expected[LOGITS][: -len(whole[LOGITS])], whole[LOGITS]])
         finding = GenerationJudge(whole, moved, rounding, self._steps).judge(expected, with_cache=bool(moved))
-        return finding.reason if finding.status is Status.FAIL else ""
+        if finding.status is not Status.FAIL:
+            return "", ""
+        # A fault of the graph may also spoil what it stores, and then does not look like what it is.
+        how = finding.reason.removesuffix(finding.pattern).rstrip(". ") or "the errors are those of a scaled cache"
+        if rounding.rounds_activations:
+            return "", f"{how}. It may misuse its cache, or only quantize a longer text more coarsely"
+        if finding.agreement and finding.agreement.by_step[0].max() > kl_limit(rounding):
+            return "", f"{how}. {_DEPENDS_ON_LENGTH}"
+        return how, ""
 
-    def _rounding(self, expected: Recorded) -> Rounding:
+    def _rounding(self, expected: Recorded, misread_kls: Sequence[float]) -> Rounding:
         request, model = self._request, self._model
         habit = Habit("int8-activations", (DEQUANTIZED_WEIGHTS,)) if model.may_round_activations else None
         if habit:
@@ -212,7 +195,7 @@ class _Maker:
             cache = {name: max(cache[name], error) for name, error in cache_errors(noisy, expected).items()}
         if not all(map(math.isfinite, (kl, *cache.values()))):
             raise SetupError("with other rounding, the model gives NaN or infinity, so no limit can be set for it")
-        return Rounding(kl, mean_kl, cache, model.rounds_activations)
+        return Rounding(kl, mean_kl, cache, misread_kls[0], misread_kls[1], model.rounds_activations)
 
 
 def _read_model(files: DecoderFiles, request: GenerationRequest) -> _Model:
@@ -227,20 +210,29 @@ def _read_model(files: DecoderFiles, request: GenerationRequest) -> _Model:
         may_round = may_round or "int8-activations" in possible_habits(graph)
         quantized = quantized or is_quantized(graph)
         types.update(graph.types.values())
-    decoder = decoder_of(ports, request.dims, _head_size(files.config))
+    decoder = decoder_of(ports, request.dims, head_size_in(_settings(files)))
     refuse_fixed_sizes(ports[0], request.batch, request.prompt_tokens)
     refuse_fixed_sizes(ports[-1], request.batch, 1)
     precision = "fp16" if "float16" in types else "fp32"
     return _Model(decoder, ports, f"{precision}, quantized" if quantized else precision, rounds, may_round)
 
 
-def _head_size(config: str | None) -> int | None:
-    if not config:
-        return None
+def _settings(files: DecoderFiles) -> object:
+    if not files.config:
+        return {}
     try:
-        return head_size_in(json.loads(decode(Path(config).read_bytes(), config).text))
+        return json.loads(decode(Path(files.config).read_bytes(), files.config).text)
     except ValueError as error:
-        raise SetupError(f"{config} is not JSON: {error}") from error
+        raise SetupError(f"{files.config} is not JSON: {error}") from error
+
+
+def _unused_dims(graph: GraphPorts, request: GenerationRequest) -> list[str]:
+    """Only the axes of the cache that count neither rows nor tokens can be set."""
+    settable = {axis for port in graph.pasts for axis in (port.dims or ())[1:] if "past" not in str(axis)}
+    remedy = "whose sizes are `batch`, `prompt_tokens` and `new_tokens`"
+    return [
+        f"the dimension {name} has no effect on a generation, {remedy}" for name in request.dims if name not in settable
+    ]
 
 
 def _prompt_of(request: GenerationRequest, vocabulary: int) -> Array:
@@ -264,10 +256,15 @@ def fill(request: GenerationRequest, folder: Path) -> None:
     except EngineFailure as failure:
         sizes = f"{request.new_tokens} tokens after {request.prompt_tokens}, at a batch of {request.batch}"
         remedy = "Check that the model has that many positions, and that `dims` fits it."
+        if (
+            positions := positions_in(_settings(request.model))
+        ) and positions < request.prompt_tokens + request.new_tokens:
+            remedy = f"The model has {positions:,} positions, so ask for fewer tokens."
         raise SetupError(f"the reference cannot generate {sizes}: {failure.message}", remedy) from failure
     except OSError as error:
         raise SetupError(f"cannot make the prompt and reference: {error}") from error
 
 
 if __name__ == "__main__":
+    onnxruntime.set_default_logger_severity(4)  # its errors are raised too
     serve(GenerationRequest, fill)

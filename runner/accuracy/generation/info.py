@@ -13,6 +13,7 @@ MISREAD_PARTS = ("keys", "values")
 FACTS_FILE = "facts.json"
 TOKENS_FILE = "tokens.values"
 EXPECTED_FILE = "expected.values"
+MISREAD_LAST_FILE = "misread-last-layer.values"
 ROUNDED_FILE = "8-bit-activations.values"
 OTHER_MODEL_FILE = "other-model.values"
 
@@ -20,7 +21,7 @@ OTHER_MODEL_FILE = "other-model.values"
 class DecoderFiles(Frozen, frozen=True):
     graphs: tuple[str, ...]
     config: str | None = None
-    """genai_config.json or config.json."""
+    """config.json or genai_config.json."""
 
 
 class GenerationRequest(Frozen, frozen=True):
@@ -40,13 +41,16 @@ class GenerationRequest(Frozen, frozen=True):
 
 
 class Rounding(Frozen, frozen=True):
-    """How far other rounding moves a generation."""
+    """How far other rounding moves a generation, and how far a misread cache does."""
 
     kl: float
     """At the step where that is furthest."""
     mean_kl: float
     cache: dict[str, float]
     """The relative error of each tensor's newest entries."""
+    misread_kl: float
+    last_misread_kl: float
+    """The mean KL divergence of the lesser misreading: in all layers, and in the last one alone."""
     rounds_activations: bool = False
     """Whether the model quantizes them itself, so that any change at all, however small, makes such errors."""
 
@@ -55,10 +59,11 @@ class GenerationFacts(Frozen, frozen=True):
     decoder: Decoder
     kept_steps: tuple[int, ...]
     rounding: Rounding
-    misread_kl: float
     precision: str = "fp32"
     own_fault: str = ""
     """How the model's steps on the reference differ from one call on the whole text, if they do."""
+    own_doubt: str = ""
+    """The same, where a sound model might differ too."""
     notes: tuple[str, ...] = ()
 
 

@@ -11,6 +11,7 @@ from statistics import median
 import numpy as np
 
 from runner.accuracy.generation.info import MISREAD_BY, Rounding
+from runner.accuracy.generation.patterns import Fit, fit, logit_errors
 from runner.accuracy.model_info import shape_text
 from runner.accuracy.tensors import Array
 from runner.records import Status
@@ -29,7 +30,6 @@ _MIN_CACHE_LIMIT, _TIGHT_MARGIN, _WIDE_MARGIN = 1e-4, 2.0, 6.0
 # An error below this share of what a misread cache does shows that there was no such misreading.
 _CLEARLY_LESS = 1 / 3
 _FAR_LESS = 0.01
-_MISREAD_SHARE, _STANDARD_ERRORS = 0.5, 5.0
 # How much larger than rounding's own the errors may be, for a pass and for anything but a failure.
 _USUAL_EXCESS, _LARGEST_EXCESS = 1.2, 1.4
 
@@ -57,6 +57,8 @@ class Finding:
     status: Status
     reason: str = ""
     agreement: Agreement | None = None
+    pattern: str = ""
+    """The end of `reason`, where that says which misreading the errors look like."""
 
 
 def agreement_of(logits: Array, expected: Array) -> Agreement:
@@ -84,7 +86,12 @@ def cache_errors(actual: Recorded, expected: Recorded) -> dict[str, float]:
 
 
 def kl_limit(rounding: Rounding) -> float:
-    return max(_MIN_KL_LIMIT, _KL_MARGIN * rounding.kl)
+    return max(_kl_floor(rounding), _KL_MARGIN * rounding.kl)
+
+
+def _kl_floor(rounding: Rounding) -> float:
+    """fp32 rounds so little that a generous floor costs nothing, unless a model's logits hardly move at all."""
+    return min(_MIN_KL_LIMIT, max(_KL_MARGIN**2 * rounding.kl, _CLEARLY_LESS**2 * rounding.last_misread_kl, 1e-14))
 
 
 @dataclass(frozen=True)
@@ -96,8 +103,8 @@ class GenerationJudge:
     steps: tuple[int, ...]
     rounded: Recorded | None = None
     """What it gave with 8-bit activations, where an engine may use those by design."""
-    misread_kl: float = 0.0
-    """The mean KL divergence of the misreading that has the smaller."""
+    misread_last: Mapping[str, Array] | None = None
+    """The `logit_errors` where only the last layer misreads, which changes no entry of the cache."""
 
     def judge(self, actual: Recorded, *, max_kl: float | None = None, with_cache: bool = True) -> Finding:
         """A `max_kl` of the user's is a limit on the mean, and takes the place of every other."""
@@ -108,14 +115,15 @@ class GenerationJudge:
             reason = over_users_limit(agreement, max_kl)
             return Finding(Status.FAIL if reason else Status.PASS, reason, agreement)
         errors = cache_errors(actual, self.expected) if with_cache else {}
-        wrong_logits = self._wrong_logits(agreement)
+        wrong = (
+            self._wrong_logits(agreement) or self._wrong_cache(errors) or self._beyond_known_rounding(actual, errors)
+        )
         is_prompt_right = agreement.by_step[0].max() <= kl_limit(self.rounding)
-        scaling = self._scaling(actual, errors) if errors and is_prompt_right else ""
-        wrong = wrong_logits or self._wrong_cache(errors) or self._beyond_known_rounding(actual, errors)
-        if wrong or scaling:
-            return Finding(Status.FAIL, ". ".join(filter(None, (wrong, scaling))), agreement)
+        pattern = self._pattern(actual, errors) if errors and is_prompt_right else ""
+        if wrong or pattern:
+            return Finding(Status.FAIL, ". ".join(filter(None, (wrong, pattern))), agreement, pattern)
         # A decoder of one layer has no cache entry that its reading would change. KL grows as an error's square.
-        is_near = agreement.mean_kl < _CLEARLY_LESS**2 * self.misread_kl
+        is_near = agreement.mean_kl < _CLEARLY_LESS**2 * self.rounding.misread_kl
         is_decided = is_near or not with_cache or self._rules_out_misreading(actual, errors)
         if agreement.mean_kl > _LARGEST_PASSING_KL or not is_decided:
             reason = (
@@ -141,7 +149,7 @@ class GenerationJudge:
         is_over = agreement.by_step.max(axis=1) > limit
         if not is_over.any():
             margin = _MEAN_KL_MARGIN + _KL_MARGIN / math.sqrt(agreement.by_step.size)
-            limit = max(_MIN_KL_LIMIT, margin * self.rounding.mean_kl)
+            limit = max(_kl_floor(self.rounding), margin * self.rounding.mean_kl)
             if agreement.mean_kl <= limit:
                 return ""
             mean = f"their mean KL divergence is {agreement.mean_kl:.2g}"
@@ -174,44 +182,34 @@ class GenerationJudge:
             return f"the cache's newest entries are {excess:.1f} times as far off as its 8-bit activations explain"
         return ""
 
-    def _scaling(self, actual: Recorded, errors: Mapping[str, float]) -> str:
-        """Say so where the errors have the very pattern of a scaled cache, which shows through far larger rounding."""
+    def _pattern(self, actual: Recorded, errors: Mapping[str, float]) -> str:
         if self.rounding.rounds_activations or not all(map(math.isfinite, errors.values())):
             return ""
-        found = []
-        for part, (share, standard_error) in self._misread_shares(actual, errors).items():
-            if abs(share) > max(_MISREAD_SHARE, _STANDARD_ERRORS * standard_error):
-                found.append(f"{part} {abs(share) * MISREAD_BY:.1%} too {'large' if share > 0 else 'small'}")
-        return f"The errors are those of reading the past {' and the past '.join(found)}" if found else ""
+        if (found := self._cache_fit(actual, errors).found_text()) or not self.misread_last:
+            return found
+        pieces = [(logit_errors(actual[LOGITS], self.expected[LOGITS]), self.misread_last)]
+        return fit(pieces, self._independent_values(errors)).found_text(" in the last layer")
 
-    def _misread_shares(self, actual: Recorded, errors: Mapping[str, float]) -> dict[str, tuple[float, float]]:
-        """Fit the cache's errors as a sum of the two misreadings. Return each one's share and its standard error."""
-        size = len(self.misread)
-        products, matches, squares, count = np.zeros((size, size)), np.zeros(size), 0.0, 0
-        for name in errors:
-            expected = self.expected[name].astype(np.float64).ravel()
+    def _cache_fit(self, actual: Recorded, errors: Mapping[str, float]) -> Fit:
+        def piece(name: str) -> tuple[Array, dict[str, Array]]:
+            expected = self.expected[name].astype(np.float64)
             # Each tensor counts by how quiet it is.
             weight = 1 / max(float(np.linalg.norm(expected)) * max(self.rounding.cache[name], 1e-9), 1e-30)
-            patterns = np.stack([each[name].ravel() - expected for each in self.misread.values()]) * weight
-            error = (actual[name].ravel() - expected) * weight
-            products += patterns @ patterns.T
-            matches += patterns @ error
-            squares += float(error @ error)
-            count = max(count, expected.size)
-        inverse = np.linalg.pinv(products)
-        shares = inverse @ matches
-        # An error travels on through the layers, so only one tensor's values count as independent.
-        variance = max(squares - float(shares @ matches), 0.0) / count
-        spreads = np.sqrt(np.maximum(variance * np.diag(inverse), 0))
-        return {part: (float(shares[index]), float(spreads[index])) for index, part in enumerate(self.misread)}
+            patterns = {part: (misread[name] - expected) * weight for part, misread in self.misread.items()}
+            return (actual[name] - expected) * weight, patterns
+
+        return fit(map(piece, errors), self._independent_values(errors))
+
+    def _independent_values(self, errors: Mapping[str, float]) -> int:
+        """An error travels on through the layers, so only one tensor's values count."""
+        return max(self.expected[name].size for name in errors)
 
     def _rules_out_misreading(self, actual: Recorded, errors: Mapping[str, float]) -> bool:
         if self._is_clearly_right(actual, errors):
             return True
         if self.rounding.rounds_activations or self._excess(errors) > _USUAL_EXCESS:
             return False
-        fitted = self._misread_shares(actual, errors).values()
-        return all(abs(share) + _STANDARD_ERRORS * standard_error < 1 for share, standard_error in fitted)
+        return self._cache_fit(actual, errors).rules_out_misreading
 
     def _is_clearly_right(self, actual: Recorded, errors: Mapping[str, float]) -> bool:
         """Whether a tensor that a misreading would move is far nearer than that to either reference."""

@@ -77,6 +77,15 @@ def head_size_in(config: Any) -> int | None:
     return size if isinstance(size, int) and size > 0 else None
 
 
+def positions_in(config: Any) -> int | None:
+    """Read from the same files how many tokens the model takes."""
+    if not isinstance(config, dict):
+        return None
+    inner = config["model"] if isinstance(config.get("model"), dict) else config
+    sizes = (inner.get(name) for name in ("max_position_embeddings", "n_positions", "max_seq_len", "context_length"))
+    return next((size for size in sizes if isinstance(size, int) and size > 0), None)
+
+
 def refuse_fixed_sizes(graph: GraphPorts, batch: int, tokens: int) -> None:
     """Raise `SetupError` where a graph cannot take this many rows and tokens in one call."""
     port = next(port for port in graph.inputs if _role_of(port) == "tokens")
@@ -111,7 +120,7 @@ def _refuse_what_is_missing(graph: GraphPorts, *, needs_cache: bool) -> None:
     if unknown := [port for port in graph.inputs if not _role_of(port) and port not in pasts]:
         names = names_text([f"{port.name}{shape_text(port.dims or ())}" for port in unknown])
         remedy = "dlm drives a decoder-only model by its tokens, attention mask, positions and cache."
-        raise SetupError(f"{graph.name} has inputs that generating cannot fill: {names}", remedy)
+        raise SetupError(f"{graph.name} has inputs that dlm cannot fill: {names}", remedy)
 
 
 def _described(graph: GraphPorts) -> DecoderGraph:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from itertools import count
 
 from runner.accuracy.graph.protos import pb
 from runner.accuracy.graph.reading import Graph, subgraphs
@@ -14,23 +13,22 @@ def with_distinct_names(graph: Graph) -> Graph:
     if len(graph.graphs) == 1:
         return graph
     seen: set[str] = set()
-    numbers = count()
-
-    def rename(inner: pb.GraphProto, around: Mapping[str, str]) -> None:
-        made = [*(name for node in inner.node for name in node.output), *(each.name for each in inner.initializer)]
-        made += [value.name for value in inner.input]
-        own = {name: f"{name}/dlm/{next(numbers)}" for name in dict.fromkeys(made) if name and name in seen}
-        names = {**around, **own}
-        seen.update(made)
-        for value in (*inner.input, *inner.output, *inner.value_info):
-            value.name = names.get(value.name, value.name)
-        for tensor in inner.initializer:
-            tensor.name = names.get(tensor.name, tensor.name)
-        for node in inner.node:
-            node.input[:] = [names.get(name, name) for name in node.input]
-            node.output[:] = [names.get(name, name) for name in node.output]
-            for nested in subgraphs(node):
-                rename(nested, names)
-
-    rename(graph.model.graph, {})
+    for number, inner in enumerate(graph.graphs):
+        made = {name for node in inner.node for name in node.output if name}
+        made |= {value.name for value in inner.input} | {tensor.name for tensor in inner.initializer}
+        if twins := made & seen:
+            rename(inner, {name: f"{name}/dlm/{number}" for name in twins})
+        seen |= made
     return Graph(graph.model, graph.path)
+
+
+def rename(graph: pb.GraphProto, names: Mapping[str, str]) -> None:
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        value.name = names.get(value.name, value.name)
+    for tensor in graph.initializer:
+        tensor.name = names.get(tensor.name, tensor.name)
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
+        for inner in subgraphs(node):
+            rename(inner, names)

@@ -63,6 +63,9 @@ def role_of(graph: Graph, port: Port) -> Role:
     if is_named_mask(port.name):
         # Exporters index with a mask, too. Zeros and ones are valid there.
         uses = [Role("mask"), *(use for use in uses if use.kind != "index" or "pos" in port.name.lower())]
+    if is_named_mask(port.name) and len(port.dims or ()) > 1:
+        # No setting has two axes. In a merged decoder, the other branch has such a tensor of the same name.
+        uses = [use for use in uses if use.kind != "setting"]
     kind = _KINDS[max((_KINDS.index(use.kind) for use in uses), default=0)]
     alike = [use for use in uses if use.kind == kind]
     is_bounded = kind == "index" and all(use.high is not None for use in alike)

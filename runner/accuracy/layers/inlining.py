@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,8 @@ import numpy as np
 from runner.accuracy.graph.cutting import Cut, CuttableGraph
 from runner.accuracy.graph.protos import pb
 from runner.accuracy.graph.quantizing import has_packed_weights, rounds_to_grid
-from runner.accuracy.graph.reading import Graph, read_graph, subgraphs
+from runner.accuracy.graph.reading import Graph, read_graph
+from runner.accuracy.graph.scopes import rename
 from runner.worker.values import Values
 
 Evaluate = Callable[[CuttableGraph, Cut], Values]
@@ -53,7 +54,7 @@ def _replace_by_branch(top: pb.GraphProto, node: pb.NodeProto, which: str) -> No
     taken = {name for each in top.node for name in each.output}
     taken |= {value.name for value in top.input} | {tensor.name for tensor in top.initializer}
     own = [*(name for each in branch.node for name in each.output), *(tensor.name for tensor in branch.initializer)]
-    _rename(branch, {name: f"{name}/{node.output[0]}/{which}" for name in own if name and name in taken})
+    rename(branch, {name: f"{name}/{node.output[0]}/{which}" for name in own if name and name in taken})
     results = [
         pb.NodeProto(op_type="Identity", input=[inner.name], output=[outer])
         for inner, outer in zip(branch.output, node.output, strict=True)
@@ -65,15 +66,3 @@ def _replace_by_branch(top: pb.GraphProto, node: pb.NodeProto, which: str) -> No
     nodes = [*top.node[:place], *branch.node, *results, *top.node[place + 1 :]]
     top.ClearField("node")
     top.node.extend(nodes)
-
-
-def _rename(graph: pb.GraphProto, names: Mapping[str, str]) -> None:
-    for value in (*graph.input, *graph.output, *graph.value_info):
-        value.name = names.get(value.name, value.name)
-    for tensor in graph.initializer:
-        tensor.name = names.get(tensor.name, tensor.name)
-    for node in graph.node:
-        node.input[:] = [names.get(name, name) for name in node.input]
-        node.output[:] = [names.get(name, name) for name in node.output]
-        for inner in subgraphs(node):
-            _rename(inner, names)

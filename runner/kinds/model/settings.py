@@ -143,7 +143,7 @@ def _check_model_key(work: ModelSpec, key: str, nodes: Sequence[Node], toggles: 
         known = (*_BUILT_IN, *toggles, *dimensions)
         is_typo = difflib.get_close_matches(key.lower(), known, n=1, cutoff=_LIKELY_TYPO)
         if is_typo or key in _KEYS_THAT_CANNOT_VARY or not all(map(_is_size, nodes)):
-            hint = suggest(key, known, most_listed=30)
+            hint = suggest(key, (*known, *_MODES, *(_LENGTHS if work.generate else ())), most_listed=30)
             remedy = f"{hint} Declare a dimension under `dims`, or variables to switch under `toggles`."
             raise node.error(f"'{key}' can have no effect on a model", remedy)
     if _has_stored_inputs(work):

@@ -160,6 +160,8 @@ class Task:
             if not floor.is_met_by(scores.values):
                 reason = f"{gates.shortfall(floor, scores.values)}; {self._blame(floor, scores)}"
                 return _worsened(verdict, Status.FAIL, reason)
+        if self.baseline and not task.baseline and (reason := gates.too_good(scores.values, self.baseline.values)):
+            return _worsened(verdict, Status.FAIL, reason)
         if self.baseline and self.baseline.values[task.gated_score] <= 0:
             reason = f"the baseline's {task.gated_score} is not above 0, so `min_relative` decides nothing"
             return _worsened(verdict, Status.INCONCLUSIVE, f"{reason}. Check the labels and the preprocessing.")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -60,7 +62,7 @@ class ModelWork:
     edge_memory: EdgeMemory = field(default_factory=EdgeMemory)
     loadgen: Path | None = None
 
-    def begin(self, context: LaunchContext) -> _ModelLaunch:
+    def begin(self, context: LaunchContext) -> WorkerLaunch:
         batches = (self.task.folder, self.task.batches, self.task.outputs) if self.task else (None, (), ())
         libraries = operator_libraries(model_of(self.job))
         files = WorkerFiles(
@@ -75,7 +77,19 @@ class ModelWork:
         )
         probe = self.layer_check.for_worker(context) if self.layer_check else None
         command = write_request(self.job, context, files, probe, with_edge_cases=self.edge_memory.findings is None)
-        return _ModelLaunch(self, context, command)
+        evidence = ModelEvidence(
+            self.job,
+            context,
+            self.prepared,
+            self.model_sha256,
+            self.task,
+            self.second_reference,
+            self.engine_file,
+            self.layer_check,
+            self.edge_memory,
+            self.opinions(),
+        )
+        return WorkerLaunch(command, context.out, partial(judge_launch, evidence))
 
     def opinions(self) -> Opinions:
         """Return what asks `onnx.reference` for one launch. It starts nothing before it is asked."""
@@ -92,34 +106,18 @@ class ModelWork:
 
 
 @dataclass(frozen=True)
-class _ModelLaunch:
+class WorkerLaunch:
     """One launch of the worker."""
 
-    work: ModelWork
-    context: LaunchContext
     command: Command
+    out: Path
+    judge: Callable[[Ending], Verdict]
 
     def read(self, lines: bytes) -> None:
         """The worker answers in files."""
 
     def is_timing(self) -> bool:
-        return is_timing(self.context.out)
-
-    def judge(self, ending: Ending) -> Verdict:
-        work = self.work
-        evidence = ModelEvidence(
-            work.job,
-            self.context,
-            work.prepared,
-            work.model_sha256,
-            work.task,
-            work.second_reference,
-            work.engine_file,
-            work.layer_check,
-            work.edge_memory,
-            work.opinions(),
-        )
-        return judge_launch(evidence, ending)
+        return is_timing(self.out)
 
 
 def prepare(job: Job, runtime: Runtime) -> ModelWork:

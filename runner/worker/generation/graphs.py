@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, Protocol
@@ -25,8 +25,8 @@ class LoadedGraph(Protocol):
     def errors(self) -> AbstractContextManager[None]:
         """Steps are to be run within this, which turns the engine's errors into `EngineFailure`."""
 
-    def profile(self, runs: Sequence[tuple[str, Feeds]]) -> None:
-        """End profiling. `runs` are all steps so far, each with the name of the profile that it counts for."""
+    def profile(self, names: Sequence[str], examples: Mapping[str, Feeds]) -> None:
+        """End profiling. `names` has the profile that each step so far counts for, and `examples` inputs for each."""
 
 
 def load_graphs(request: Request, decoder: Decoder, journal: Journal) -> list[LoadedGraph]:
@@ -68,8 +68,8 @@ class _OnOrt:
 
         return run_errors()
 
-    def profile(self, runs: Sequence[tuple[str, Feeds]]) -> None:
-        self._ort.end_profile_of([name for name, _ in runs])
+    def profile(self, names: Sequence[str], examples: Mapping[str, Feeds]) -> None:
+        self._ort.end_profile_of(names)
 
 
 class _OnOtherEngine:
@@ -92,11 +92,10 @@ class _OnOtherEngine:
     def errors(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def profile(self, runs: Sequence[tuple[str, Feeds]]) -> None:
-        for name, feeds in dict(runs).items():
-            if name:
-                self._journal.profile_name = name
-                self.engine.profile(feeds)
+    def profile(self, names: Sequence[str], examples: Mapping[str, Feeds]) -> None:
+        for name in dict.fromkeys(filter(None, names)):
+            self._journal.profile_name = name
+            self.engine.profile(examples[name])
 
     @contextmanager
     def _same_phase(self) -> Iterator[None]:

@@ -63,7 +63,8 @@ class _Generator:
         self._continuation = np.asarray(tokens["continuation"])
         steppers = [graph.stepper for graph in graphs]
         self._loop = Loop(generation.decoder, steppers, np.asarray(tokens["prompt"]), self._continuation.shape[1])
-        self._profiled: list[tuple[Stepper, str, Feeds]] = []
+        self._profiled: list[tuple[Stepper, str]] = []
+        self._latest_feeds: dict[str, Feeds] = {}
 
     def run(self) -> None:
         journal = self._journal
@@ -102,7 +103,8 @@ class _Generator:
             started = time.perf_counter()
             stepper.step(feeds)
             pairs.append((first_ms, (time.perf_counter() - started) * 1e3))
-            self._profiled += [(stepper, "", {}), (stepper, _profile_name(number), feeds)]
+            self._profiled += [(stepper, ""), (stepper, _profile_name(number))]
+            self._latest_feeds[_profile_name(number)] = feeds
             started = time.perf_counter()
         settled = pairs[_SETTLING_STEPS:]
         is_seen = len(settled) > 1 and all(is_much_slower(*pair) for pair in settled)
@@ -117,12 +119,12 @@ class _Generator:
             deadline = time.monotonic() + _PROFILING_S
             for _ in range(_PROFILED_GENERATIONS):
                 steps = islice(self._loop.steps(self._continuation), _TRIAL_STEPS)
-                self._profiled += [(step[0], _profile_name(number), step[1]) for number, step in enumerate(steps)]
+                self._profiled += [(step[0], _profile_name(number)) for number, step in enumerate(steps)]
                 if time.monotonic() > deadline:
                     break
         for graph in self._graphs:
-            graph.profile([(name, feeds) for stepper, name, feeds in self._profiled if stepper is graph.stepper])
-        self._profiled.clear()
+            graph.profile([name for stepper, name in self._profiled if stepper is graph.stepper], self._latest_feeds)
+        self._latest_feeds.clear()
 
     def _check(self, file: str) -> Values:
         values: Values = dict(self._loop.recorded(self._continuation, self._kept_steps)[0])

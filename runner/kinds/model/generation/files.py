@@ -25,7 +25,7 @@ _IN_A_FOLDER = ("model.onnx", f"{_MERGED}.onnx", f"{_FOR_PROMPT}.onnx")
 def decoder_files(source: Source, with_past: Source | None = None) -> DecoderFiles:
     """Return a decoder's graphs, each with its weights beside it as plain files. Raises `SetupError`."""
     first = _graph_in(obtain(source))
-    graphs = [first, _graph_in(obtain(with_past))] if with_past else _with_sibling(first)
+    graphs = [first, _graph_in(obtain(with_past))] if with_past else with_sibling(first)
     config = next(filter(None, (find_companion(name, source) for name in _SETTINGS)), None)
     paths = tuple(str(loadable(graph, weight_files(graph))) for graph in graphs)
     return DecoderFiles(paths, str(config) if config else None)
@@ -69,7 +69,7 @@ def _graph_in(path: Path) -> Path:
     return (usual or models)[0]
 
 
-def _with_sibling(graph: Path) -> list[Path]:
+def with_sibling(graph: Path) -> list[Path]:
     """Of two separate graphs, either stands for both."""
     named = re.fullmatch(rf"(?!{_MERGED})(?:{_FOR_PROMPT}|{_WITH_PAST})(.*)", graph.name)
     if not named:

@@ -125,9 +125,9 @@ class _Judge:
         max_kl = None if self._spec.reference_model else self._max_kl
         checked = self._read(CHECKED_FILE)
         first = self._reference.judge(checked, max_kl=max_kl)
+        differs = f"on the reference, {reference_version()}, its steps differ from one call on the whole text"
         if self._facts.own_fault and max_kl is None:
-            where = f"on the reference, {reference_version()}, its steps differ from one call on the whole text"
-            reason = f"the model itself misuses its cache: {where}, since {self._facts.own_fault}"
+            reason = f"the model itself misuses its cache: {differs}, since {self._facts.own_fault}"
             return Finding(Status.FAIL, reason, first.agreement)
         if first.status is Status.FAIL:
             is_fp16 = self._facts.precision.startswith("fp16") and sums_in_fp16(self._response)
@@ -138,6 +138,9 @@ class _Judge:
             found = self._reference.judge(self._read(name), max_kl=max_kl, with_cache=with_cache)
             if found.status is Status.FAIL:
                 return dataclasses.replace(found, reason=f"{when}, though not at first: {found.reason}")
+        if self._facts.own_doubt and max_kl is None:
+            reason = f"the model cannot be vouched for: {differs}, since {self._facts.own_doubt}"
+            first = Finding(Status.INCONCLUSIVE, f"{reason}. Set `max_kl` to judge the engine alone", first.agreement)
         if self._spec.reference_model:
             first = self._against_other_model(checked, first)
         return self._with_conversion_checked(checked, first)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
@@ -20,7 +21,6 @@ from runner.kinds.model.generation.files import decoder_files, prompt_text
 from runner.kinds.model.generation.verdict import GenerationEvidence, judge_generation
 from runner.kinds.model.kind import model_of
 from runner.kinds.model.load.library import loadgen_for
-from runner.kinds.model.outputs import is_timing
 from runner.kinds.model.request import (
     REQUEST_FILE,
     conversion_of,
@@ -31,15 +31,13 @@ from runner.kinds.model.request import (
     worker_command,
 )
 from runner.kinds.model.settings import BATCH
-from runner.kinds.model.work import operator_libraries, reference_timeout_s
-from runner.kinds.work import Command, LaunchContext
-from runner.records import Verdict
+from runner.kinds.model.work import WorkerLaunch, operator_libraries, reference_timeout_s
+from runner.kinds.work import LaunchContext
 from runner.specs.generation import GenerateSpec
 from runner.specs.job import Job
 from runner.specs.model import ModelSpec
 from runner.specs.release import Runtime
 from runner.support.cache import content_key
-from runner.support.processes import Ending
 from runner.worker import protocol
 from runner.worker.generation.messages import Generation
 from runner.worker.protocol import Model, Request, Timing
@@ -47,6 +45,7 @@ from runner.worker.protocol import Model, Request, Timing
 if TYPE_CHECKING:
     from runner.kinds.model.task_work import Task
 
+_BATCH_NAMES = (BATCH, "batch_size")
 # These would name other evidence than a generation has.
 _CONTRADICTING = ("dynamic_batch", "inputs_file", "test_data", "golden", "save_golden", "reference_provider")
 
@@ -62,7 +61,7 @@ class GenerationWork:
     calibration_table: Path | None
     loadgen: Path | None
 
-    def begin(self, context: LaunchContext) -> _GenerationLaunch:
+    def begin(self, context: LaunchContext) -> WorkerLaunch:
         job, spec, facts = self.job, model_of(self.job), self.prepared.facts
         command = worker_command(context)
         paths = _mount_graphs(context, self.request.model)
@@ -88,27 +87,10 @@ class GenerationWork:
                 request, batches=batches, batch_outputs=task.outputs, batch_tokens=task.tokens_input
             )
         (context.folder / REQUEST_FILE).write_bytes(protocol.encode(request))
-        return _GenerationLaunch(self, context, command)
-
-
-@dataclass(frozen=True)
-class _GenerationLaunch:
-    work: GenerationWork
-    context: LaunchContext
-    command: Command
-
-    def read(self, lines: bytes) -> None:
-        """The worker answers in files."""
-
-    def is_timing(self) -> bool:
-        return is_timing(self.context.out)
-
-    def judge(self, ending: Ending) -> Verdict:
-        work = self.work
         evidence = GenerationEvidence(
-            work.job, self.context, work.request, work.prepared, work.model_sha256, work.task, work.engine_file
+            job, context, self.request, self.prepared, self.model_sha256, self.task, self.engine_file
         )
-        return judge_generation(evidence, ending)
+        return WorkerLaunch(command, context.out, partial(judge_generation, evidence))
 
 
 def prepare(job: Job, runtime: Runtime, generate: GenerateSpec) -> GenerationWork:
@@ -125,9 +107,9 @@ def prepare(job: Job, runtime: Runtime, generate: GenerateSpec) -> GenerationWor
             text_tokens=text_tokens,
             prompt_tokens=prompt_tokens,
             new_tokens=generate.new_tokens,
-            batch=spec.dims.get(BATCH, 1),
+            batch=_batch_of(spec),
             seed=spec.seed,
-            dims={name: size for name, size in spec.dims.items() if name != BATCH},
+            dims={name: size for name, size in spec.dims.items() if name not in _BATCH_NAMES},
             converted_to=None if conversion_of(job) == "fp32" else conversion_of(job),
             custom_ops=tuple(map(str, libraries)),
         )
@@ -146,6 +128,10 @@ def prepare(job: Job, runtime: Runtime, generate: GenerateSpec) -> GenerationWor
     return GenerationWork(job, request, prepared, identity, task, engine_file, table, loadgen)
 
 
+def _batch_of(spec: ModelSpec) -> int:
+    return next((spec.dims[name] for name in _BATCH_NAMES if name in spec.dims), 1)
+
+
 def _refuse_contradictions(spec: ModelSpec) -> None:
     if spec.format != "onnx":
         raise SetupError("generating needs an ONNX model", "Convert the TensorFlow graph, or leave `generate` out.")
@@ -154,7 +140,7 @@ def _refuse_contradictions(spec: ModelSpec) -> None:
             raise SetupError(
                 f"`{name}` cannot go with `generate`, which makes its own inputs and reference", "Keep one."
             )
-    if spec.dims.get(BATCH) == 0:
+    if _batch_of(spec) == 0:
         raise SetupError("a batch of 0 generates nothing", "Give a batch of 1 or more.")
 
 
