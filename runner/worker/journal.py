@@ -15,6 +15,8 @@ from typing import Any
 from runner.worker import protocol
 from runner.worker.protocol import GroupResult, NodeTime, Phase, Progress, Response
 
+MAX_TRACE_EVENTS = 20_000
+
 
 class Journal:
     def __init__(self, out: Path) -> None:
@@ -63,7 +65,11 @@ class Journal:
         # The runs lie one after the other, whichever session they are from.
         shift = max((event["ts"] + event["dur"] for event in self._trace), default=0) - events[0]["ts"]
         whole = {**events[0], "name": self.profile_name or "run"}
-        self._trace += [{**event, "ts": event["ts"] + shift} for event in (whole, *events[1:])]
+        longest = sorted(events[1:], key=lambda event: -event["dur"])[:MAX_TRACE_EVENTS]
+        if len(events) - 1 > len(longest):
+            self.note(f"the trace has the {len(longest):,} longest of a run's {len(events) - 1:,} events")
+        in_order = sorted(longest, key=lambda event: event["ts"])
+        self._trace += [{**event, "ts": event["ts"] + shift} for event in (whole, *in_order)]
         (self.out / protocol.TRACE_FILE).write_text(json.dumps({"traceEvents": self._trace, "displayTimeUnit": "ms"}))
 
     def record_peak_memory(self) -> None:

@@ -18,18 +18,31 @@ from runner.worker.generation.losses import as_losses
 from runner.worker.inputs import load_inputs
 from runner.worker.journal import Journal
 from runner.worker.load.messages import Load
+from runner.worker.probe import run_probe, time_left_s
 from runner.worker.protocol import EdgeCase, EngineSettings, Group, Request
 from runner.worker.timing import measure
 from runner.worker.values import load_file, save_values
 
+_ENOUGH_FOR_A_PROFILE_S = 120.0
+
 
 def carry_out(request: Request, journal: Journal) -> None:
     journal.add_software({"engine": request.engine.name, "numpy": np.__version__})
+    # onnxruntime's profiler takes much memory, and slows the first run. A GPU's session is too costly to make twice.
+    is_on_cpu = request.engine.name == "ort" and request.engine.provider == protocol.CPU_PROVIDER
+    profiles_apart = request.profile and is_on_cpu
+    measured = replace(request, profile=False) if profiles_apart else request
     if request.generation:
         from runner.worker.generation.running import generate
 
-        _run_batches(generate(request, request.generation, journal), request, journal)
-        return
+        _run_batches(generate(measured, request.generation, journal), request, journal)
+    else:
+        _run_samples(measured, journal)
+    if profiles_apart:
+        _profile_apart(request, journal)
+
+
+def _run_samples(request: Request, journal: Journal) -> None:
     engine = open_engine(request, journal)
     pace = Pace()
     for index, group in enumerate(request.groups):
@@ -56,8 +69,6 @@ def carry_out(request: Request, journal: Journal) -> None:
     if request.reference_provider:
         _run_reference(request, request.reference_provider, journal)
     if request.probe:
-        from runner.worker.probe import run_probe
-
         run_probe(request, request.probe, journal)
 
 
@@ -87,6 +98,26 @@ def _time_group(engine: Engine, request: Request, group: Group, journal: Journal
     with engine.timed_call(inputs, request.kept_outputs) as call:
         measured = measure(call, request.timing, on_gpu=engine.on_gpu)
     journal.update_group(samples_ms=measured.samples_ms, warmup_runs=measured.warmup_runs, warnings=measured.warnings)
+
+
+def _profile_apart(request: Request, journal: Journal) -> None:
+    """Profile in new sessions, once all else is measured. The host says so where that gives no profile."""
+    left_s = time_left_s(request, journal)
+    if left_s is not None and left_s < min(time.monotonic() - journal.started, _ENOUGH_FOR_A_PROFILE_S):
+        journal.note("too little of the job's timeout was left for a profile")
+        return
+    journal.enter("profile", "")
+    if request.generation:
+        from runner.worker.generation.running import profile_generation
+
+        profile_generation(request, request.generation, journal)
+    for group, result in zip(request.groups, journal.response.groups):
+        if not result.failure:
+            engine, inputs = open_engine(request, journal), load_inputs(group.inputs[0])
+            engine.prepare(inputs)
+            journal.profile_name = group.name
+            engine.profile(inputs)
+            del engine  # before the next is made
 
 
 def _run_under_load(engine: Engine, request: Request, load: Load, index: int, journal: Journal) -> None:

@@ -12,9 +12,12 @@ import pytest
 import dlm as api
 from runner.accuracy.generation.judging import agreement_of
 from runner.accuracy.generation.layout import GraphPorts, decoder_of
+from runner.accuracy.graph.reading import read_graph
 from runner.accuracy.model_info import Port
+from runner.accuracy.reference.cpu_reference import open_probe, open_reference
 from runner.errors import SetupError
 from runner.kinds.model.generation.metrics import speed_metrics
+from runner.worker.generation.loop import feeds_for
 from runner.worker.generation.messages import GenerationResult
 from runner.worker.values import load_file
 from tests.rigs import decoders
@@ -72,11 +75,12 @@ def test_a_cache_that_is_misread_by_a_few_percent_fails(generate, tiny, tmp_path
         model = decoders.prepare("to_fp16.py", tmp_path / "fp16", tiny, "--fp16-io")
     elif precision == "4-bit":
         model = decoders.in_four_bits(tiny, tmp_path / "4-bit.onnx", level=4)
-    jobs = generate({fault: faulty(model, fault) for fault in ("none", "key:0.03", "value:-0.02", "noise:0.03")})
-    assert [job["status"] for job in jobs.values()] == ["pass", "fail", "fail", "fail"]
-    assert "the past keys" in jobs["key:0.03"]["reason"]
-    assert "too small" in jobs["value:-0.02"]["reason"]
+    faults = ("none", "key:0.03", "value:-0.02", "noise:0.03", "last-key:0.05")
+    jobs = generate({fault: faulty(model, fault) for fault in faults})
+    assert [job["status"] for job in jobs.values()] == ["pass", "fail", "fail", "fail", "fail"]
     if precision == "fp32":
+        assert jobs["value:-0.02"]["reason"].endswith("the past values 2.0% too small")
+        assert jobs["last-key:0.05"]["reason"].endswith("too large in the last layer")
         assert "first at token 2" in jobs["key:0.03"]["reason"]
         assert jobs["key:0.03"]["reason"].endswith("reading the past keys 3.0% too large")
 
@@ -101,13 +105,15 @@ def test_other_faults_of_an_engine_fail_and_say_when(generate, tiny):
 
 def test_a_fault_in_the_model_is_not_hidden_by_a_reference_that_shares_it(generate, tiny, tmp_path):
     quantized = decoders.in_four_bits(tiny, tmp_path / "4-bit.onnx", level=1)
+    dynamic = decoders.prepare("quantize.py", tmp_path / "dynamic", tiny, "--form", "dynamic", "--ops", "MatMul")
     jobs = generate(
         {
             "bad-export": {"onnx": decoders.with_scaled_past(tiny, tmp_path / "bad.onnx", 1.03)},
             "against-fp32": {"onnx": quantized, "reference_model": tiny},
+            "rounding": {"onnx": decoders.with_scaled_past(dynamic, tmp_path / "rounding.onnx", 0)},
         }
     )
-    assert [job["status"] for job in jobs.values()] == ["fail", "fail"]
+    assert [job["status"] for job in jobs.values()] == ["fail", "fail", "inconclusive"]
     assert jobs["bad-export"]["reason"].startswith("the model itself misuses its cache")
     assert jobs["against-fp32"]["reason"].endswith("The engine runs this model correctly, so the models differ")
 
@@ -188,6 +194,24 @@ def test_a_graph_that_cannot_be_driven_is_refused(extra, cause):
         decoder_of(
             [GraphPorts("m.onnx", inputs, [Port("logits", "float32"), Port("present.0.key", "float32")])], {}, None
         )
+
+
+def test_a_folder_with_two_graphs_is_one_job(dlm, tiny, tmp_path):
+    folder = decoders.as_two_graphs(tiny, tmp_path / "pair").parent
+    assert len(dlm("check", folder, "--generate", "--dry-run", "--format", "json").jobs) == 1
+
+
+def test_a_plain_check_measures_the_rounding_of_merged_graphs_and_new_opsets(tiny, tmp_path):
+    merged = decoders.as_merged(tiny, tmp_path / "merged.onnx")
+    for model in (merged, decoders.like_genai(tmp_path / "genai/model.onnx", opset=22)):
+        graph = read_graph(model)
+        decoder = decoder_of([GraphPorts(str(model), graph.inputs, graph.outputs)], {}, 16)
+        feeds = feeds_for(decoder, decoder.graphs[0], np.arange(5)[None], 0)
+        exact = open_reference(model).run(feeds)["logits"]
+        probe = open_probe(model, None)
+        first, second = (probe.run(feeds)["logits"] for _ in range(2))
+        assert 0 < np.abs(first - exact).max() < 1e-3
+        assert not np.array_equal(first, second)
 
 
 def test_the_divergence_is_kullback_leiblers_from_the_reference():

@@ -9,6 +9,7 @@ from scipy.special import log_softmax
 from runner.accuracy.graph.reading import read_graph
 from runner.errors import SetupError
 from runner.specs.task import TaskSpec, fault_of
+from runner.tasks.gates import too_good
 from runner.tasks.language import WindowBatcher
 from runner.tasks.messages import BatchRequest
 from tests.rigs import decoders
@@ -49,9 +50,8 @@ def test_perplexity_is_the_same_with_and_without_a_cache_or_padding_and_is_gated
 
 def windows_of(tiny, path, **settings):
     graph, task = read_graph(tiny), TaskSpec("language-modeling", **{"max_length": 40, **settings})
-    request = BatchRequest(
-        task, str(path), graph.inputs, graph.outputs, {"tokenizer": str(path.parent / "tokenizer.json")}
-    )
+    files = {file.stem if file.stem == "tokenizer" else file.name: str(file) for file in path.parent.glob("*.json")}
+    request = BatchRequest(task, str(path), graph.inputs, graph.outputs, files)
     return [feeds["input_ids"][0].tolist() for feeds, _ in WindowBatcher(request)]
 
 
@@ -100,3 +100,17 @@ def test_a_table_without_a_column_of_text_is_refused_until_one_is_numbered(tiny,
     with pytest.raises(SetupError, match="there is no column 'text'"):
         windows_of(tiny, tmp_path / "rows.csv")
     assert windows_of(tiny, tmp_path / "rows.csv", columns={"text": "1"}) == [tokenizer.encode("one\n\ntwo").ids]
+
+
+def test_a_window_is_no_longer_than_the_model_allows(tiny, tmp_path):
+    decoders.write_tokenizer(tmp_path)
+    (tmp_path / "text.txt").write_text(TEXT, encoding="utf-8")
+    (tmp_path / "genai_config.json").write_text('{"model": {"context_length": 64}}')
+    assert len(windows_of(tiny, tmp_path / "text.txt", max_length=None)[0]) == 64
+    with pytest.raises(SetupError, match="the model has 64 positions"):
+        windows_of(tiny, tmp_path / "text.txt", max_length=65)
+
+
+def test_a_perplexity_far_below_the_references_is_a_fault():
+    assert "may let tokens see later ones" in too_good({"perplexity": 1.01}, {"perplexity": 20})
+    assert too_good({"perplexity": 19.8}, {"perplexity": 20}) == too_good({"top1": 90}, {"top1": 70}) == ""

@@ -74,6 +74,15 @@ def test_all_four_scenarios_are_valid_and_report_loadgens_own_figure(run_suite):
     assert len(jobs["server"]["details"]["scenario"]["trials"]) > 3
 
 
+def test_a_dynamic_batch_is_loaded_at_its_largest_size_and_has_an_html_report(run_suite, dlm, tmp_path):
+    model = save_model(tmp_path / "open.onnx", "(float[n,8] x) => (float[n,8] y) { y = Tanh(x) }")
+    entry = {**brief("offline"), "onnx": str(model), "dynamic_batch": "1-3"}
+    (job,) = run_suite({"sizes": entry}).values()
+    calls_a_second = float(summary_of(job).partition("Samples per second:")[2].split()[0])
+    assert job["metrics"]["offline_throughput"]["value"] == pytest.approx(3 * calls_a_second, rel=1e-4)
+    assert "Scenario offline" in dlm("report", "--format", "html").stdout
+
+
 def test_loadgen_is_mounted_into_an_image_that_lacks_it(run_suite, base_image, docker_client):
     packages = sysconfig.get_path("purelib")
     entry = {**brief("offline"), "mounts": [f"{packages}:/packages"], "env": {"PYTHONPATH": "/packages"}}
@@ -92,14 +101,16 @@ def test_what_goes_wrong_under_load_is_never_a_pass(run_suite, dlm):
             "wrong": {**brief("multi-stream"), "engine": "tiring.py", "env": {"FAULT": "wrong"}},
             "raises": {**brief("server", rate=5000), "engine": "tiring.py", "env": {"FAULT": "raises"}},
             "too-long": {"scenario": {"kind": "offline", "official": True}, "timeout": "5m"},
+            "overload": {**brief("server", latency_bound="1m"), "matrix": {"rate": [300_000]}},
         }
     )
-    assert [job["status"] for job in jobs.values()] == ["fail", "fail", "error", "error"]
+    assert [job["status"] for job in jobs.values()] == ["fail", "fail", "error", "error", "fail"]
     assert "Result is : INVALID" in summary_of(jobs["bound"])
     assert jobs["bound"]["reason"].startswith("LoadGen calls the server test INVALID")
     assert "No rate can hold it" in jobs["bound"]["reason"]
     assert "server_throughput" not in jobs["bound"]["metrics"]
     assert jobs["wrong"]["reason"].startswith("under load, though not on the first call: output 'y'")
+    assert "so the queue grows" in jobs["overload"]["reason"]
     assert "the queue is full" in jobs["raises"]["reason"]
     assert "more than is left of the job's timeout" in jobs["too-long"]["reason"]
 
@@ -112,7 +123,7 @@ def test_the_option_is_a_variant_of_models_only_and_a_check_can_be_repeated(dlm,
     assert "has no effect on s" in listed.stderr
     assert dlm("run", "--scenario", "offline", "--tags", "s").status == 2
 
-    options = ["--scenario", "{kind: server, rate: 4000, duration: 0.1}", "--latency-bound", "1m", "--iterations", 1]
+    options = ["--scenario", "{kind: server, rate: 1000, duration: 0.1}", "--latency-bound", "1m", "--iterations", 1]
     job = dlm("check", "m.onnx", *options, "--format", "json").job
     assert (job["status"], "server_latency" in job["metrics"]) == ("pass", True)
-    assert shlex.split(job["repeat"])[-1] == "{kind: server, latency_bound: 60s, rate: 4000, duration: 0.1s}"
+    assert shlex.split(job["repeat"])[-1] == "{kind: server, latency_bound: 60s, rate: 1000, duration: 0.1s}"

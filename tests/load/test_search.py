@@ -17,6 +17,8 @@ from runner.worker.protocol import Model, Request
 
 
 class KnownLoadGen:
+    min_queries = 459
+
     def __init__(self, holds, capacity=1000):
         self.holds, self.capacity, self.tests = holds, capacity, []
 
@@ -47,6 +49,18 @@ def test_a_long_test_confirms_what_short_ones_found(tmp_path):
     assert (630 <= rate <= 700, duration_s) == (True, 600)
 
 
+def test_a_server_with_a_rare_late_answer_is_tested_for_longer(tmp_path):
+    class Spiky(KnownLoadGen):
+        def test(self, *arguments):
+            values = super().test(*arguments).values
+            if values["result_validity"] == "VALID" and self.min_queries < 1500:
+                values.update(result_validity="INVALID", result_perf_constraints_met=True, early_stopping_met=False)
+            return DetailLog({**values, "result_query_count": self.min_queries}, ())
+
+    rate, _ = deciding_test(tmp_path, Load("server"), Spiky(lambda rate, _: rate <= 700))
+    assert 665 <= rate <= 700
+
+
 def test_a_test_that_ended_too_soon_is_run_again_at_the_rate_that_it_showed(tmp_path):
     loadgen = KnownLoadGen(lambda rate, _: rate >= 5000, capacity=5000)
     assert deciding_test(tmp_path, Load("offline"), loadgen) == (6000, 1)
@@ -72,15 +86,13 @@ def test_only_a_log_that_says_valid_passes(tmp_path, entries, cause):
     assert cause in verdict.reason
 
 
-def test_one_bad_output_among_many_is_kept_though_its_buffer_is_reused():
+def test_one_bad_output_among_many_is_kept_beside_a_noisy_one_though_its_buffer_is_reused():
     first, buffer = np.array([1.0, np.nan, 3.0]), np.empty(3)
-    sampler = OutputSampler({0: {"y": first}})
+    sampler = OutputSampler({0: {"noisy": first, "y": first}})
     for query in range(200):
-        buffer[:] = first * (1 + 1e-7 * query)
-        if query == 77:
-            buffer[0] = np.nan
-        sampler.offer(0, {"y": buffer}, run_s=1000)
-    assert np.isnan(sampler.furthest[0]["y"]).tolist() == [True, True, False]
+        buffer[:] = first * (1.01 if query == 77 else 1)
+        sampler.offer(0, {"noisy": first * (1 + query / 1000), "y": buffer}, run_s=1000)
+    assert [outputs["y"][0] for _, outputs in sampler.kept()] == [1, 1.01]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from runner.records import Status, Verdict
 from runner.worker.engines.ort_profile import take_profile
 from tests.rigs.models import save_model, weights
 
-NET = "(float[8,64] x) => (float[8,64] y) { a = MatMul(x, w) b = Softmax(a) y = Tanh(b) }"
+NET = "(float[n,64] x) => (float[n,64] y) { a = MatMul(x, w) b = Softmax(a) y = Tanh(b) }"
 ENGINE = """
     import os
     import time
@@ -45,11 +45,12 @@ def test_a_profile_is_kept_and_shown_and_its_absence_is_said(dlm, tmp_path):
         models:
           - {name: asked, onnx: m.onnx, profile: on}
           - {name: by-option, onnx: m.onnx, session_options: {enable_profiling: true}}
+          - {name: sizes, onnx: m.onnx, profile: on, dynamic_batch: 1-2}
           - {name: mute, onnx: m.onnx, profile: on, engine: mute.py, env: {SOFTMAX_MS: 0}}
         """,
     )
     shown = dlm("run", "-o", "run.json", "-o", "run.html").stdout
-    *profiled, mute = json.loads((tmp_path / "run.json").read_text())["jobs"]
+    *profiled, sizes, mute = json.loads((tmp_path / "run.json").read_text())["jobs"]
     for job in profiled:
         profile = job["details"]["profile"]["run"]
         assert (set(profile["operators"]), list(profile["providers"])) == ({"MatMul", "Softmax", "Tanh"}, ["CPU"])
@@ -57,6 +58,7 @@ def test_a_profile_is_kept_and_shown_and_its_absence_is_said(dlm, tmp_path):
         whole, *nodes = json.loads((Path(job["log"]).parent / job["details"]["trace"]).read_text())["traceEvents"]
         assert [node["name"] for node in nodes][1] == 'soft "<b>max\\_kernel_time'
         assert all(node["ph"] == "X" and 0 <= node["ts"] <= whole["dur"] for node in nodes)
+    assert list(sizes["details"]["profile"]) == ["batch=1", "batch=2"]
     assert (mute["status"], "profile" in mute["details"]) == ("pass", False)
     assert "no profile: the engine mute.py:Slowed has no `profile` method" in shown
     assert "Time by operator\n- asked on local: " in shown
@@ -73,8 +75,8 @@ def test_a_comparison_names_the_operator_that_was_slowed(dlm, tmp_path):
     changes = dlm("compare", "side=old", "latest", "--format", "json").json["changes"]
     causes = {change["metric"]: change["cause"] for change in changes if change["cause"]}
     # The stand-in's profile is exact. Of the clock it takes only that a sleep of 150 ms shows.
-    assert causes == {"latency_p50": "100% of the time added is in Softmax (0.5 to 150 ms)"}
-    assert "is in Softmax" in dlm("compare", "side=old", "latest").stdout
+    assert causes == {"latency_p50": "the operators went from 2.5 to 152 ms. Slower: Softmax (0.5 to 150 ms)"}
+    assert "Slower: Softmax" in dlm("compare", "side=old", "latest").stdout
 
 
 def launches(**node_ms):
@@ -87,9 +89,14 @@ def launches(**node_ms):
 @pytest.mark.parametrize(
     ("after", "slowdown", "words"),
     [
-        ({"Conv_1": 4, "Conv_2": 9, "Gelu_1": 2}, 1.5, "added is in Conv (8 to 13 ms), mostly in the node 'Conv_2'"),
-        ({"Conv_1": 4, "Conv_2": 4, "Erf_1": 4, "Mul_1": 3}, 1.5, "added is in Erf (new, 4 ms)"),
-        ({"Conv_1": 4, "Conv_2": 4, "Gelu_1": 0.5}, 0.85, "saved is in Gelu (2 to 0.5 ms)"),
+        ({"Conv_1": 4, "Conv_2": 9, "Gelu_1": 2}, 1.5, "Slower: Conv (8 to 13 ms), mostly in the node 'Conv_2'"),
+        ({"Conv_1": 4, "Conv_2": 4, "Erf_1": 4, "Mul_1": 3}, 1.5, "Slower: Erf (new, 4 ms)"),
+        ({"Conv_1": 4, "Conv_2": 4, "Gelu_1": 0.5}, 0.85, "Faster: Gelu (2 to 0.5 ms)"),
+        (
+            {"Fused_1": 4, "Fused_2": 4, "Gelu_1": 5},
+            1.3,
+            "Slower: Gelu (2 to 5 ms), mostly in the node 'Gelu_1'; Conv is gone",
+        ),
         ({"Conv_1": 6, "Conv_2": 6, "Gelu_1": 3.1}, 1.5, "no operator stands out"),
         ({"Conv_1": 4, "Conv_2": 4.2, "Gelu_1": 2}, 1.5, "the operators do not account for it"),
     ],
@@ -104,10 +111,8 @@ def test_a_machine_that_was_faster_or_busy_hides_no_slowdown():
     before = launches(Conv_1=0.52, Squash_1=0.36, Reorder_1=0.06, MaxPool_1=0.06)
     faster = launches(Conv_1=0.31, Squash_1=0.77, Reorder_1=0.036, MaxPool_1=0.036)
     busy = launches(Conv_1=9, Squash_1=1.5, Reorder_1=0.06, MaxPool_1=0.06)
-    assert account_for("latency_p50", 2.1, before, faster + busy) == (
-        "beyond the -40% that most operators share, 100% of the time added is in Squash (0.36 to 0.77 ms), "
-        "mostly in the node 'Squash_1'"
-    )
+    cause = account_for("latency_p50", 2.1, before, faster + busy)
+    assert "Slower beyond the -40% that most share: Squash (0.36 to 0.77 ms)" in cause
 
 
 def test_a_branch_is_not_counted_again_in_its_if(tmp_path):

@@ -76,22 +76,24 @@ SCENARIO_NAME = choice(get_args(Scenario), {"singlestream": "single-stream", "mu
 def _read_bound(node: Node) -> float:
     if is_number(TEXT.read(node)):
         raise node.error(f"{shown(node)} has no unit", f"Write {TEXT.read(node)}ms or {TEXT.read(node)}s.")
-    return _TIME.read(node)
+    return round(_TIME.read(node), 12) or 1e-12
 
 
 _TIME = between(DURATION.then(_above_zero), 0, _LONGEST_TEST_S)
+LATENCY_BOUND = ValueType(_read_bound, {"type": "string"})
+RATE = between(NUMBER.then(_above_zero), 0, 1e6)
 SCENARIO_KEYS = (
     Key("kind", SCENARIO_NAME, "single-stream, multi-stream, server or offline.", also=("name", "type"), required=True),
     Key(
         "latency_bound",
-        ValueType(_read_bound, {"type": "string"}),
+        LATENCY_BOUND,
         "For server, the time that 99% of queries must keep. Default: ten times the model's, and at least 50ms.",
         also=("latency", "target_latency"),
         field="latency_bound_s",
     ),
     Key(
         "rate",
-        between(NUMBER.then(_above_zero), 0, 1e6),
+        RATE,
         "For server, the queries a second. Default: the highest that holds the bound.",
         also=("qps", "target_qps"),
     ),

@@ -61,9 +61,10 @@ def _generation_panel(row: Row, about: Mapping[str, Any]) -> Panel:
 
 
 def _scenario_panel(row: Row, about: Mapping[str, Any]) -> Panel:
+    queries = "" if about["kind"] == "offline" else f"{count_text(about['queries'] or 0, 'query', 'queries')} in "
     length = f"at least {duration_text(about['duration_s'])}"
     figures = {
-        "LoadGen": f"{about['validity']}, {count_text(about['queries'] or 0, 'query', 'queries')} in {length}",
+        "LoadGen": f"{about['validity']}, {queries}{length}",
     }
     for name, metric in verdict_of(row).metrics.items():  # the row's are medians over its rounds
         if name in _SCENARIO_RESULTS:

@@ -29,6 +29,8 @@ def account_for(metric: str, slowdown: float, before: Sequence[Verdict], after: 
     was, now = (_least(side, lambda profile: profile.operators) for side in (old, new))
     sign, drift = 1 if slowdown > 1 else -1, _drift(was, now)
     moves = {name: sign * (now.get(name, 0.0) / drift - was.get(name, 0.0)) for name in {**was, **now}}
+    gone = [name for name in was if name not in now]
+    moves = _with_renames_offset(moves, gone, [name for name in now if name not in was])
     if drift != 1:
         moves = {
             name: move for name, move in moves.items() if _factor(was.get(name), now.get(name), drift) > _BEYOND_DRIFT
@@ -38,9 +40,9 @@ def account_for(metric: str, slowdown: float, before: Sequence[Verdict], after: 
     total_was, total_now = sum(was.values()), sum(now.values())
     time_name = "latency_p50" if metric in ALL_METRICS else metric
     run_ms = min([total_was, *(launch.metrics[time_name].value for launch in before if time_name in launch.metrics)])
+    totals = f"{total_was:.3g} to {total_now:.3g} ms"
     enough_ms = _ACCOUNTS_FOR * abs(slowdown - 1) * run_ms
     if sum(moves.values()) <= enough_ms:
-        totals = f"{total_was:.3g} to {total_now:.3g} ms"
         if sign * (total_now - total_was) > enough_ms:
             return f"no operator stands out: most changed alike, and all together from {totals}"
         return f"the operators do not account for it: together they went from {totals}"
@@ -53,8 +55,9 @@ def account_for(metric: str, slowdown: float, before: Sequence[Verdict], after: 
         covered += moves[name]
         node = _main_node(name, sign * moves[name], drift, old, new)
         named.append(f"{name} {_move_text(was.get(name), now.get(name))}{node}")
-    start = "" if drift == 1 else f"beyond the {drift - 1:+.0%} that most operators share, "
-    return f"{start}{covered / gross:.0%} of the time {'added' if sign > 0 else 'saved'} is in {'; '.join(named)}"
+    named += [f"{name} is gone ({was[name]:.3g} ms)" for name in gone[:1] if sign > 0]
+    beyond = "" if drift == 1 else f" beyond the {drift - 1:+.0%} that most share"
+    return f"the operators went from {totals}. {'Slower' if sign > 0 else 'Faster'}{beyond}: {'; '.join(named)}"
 
 
 def _profiles_behind(metric: str, launches: Sequence[Verdict]) -> list[TimeProfile]:
@@ -76,6 +79,15 @@ def _least(profiles: Sequence[TimeProfile], times: Callable[[TimeProfile], Mappi
     for table in map(times, profiles):
         least.update({name: min(ms, least.get(name, ms)) for name, ms in table.items()})
     return least
+
+
+def _with_renames_offset(moves: dict[str, float], gone: Sequence[str], new: Sequence[str]) -> dict[str, float]:
+    """A fusion replaces some operator types with others. Only the difference between the two is a change."""
+    sizes = [sum(abs(moves[name]) for name in names) for names in (gone, new)]
+    offset = dict(moves)
+    for names, size in zip((gone, new), sizes, strict=True):
+        offset.update({name: moves[name] * (1 - min(sizes) / size) for name in names if size})
+    return offset
 
 
 def _drift(was: Mapping[str, float], now: Mapping[str, float]) -> float:

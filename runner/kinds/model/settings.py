@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from runner.errors import suggest
 from runner.kinds.model.keys import AXIS_SIZE, MODEL_KEYS
 from runner.kinds.model.kind import model_of
-from runner.kinds.model.mode_keys import NEW_TOKENS, PROMPT_TOKENS, SCENARIO_NAME
+from runner.kinds.model.mode_keys import LATENCY_BOUND, NEW_TOKENS, PROMPT_TOKENS, RATE, SCENARIO_NAME
 from runner.specs.base import Setting
 from runner.specs.generation import GenerateSpec
 from runner.specs.job import Job, Toggles
@@ -23,6 +23,7 @@ from runner.suite.document import Node
 from runner.suite.matrix_rules import MatrixRules
 from runner.suite.settings import FAST_MATH
 from runner.suite.value_types import SWITCH, ValueType
+from runner.support.units import parse_duration
 
 BATCH = "batch"
 _ENGINE_SETTINGS = (
@@ -38,6 +39,10 @@ _ENGINE_SETTINGS = (
 _MODEL_SETTINGS = {key.name: key.shape for key in MODEL_KEYS if key.name in (*_ENGINE_SETTINGS, BATCH, "seed")}
 _BUILT_IN = (FAST_MATH, *_MODEL_SETTINGS)
 _LENGTHS = {"prompt_tokens": PROMPT_TOKENS, "new_tokens": NEW_TOKENS}
+_OF_A_SERVER: dict[str, ValueType[Any]] = {
+    "rate": RATE.then(lambda rate: int(rate) if rate.is_integer() else rate),
+    "latency_bound": LATENCY_BOUND.then(lambda seconds: f"{seconds * 1e3:g}ms"),
+}
 _MODES: dict[str, ValueType[Any]] = {"generate": SWITCH, "scenario": SCENARIO_NAME}
 """Not `built_in`, since a suite may have a toggle or a script's key of such a name."""
 _KEYS_THAT_CANNOT_VARY = {key.name for key in (*COMMON_KEYS, *MODEL_KEYS)} - {*_BUILT_IN, *_MODES}
@@ -59,6 +64,8 @@ class ModelMatrix(MatrixRules):
             return False
         if key in _LENGTHS and spec.generate:
             return True
+        if key in _OF_A_SERVER and spec.scenario:
+            return spec.scenario.kind == "server"
         if key in (BATCH, *_dimension_names(spec)):
             return not _has_stored_inputs(spec)
         return key in _BUILT_IN or (key == "scenario" and spec.scenario is not None)
@@ -70,6 +77,8 @@ class ModelMatrix(MatrixRules):
         self, job: Job, key: str, nodes: Sequence[Node], toggles: Toggles, like: Sequence[Setting]
     ) -> Sequence[Setting]:
         spec = model_of(job)
+        if key in _OF_A_SERVER and spec.scenario and spec.scenario.kind != "server":
+            raise nodes[0].error(f"only the scenario server has a '{key}'", "Remove it.")
         if shape := _mode_type(spec, key):
             return [shape.read(node) for node in nodes]
         _check_model_key(spec, key, nodes, toggles)
@@ -100,6 +109,8 @@ def _mode_type(spec: ModelSpec, key: str) -> ValueType[Any] | None:
     """Return how a key of `generate` or `scenario` is read. Elsewhere, a length's name may be a dimension's."""
     if key in _LENGTHS:
         return _LENGTHS[key] if spec.generate else None
+    if key in _OF_A_SERVER:
+        return _OF_A_SERVER[key] if spec.scenario else None
     return None if key in _dimension_names(spec) else _MODES.get(key)
 
 
@@ -108,6 +119,10 @@ def _in_mode(spec: ModelSpec, key: str, value: Any) -> ModelSpec:
         return replace(spec, generate=(spec.generate or GenerateSpec()) if value else None)
     if key == "scenario":
         return replace(spec, scenario=replace(spec.scenario, kind=value) if spec.scenario else ScenarioSpec(value))
+    if spec.scenario and key == "rate":
+        return replace(spec, scenario=replace(spec.scenario, rate=value))
+    if spec.scenario and key == "latency_bound":
+        return replace(spec, scenario=replace(spec.scenario, latency_bound_s=parse_duration(value)))
     assert spec.generate is not None
     return replace(spec, generate=replace(spec.generate, **{key: value}))
 

@@ -165,8 +165,8 @@ class _Judge:
         for number, (group, result) in enumerate(zip(self._info.groups, self._response.groups, strict=False)):
             later = [("after the timing", 0, protocol.rerun_file(number))] if result.rerun_written else []
             if group is self._info.groups[-1]:
-                loaded = sorted(set(self._response.load.written) & set(range(group.samples)))
-                later += [("under load", sample, load_file(sample)) for sample in loaded]
+                kept = enumerate(self._response.load.written)
+                later += [("under load", sample, load_file(n)) for n, sample in kept if 0 <= sample < group.samples]
             for when, sample, file in later:
                 first = outcomes.get(group.name)
                 if not (first and first.outputs and first.status is not Status.FAIL):

@@ -156,7 +156,8 @@ class Ort:
         self._compiled_on = inputs
 
     def _run_for_profile(self, inputs: Values) -> None:
-        if self._times_operators:
+        # On another provider, every job is profiled alike, so that `profile` changes none of its figures.
+        if self._request.profile_operators or (self._request.profile and self._settings.provider == CPU_PROVIDER):
             runs = _RUNS_FOR_OPERATORS
         else:  # on the CPU provider, the run that is done already shows the operators
             runs = 0 if self._settings.provider == CPU_PROVIDER else _RUNS_FOR_CPU_SHARE

@@ -51,6 +51,12 @@ def generate(request: Request, generation: Generation, journal: Journal) -> Engi
     return graphs[0].engine
 
 
+def profile_generation(request: Request, generation: Generation, journal: Journal) -> None:
+    graphs = load_graphs(request, generation.decoder, journal)
+    with graphs[0].errors():
+        _Generator(request, generation, graphs, journal).profile(generations=_PROFILED_GENERATIONS)
+
+
 class _Generator:
     def __init__(
         self, request: Request, generation: Generation, graphs: Sequence[LoadedGraph], journal: Journal
@@ -72,7 +78,7 @@ class _Generator:
             self._update(recompiling=Recompiling())
         journal.enter("run")
         self._try_lengths()
-        self._profile()
+        self.profile(generations=_PROFILED_GENERATIONS if self._request.profile_operators else 0)
 
         journal.enter("run")
         started = time.perf_counter()
@@ -112,16 +118,17 @@ class _Generator:
             firsts, seconds = zip(*(settled or pairs))
             self._update(recompiling=Recompiling(median(firsts), median(seconds)))
 
-    def _profile(self) -> None:
+    def profile(self, generations: int) -> None:
+        """Make up to this many more short generations, and end the engines' profiles of all steps so far."""
         self._journal.enter("profile")
-        is_asked = self._request.profile or self._request.profile_operators
-        if is_asked and not self._journal.response.generation.recompiling:
-            deadline = time.monotonic() + _PROFILING_S
-            for _ in range(_PROFILED_GENERATIONS):
-                steps = islice(self._loop.steps(self._continuation), _TRIAL_STEPS)
-                self._profiled += [(step[0], _profile_name(number)) for number, step in enumerate(steps)]
-                if time.monotonic() > deadline:
-                    break
+        deadline = time.monotonic() + _PROFILING_S
+        for done in range(generations):
+            if done > 1 and time.monotonic() > deadline:
+                break
+            steps = islice(self._loop.steps(self._continuation), _TRIAL_STEPS)
+            for number, (stepper, feeds, _) in enumerate(steps):
+                self._profiled.append((stepper, _profile_name(number)))
+                self._latest_feeds[_profile_name(number)] = feeds
         for graph in self._graphs:
             graph.profile([name for stepper, name in self._profiled if stepper is graph.stepper], self._latest_feeds)
         self._latest_feeds.clear()

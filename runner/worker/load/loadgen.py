@@ -41,6 +41,7 @@ class LoadGen:
         self._calls = list(calls.items())
         self._sampler = sampler
         self._error: BaseException | None = None
+        self.min_queries = MIN_QUERIES[load.scenario]
         self._busy_s, self._answered = 0.0, 0
 
     @property
@@ -108,7 +109,7 @@ class LoadGen:
         settings.scenario = getattr(library.TestScenario, _SCENARIOS[load.scenario])
         settings.mode = library.TestMode.PerformanceOnly
         settings.min_duration_ms = max(1, round(duration_s * 1e3))
-        settings.min_query_count = MIN_QUERIES[load.scenario]
+        settings.min_query_count = self.min_queries
         settings.sample_index_rng_seed = settings.schedule_rng_seed = load.seed
         if load.scenario == "single-stream":
             settings.single_stream_expected_latency_ns = max(1, round(1e9 / rate))

@@ -41,10 +41,12 @@ class LoadResult:
     latency_bound_ms: float | None = None
     alone_ms: float = 0.0
     """The median time of a sample with no load, from the calibration."""
+    capacity: float = 0.0
+    """The samples a second that the model would have managed in the last test, had it never waited."""
     samples_run: int = 0
     samples_compared: int = 0
     written: tuple[int, ...] = ()
-    """The inputs that have their `load_file`."""
+    """For each `load_file`, the number of its input."""
     cut_short: bool = False
     """Whether the job's timeout ended the search early."""
 
@@ -58,10 +60,15 @@ class DetailLog:
     def is_valid(self) -> bool:
         return self.values.get("result_validity") == "VALID" and not self.errors
 
+    @property
+    def needs_more_queries(self) -> bool:
+        """Whether a server kept its bound, in too few queries for LoadGen to be sure."""
+        return self.values.get("result_perf_constraints_met") is True and self.values.get("early_stopping_met") is False
 
-def load_file(sample: int) -> str:
-    """Name the file of the outputs under load that strayed furthest from that input's first."""
-    return f"under-load-{sample}.values"
+
+def load_file(number: int) -> str:
+    """Name a file of outputs under load that strayed furthest from their input's first."""
+    return f"under-load-{number}.values"
 
 
 def read_detail_log(text: str) -> DetailLog:

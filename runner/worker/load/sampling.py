@@ -13,29 +13,36 @@ from runner.worker.values import Bits, Values
 
 TIME_SHARE = 0.02
 """Outputs are compared for as long as that has taken less than this share of the model's time."""
+_MAX_KEPT_OF_AN_INPUT = 8
 
 
 class OutputSampler:
+    """Each output has its own furthest set, since the noise that one may have would hide a fault in another."""
+
     def __init__(self, firsts: Mapping[int, Values]) -> None:
         self._firsts = firsts
-        self._distances: dict[int, float] = {}
+        self._furthest: dict[tuple[int, int], tuple[float, Values]] = {}
         self._credit_s = 0.0
-        self.furthest: dict[int, Values] = {}
         self.offered = 0
         self.compared = 0
 
     def offer(self, sample: int, outputs: Values, run_s: float) -> None:
         self.offered += 1
         self._credit_s += TIME_SHARE * run_s
-        if self._credit_s < 0 and sample in self.furthest:
+        if self._credit_s < 0 and (sample, 0) in self._furthest:
             return
-        started = time.thread_time()
-        distance = _distance(outputs, self._firsts[sample])
-        if distance > self._distances.get(sample, -1.0):
-            self._distances[sample] = distance
-            self.furthest[sample] = copy.deepcopy(outputs)  # an engine may write its next outputs over these
+        started, kept = time.thread_time(), None
+        for number, (name, first) in enumerate(self._firsts[sample].items()):
+            place, distance = (sample, number % _MAX_KEPT_OF_AN_INPUT), _distance(outputs.get(name), first)
+            if place not in self._furthest or distance > self._furthest[place][0]:
+                kept = kept or copy.deepcopy(outputs)  # an engine may write its next outputs over these
+                self._furthest[place] = distance, kept
         self.compared += 1
         self._credit_s -= time.thread_time() - started
+
+    def kept(self) -> list[tuple[int, Values]]:
+        """Return each set that was kept, once, with the number of its input."""
+        return list({id(outputs): (sample, outputs) for (sample, _), (_, outputs) in self._furthest.items()}.values())
 
 
 def _distance(value: object, first: object) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -11,19 +12,18 @@ from typing import Any
 
 from runner.worker.failures import EngineFailure
 from runner.worker.journal import Journal
-from runner.worker.load.loadgen import MIN_QUERIES, LoadGen
+from runner.worker.load.loadgen import LoadGen
 from runner.worker.load.messages import LOG_FOLDER, DetailLog, Load, Trial, load_file
 from runner.worker.load.sampling import OutputSampler
 from runner.worker.probe import time_left_s
-from runner.worker.protocol import Request, Timing
-from runner.worker.timing import measure
+from runner.worker.protocol import Request
 from runner.worker.values import Values, save_values
 
 Samples = Mapping[int, tuple[Callable[[], Values], Values]]
 """By each input's number, the call that runs it, and the outputs that it gave first."""
 
 BOUND_OVER_LATENCY, MIN_DEFAULT_BOUND_MS = 10, 50.0
-_CALIBRATION = Timing(warmup=1, iterations=3, duration_s=0.2)
+_CALIBRATION_RUNS, _CALIBRATION_S = 3, 0.2
 # A test ends early, and is invalid, where the model is faster than LoadGen was told.
 _HEADROOM = 1.2
 _TRIES = 5
@@ -31,6 +31,7 @@ _SEARCH_TRIAL_S = 1.0
 _SEARCH_PRECISION = 1 / 20
 _LOWEST_SHARE = 1 / 16
 _STEP_DOWN = 0.9
+_MOST_DOUBLINGS = 3
 
 
 def run_scenario(request: Request, load: Load, samples: Samples, journal: Journal) -> None:
@@ -38,8 +39,7 @@ def run_scenario(request: Request, load: Load, samples: Samples, journal: Journa
     sampler = OutputSampler({number: first for number, (_, first) in samples.items()})
     calls = {number: call for number, (call, _) in samples.items()}
     loadgen = LoadGen(load, calls, sampler)
-    turns = itertools.cycle(calls.values())
-    alone_ms = measure(lambda: next(turns)(), _CALIBRATION).samples_ms
+    alone_ms = _calibrate(calls, sampler)
     tests = ScenarioTests(request, load, loadgen, journal, capacity=1e3 / fmean(alone_ms))
     tests.update(alone_ms=median(alone_ms))
 
@@ -47,11 +47,27 @@ def run_scenario(request: Request, load: Load, samples: Samples, journal: Journa
     for file in list(deciding.iterdir()):
         file.rename(deciding.parent / file.name)
     deciding.rmdir()
-    for number, outputs in sampler.furthest.items():
+    kept = sampler.kept()
+    for number, (_, outputs) in enumerate(kept):
         save_values(journal.out / load_file(number), outputs)
-    written = tuple(sorted(sampler.furthest))
-    tests.update(finished=True, samples_run=sampler.offered, samples_compared=sampler.compared, written=written)
+    counts = {"samples_run": sampler.offered, "samples_compared": sampler.compared}
+    tests.update(finished=True, written=tuple(sample for sample, _ in kept), capacity=loadgen.capacity, **counts)
     journal.enter("run")
+
+
+def _calibrate(calls: Mapping[int, Callable[[], Values]], sampler: OutputSampler) -> list[float]:
+    """Return the milliseconds of samples that run back to back."""
+    times_ms: list[float] = []
+    deadline = time.monotonic() + _CALIBRATION_S
+    for number, call in itertools.cycle(calls.items()):
+        if len(times_ms) > _CALIBRATION_RUNS and time.monotonic() > deadline:
+            break
+        started = time.perf_counter()
+        outputs = call()
+        run_s = time.perf_counter() - started
+        sampler.offer(number, outputs, run_s)
+        times_ms.append(run_s * 1e3)
+    return times_ms[1:]  # the first may have had to make the engine ready
 
 
 class ScenarioTests:
@@ -64,6 +80,7 @@ class ScenarioTests:
         self._journal = journal
         self._capacity = capacity
         self._bound_ms: float | None = None
+        self._doublings = 0
 
     def update(self, **fields: Any) -> None:
         self._journal.update(load=replace(self._journal.response.load, **fields))
@@ -86,7 +103,7 @@ class ScenarioTests:
         if load.rate or alone_ms > self._bound_ms:
             rate = load.rate or self._capacity / 2
             self._require_time(rate, load.duration_s)
-            self._test(rate, load.duration_s)
+            self._test_until_sure(rate, load.duration_s)
             return self._latest
         self._require_time(self._capacity / 2, load.duration_s)
         best = self._search(min(load.duration_s, _SEARCH_TRIAL_S))
@@ -104,7 +121,9 @@ class ScenarioTests:
             if self._journal.response.load.trials and not self._has_time(rate, duration_s + self._load.duration_s):
                 self.update(cut_short=True)
                 break
-            if self._test(rate, duration_s).is_valid:
+            # Near the highest rate, every test is unsure. Longer ones are worth it only until some rate holds.
+            test = self._test if best else self._test_until_sure
+            if test(rate, duration_s).is_valid:
                 low, best = rate, (rate, self._latest)
                 if high == self._capacity:  # the calibration may have met a slow moment
                     high = self._capacity = max(high, self._loadgen.capacity)
@@ -124,6 +143,18 @@ class ScenarioTests:
                 break
         return self._latest
 
+    def _test_until_sure(self, rate: float, duration_s: float) -> DetailLog:
+        """In the fewest queries, even one late answer is too many. So test longer where 99% were in time."""
+        log = self._test(rate, duration_s)
+        while log.needs_more_queries and self._doublings < _MOST_DOUBLINGS:
+            queries = 2 * int(log.values["result_query_count"])
+            if not self._has_time(rate, queries / rate):
+                break
+            self._doublings += 1
+            self._loadgen.min_queries = queries
+            log = self._test(rate, duration_s)
+        return log
+
     def _test(self, rate: float, duration_s: float) -> DetailLog:
         trials = self._journal.response.load.trials
         log = self._loadgen.test(self._folder(len(trials) + 1), rate, duration_s, self._bound_ms)
@@ -140,7 +171,7 @@ class ScenarioTests:
 
     def _estimate_s(self, rate: float, duration_s: float) -> float:
         load = self._load
-        samples = MIN_QUERIES[load.scenario] * (load.samples_per_query if load.scenario == "multi-stream" else 1)
+        samples = self._loadgen.min_queries * (load.samples_per_query if load.scenario == "multi-stream" else 1)
         if load.scenario == "offline":
             duration_s *= _HEADROOM * 1.1  # LoadGen adds a tenth of its own
         return max(samples, duration_s * rate) / min(rate, self._capacity)

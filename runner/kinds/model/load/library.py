@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import sys
 from pathlib import Path
 
@@ -27,9 +28,11 @@ def loadgen_for(runtime: Runtime) -> Path | None:
     """Return the folder of LoadGen's module, or None where the release has its own. Raises `SetupError`."""
     if PACKAGE in runtime.packages:
         return None
-    if "python" not in runtime.packages:
+    is_own_python = not runtime.in_container and sys.executable in runtime.python
+    version = platform.python_version() if is_own_python else runtime.packages.get("python")
+    if not version:
         raise SetupError("the release shows no Python that LoadGen could be fetched for", "Choose one that has Python.")
-    return _unpacked(".".join(runtime.packages["python"].split(".")[:2]))
+    return _unpacked(".".join(version.split(".")[:2]))
 
 
 def fetch_loadgen() -> None:

@@ -38,9 +38,13 @@ def with_load(verdict: Verdict, spec: ScenarioSpec, result: LoadResult, out: Pat
         doubts=(*verdict.doubts, *doubts),
     )
     if not log.is_valid:
-        missed_bound = spec.kind == "server" and not log.errors and "result_validity" in log.values
-        status = Status.FAIL if missed_bound else Status.ERROR
+        status = Status.ERROR
+        if spec.kind == "server" and not log.errors and "result_validity" in log.values:
+            status = Status.INCONCLUSIVE if log.needs_more_queries else Status.FAIL
         return worsened(verdict, status, _why_invalid(spec, result, log), _PHASE)
+    if spec.kind == "server" and spec.rate and spec.rate > result.capacity:
+        rates = f"{spec.rate:,.4g} queries/s are more than the {result.capacity:,.4g} that the model can answer"
+        return worsened(verdict, Status.FAIL, f"{rates}, so the queue grows and only a short test is VALID", _PHASE)
     if not result.written:
         return worsened(verdict, Status.ERROR, "the worker kept no output from under load", _PHASE)
     return replace(verdict, metrics={**_metrics(spec, log, batch), **verdict.metrics})
@@ -79,7 +83,8 @@ def _why_invalid(spec: ScenarioSpec, result: LoadResult, log: DetailLog) -> str:
         return f"LoadGen reported an error: {log.errors[0]}"
     if "result_validity" not in log.values:
         return f"LoadGen's log, {LOG_FOLDER}/{DETAIL_LOG}, has no result"
-    own_words = " ".join(str(log.values.get("result_invalid_reason", "")).split()).rstrip(".")
+    said = log.values.get("result_invalid_reason") or log.values.get("early_stopping_result", "")
+    own_words = " ".join(str(said).replace("*", "").split()).rstrip(".")
     start = f"LoadGen calls the {spec.kind} test INVALID"
     if spec.kind != "server" or not result.latency_bound_ms or not result.trials:
         return f"{start}: {own_words}"
@@ -89,10 +94,12 @@ def _why_invalid(spec: ScenarioSpec, result: LoadResult, log: DetailLog) -> str:
         f"{start}: at {rate:,.4g} queries/s, {late:,.0f} of {count:,.0f} queries missed the bound of "
         f"{bound_ms:.4g} ms, and the 99th percentile is {_number(log, _P99) / 1e6:.4g} ms"
     )
-    if result.alone_ms > bound_ms:
+    if log.needs_more_queries:
+        reason += ". That keeps the bound, in too few queries to be sure: give a `rate` and a longer `duration`"
+    elif result.alone_ms > bound_ms:
         reason += f". No rate can hold it: one query alone takes {result.alone_ms:.4g} ms"
     elif len(result.trials) > 1 and not any(trial.is_valid for trial in result.trials):
-        reason += f". That was the lowest of {len(result.trials)} rates that were tried"
+        reason += f". That was the lowest rate of {len(result.trials)} tests"
     return f"{reason}. LoadGen says: {own_words}"
 
 
