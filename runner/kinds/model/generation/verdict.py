@@ -87,7 +87,7 @@ class _Judge:
             },
             samples_ms=token_times(result),
             notes=(*self._notes(is_checked=bool(finding)), *response.notes, *unchecked),
-            warnings=(*filter(None, [recompiling_text(result)]), *(w for run in response.groups for w in run.warnings)),
+            warnings=self._warnings(),
             software=response.software,
             workload=self._workload(),
             details=self._details(),
@@ -186,6 +186,11 @@ class _Judge:
         if self._max_kl is not None and not spec.reference_model:
             return [*notes, "judged by `max_kl` alone, so the cache was not checked"]
         return [*notes, *self._facts.notes]
+
+    def _warnings(self) -> tuple[str, ...]:
+        result = self._response.generation
+        recompiling = [recompiling_text(result)] if result.recompiling and result.later_tokens_ms else []
+        return (*recompiling, *(text for group in self._response.groups for text in group.warnings))
 
     def _workload(self) -> dict[str, str]:
         request = self._evidence.request

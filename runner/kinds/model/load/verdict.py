@@ -98,7 +98,7 @@ def _why_invalid(spec: ScenarioSpec, result: LoadResult, log: DetailLog) -> str:
         reason += ". That keeps the bound, in too few queries to be sure: give a `rate` and a longer `duration`"
     elif result.alone_ms > bound_ms:
         reason += f". No rate can hold it: one query alone takes {result.alone_ms:.4g} ms"
-    elif len(result.trials) > 1 and not any(trial.is_valid for trial in result.trials):
+    elif not spec.rate and len(result.trials) > 1 and not any(trial.is_valid for trial in result.trials):
         reason += f". That was the lowest rate of {len(result.trials)} tests"
     return f"{reason}. LoadGen says: {own_words}"
 
