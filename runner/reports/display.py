@@ -58,6 +58,10 @@ class Display:
         """Return the metrics that can stand for the job's accuracy, the best first."""
         return _TASK_SCORES
 
+    def agreement_text(self, row: Row) -> str:
+        """Say how near the job's outputs are to their reference."""
+        return f"diff {difference_text(row.metrics['max_diff'].value)}" if "max_diff" in row.metrics else ""
+
     def main_metric(self, row: Row) -> str | None:
         """Return the name of the metric that stands for the job's speed."""
         if "latency_p50" in row.metrics:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from runner.records import OutputResult, Row, Status, Verdict
-from runner.reports.display import Part, difference_text, display_of, metric_text
+from runner.reports.display import Part, display_of, metric_text
 from runner.reports.text import number_text, one_line, quantity_text, share_text, shortened
 from runner.specs.job import Job
 
@@ -55,10 +55,8 @@ def accuracy_text(row: Row) -> str:
     if name := display.score_name(row):
         score = row.metrics[name]
         return f"{name} {quantity_text(score.value, score.unit)}"
-    if "kl_divergence" in row.metrics:
-        return f"KL {difference_text(row.metrics['kl_divergence'].value)}"
-    if "max_diff" in row.metrics:
-        return f"diff {difference_text(row.metrics['max_diff'].value)}"
+    if agreement := display.agreement_text(row):
+        return agreement
     counted = [test for test in row.tests if test.status is not Status.SKIPPED]
     if not counted or display.tests_heading:
         return ""

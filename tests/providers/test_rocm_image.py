@@ -8,7 +8,7 @@ import pytest
 from tests.rigs.gpus import GpuHost
 from tests.rigs.rocm_on_cpu import ensure_provider_base, provider_wheel
 
-SEEDS = range(10)
+SEEDS = range(3)  # benchmarks/migraphx_verdicts.py runs ten
 
 
 @pytest.mark.timeout(1200)

@@ -33,6 +33,10 @@ class ModelDisplay(Display):
         names, task = (*super().score_names(job), PERPLEXITY), model_of(job).task
         return (task.metric, *names) if task and task.metric else names
 
+    def agreement_text(self, row: Row) -> str:
+        divergence = row.metrics.get("kl_divergence")
+        return f"KL {difference_text(divergence.value)}" if divergence else super().agreement_text(row)
+
     def exported_metrics(self, row: Row) -> list[str]:
         return [name for name in ("throughput", "tokens_per_second", *ALL_METRICS) if name in row.metrics]
 
