@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from runner.kinds.model.outputs import UnreadableOutputs
 from runner.kinds.model.worsening import worsened
 from runner.records import Metric, Status, Verdict
+from runner.reports.text import number_text
 from runner.specs.load import FIXED_RATE_METRIC, METRICS, OFFICIAL_DURATION_S, ScenarioSpec
 from runner.support.files import UnsafeFile, read_untrusted
 from runner.worker.load.messages import DETAIL_LOG, LOG_FOLDER, DetailLog, LoadResult, read_detail_log
@@ -43,7 +44,8 @@ def with_load(verdict: Verdict, spec: ScenarioSpec, result: LoadResult, out: Pat
             status = Status.INCONCLUSIVE if log.needs_more_queries else Status.FAIL
         return worsened(verdict, status, _why_invalid(spec, result, log), _PHASE)
     if spec.kind == "server" and spec.rate and spec.rate > result.capacity:
-        rates = f"{spec.rate:,.4g} queries/s are more than the {result.capacity:,.4g} that the model can answer"
+        asked, capacity = number_text(spec.rate), number_text(result.capacity)
+        rates = f"{asked} queries/s are more than the {capacity} that the model can answer"
         return worsened(verdict, Status.FAIL, f"{rates}, so the queue grows and only a short test is VALID", _PHASE)
     if not result.written:
         return worsened(verdict, Status.ERROR, "the worker kept no output from under load", _PHASE)
@@ -91,7 +93,7 @@ def _why_invalid(spec: ScenarioSpec, result: LoadResult, log: DetailLog) -> str:
     rate, bound_ms = result.trials[-1].rate, result.latency_bound_ms
     late, count = _number(log, "result_overlatency_query_count"), _number(log, "result_query_count")
     reason = (
-        f"{start}: at {rate:,.4g} queries/s, {late:,.0f} of {count:,.0f} queries missed the bound of "
+        f"{start}: at {number_text(rate)} queries/s, {late:,.0f} of {count:,.0f} queries missed the bound of "
         f"{bound_ms:.4g} ms, and the 99th percentile is {_number(log, _P99) / 1e6:.4g} ms"
     )
     if log.needs_more_queries:
