@@ -256,9 +256,8 @@ def fill(request: GenerationRequest, folder: Path) -> None:
     except EngineFailure as failure:
         sizes = f"{request.new_tokens} tokens after {request.prompt_tokens}, at a batch of {request.batch}"
         remedy = "Check that the model has that many positions, and that `dims` fits it."
-        if (
-            positions := positions_in(_settings(request.model))
-        ) and positions < request.prompt_tokens + request.new_tokens:
+        positions = positions_in(_settings(request.model))
+        if positions and positions < request.prompt_tokens + request.new_tokens:
             remedy = f"The model has {positions:,} positions, so ask for fewer tokens."
         raise SetupError(f"the reference cannot generate {sizes}: {failure.message}", remedy) from failure
     except OSError as error:
