@@ -19,10 +19,8 @@ UNSTEADY_MIN_CHANGE = 0.10
 
 _SCORE_WORDS = re.compile(r"accuracy|acc|top[15]|f1|exact|spearman|pearson|bleu|rouge[12l]?|auc|perplexity|wer")
 _TIMING_WORDS = re.compile(r"time|latency|throughput|per|[mun]?s|sec(?:onds)?")
-_FROM_THE_SAME_SAMPLES = {
-    "latency_p50": re.compile(r"latency_(?:p9\d+|mean)|throughput"),
-    "time_per_token": re.compile(r"time_per_token_p\d+|tokens_per_second"),
-}
+_FROM_THE_SAME_SAMPLES = re.compile(r"latency_(?:p9\d+|mean)|throughput")
+_FROM_THE_SAME_TOKENS = ("time_per_token_p50", "time_per_token_p90", "time_per_token_p99", "tokens_per_second")
 _COSTS = ("load_time", "compile_time", "first_run", "peak_memory")
 
 _JUDGED = (Status.PASS, Status.INCONCLUSIVE, Status.FAIL)
@@ -113,10 +111,11 @@ def is_score(name: str) -> bool:
 def leader_of(name: str, names: Collection[str]) -> str | None:
     """Return the name of the typical time that comes from the same samples as this metric."""
     base, at, size = name.partition("@")
-    for leader, followers in _FROM_THE_SAME_SAMPLES.items():
-        if f"{leader}{at}{size}" in names and followers.fullmatch(base):
-            return f"{leader}{at}{size}"
-    return None
+    # A script may report two such names that have nothing to do with each other. A generation has them all.
+    if name in _FROM_THE_SAME_TOKENS and all(each in names for each in ("time_per_token", *_FROM_THE_SAME_TOKENS)):
+        return "time_per_token"
+    leader = f"latency_p50{at}{size}"
+    return leader if leader in names and _FROM_THE_SAME_SAMPLES.fullmatch(base) else None
 
 
 def headlines(names: Collection[str]) -> set[str]:

@@ -86,9 +86,10 @@ def _in_modes(entries: Sequence[Entry], selection: Selection) -> Sequence[Entry]
     given = [f"--{name}" for name in ("generate", "scenario", "profile") if getattr(selection, name)]
     if not given:
         return entries
-    typed = [text for key, text in selection.settings if key == "scenario"]
-    if selection.scenario and set(typed) - {selection.scenario}:
-        raise UsageError(f"--set scenario contradicts --scenario {selection.scenario}", "Give one of them.")
+    for key, text in selection.settings:
+        asked = {"scenario": selection.scenario, "generate": selection.generate and "on"}.get(key)
+        if asked and settings.position_name(text) != asked:
+            raise UsageError(f"--set {key}={text} contradicts --{key}", "Give one of them.")
     changed = [rules_of(entry.job).in_modes(entry, selection) for entry in entries]
     if not any(changed):
         raise UsageError(f"{given[0]} is for model files, and no selected entry is one", "Leave it out.")

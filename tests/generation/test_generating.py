@@ -169,6 +169,7 @@ def test_what_cannot_generate_is_an_error_that_says_why(generate, tiny, tmp_path
             "it lacks the inputs input_ids, past_key_values.N.key and past_key_values.N.value": {"onnx": plain},
             "Name the graph for later tokens as `with_past`": {"onnx": lone},
             "cannot generate 32 tokens after 300": {"onnx": tiny, "generate": {"prompt_tokens": 300}},
+            "a generation has no dimension 'sequence'": {"onnx": tiny, "matrix": {"sequence": [4]}},
             "a `prompt` needs a tokenizer": {"onnx": tiny, "generate": {"prompt": "Once"}},
             "`golden` cannot go with `generate`": {"onnx": tiny, "golden": "."},
         }

@@ -37,6 +37,7 @@ def test_a_profile_is_kept_and_shown_and_its_absence_is_said(dlm, tmp_path):
     model = onnx.load(save_model(tmp_path / "m.onnx", NET, w=weights(64, 64)))
     model.graph.node[1].name = 'soft "<b>max\\'
     onnx.save(model, tmp_path / "m.onnx")
+    dlm.write("broken.py", ENGINE.replace("2.0", "2 / 0"))
     dlm.write("mute.py", ENGINE.partition("        def profile")[0])
     dlm.write(
         "models.yaml",
@@ -46,11 +47,12 @@ def test_a_profile_is_kept_and_shown_and_its_absence_is_said(dlm, tmp_path):
           - {name: asked, onnx: m.onnx, profile: on}
           - {name: by-option, onnx: m.onnx, session_options: {enable_profiling: true}}
           - {name: sizes, onnx: m.onnx, profile: on, dynamic_batch: 1-2}
+          - {name: broken, onnx: m.onnx, profile: on, engine: broken.py, env: {SOFTMAX_MS: 0}}
           - {name: mute, onnx: m.onnx, profile: on, engine: mute.py, env: {SOFTMAX_MS: 0}}
         """,
     )
     shown = dlm("run", "-o", "run.json", "-o", "run.html").stdout
-    *profiled, sizes, mute = json.loads((tmp_path / "run.json").read_text())["jobs"]
+    *profiled, sizes, broken, mute = json.loads((tmp_path / "run.json").read_text())["jobs"]
     for job in profiled:
         profile = job["details"]["profile"]["run"]
         assert (set(profile["operators"]), list(profile["providers"])) == ({"MatMul", "Softmax", "Tanh"}, ["CPU"])
@@ -59,6 +61,7 @@ def test_a_profile_is_kept_and_shown_and_its_absence_is_said(dlm, tmp_path):
         assert [node["name"] for node in nodes][1] == 'soft "<b>max\\_kernel_time'
         assert all(node["ph"] == "X" and 0 <= node["ts"] <= whole["dur"] for node in nodes)
     assert list(sizes["details"]["profile"]) == ["batch=1", "batch=2"]
+    assert (broken["status"], "ZeroDivisionError" in " ".join(broken["notes"])) == ("pass", True)
     assert (mute["status"], "profile" in mute["details"]) == ("pass", False)
     assert "no profile: the engine mute.py:Slowed has no `profile` method" in shown
     assert "Time by operator\n- asked on local: " in shown

@@ -23,7 +23,7 @@ from runner.support.cache import cached_folder, content_key, file_sha256
 from runner.support.cached_child import run_child
 
 # Raise it with any change to the prompts, or to what an entry holds.
-_METHOD = 5
+_METHOD = 6
 
 
 @dataclass(frozen=True)

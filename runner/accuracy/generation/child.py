@@ -91,8 +91,10 @@ class _Maker:
         del steppers
         rounding = self._rounding(expected, misread_kls)
         own_fault, own_doubt = self._against_whole_text(expected, whole, misread, rounding)
-        notes = (*self._notes, *_unused_dims(model.ports[-1], request))
-        facts = GenerationFacts(self._decoder, self._steps, rounding, model.precision, own_fault, own_doubt, notes)
+        notes, unused = tuple(self._notes), _unused_dims(model.ports[-1], request)
+        facts = GenerationFacts(
+            self._decoder, self._steps, rounding, model.precision, own_fault, own_doubt, notes, unused
+        )
         (self._folder / info.FACTS_FILE).write_bytes(msgspec.json.encode(facts))
 
     def _open(self, decoder: Decoder, habit: Habit | None = None, noise: Noise | None = None) -> list[Stepper]:
@@ -226,13 +228,10 @@ def _settings(files: DecoderFiles) -> object:
         raise SetupError(f"{files.config} is not JSON: {error}") from error
 
 
-def _unused_dims(graph: GraphPorts, request: GenerationRequest) -> list[str]:
+def _unused_dims(graph: GraphPorts, request: GenerationRequest) -> tuple[str, ...]:
     """Only the axes of the cache that count neither rows nor tokens can be set."""
     settable = {axis for port in graph.pasts for axis in (port.dims or ())[1:] if "past" not in str(axis)}
-    remedy = "whose sizes are `batch`, `prompt_tokens` and `new_tokens`"
-    return [
-        f"the dimension {name} has no effect on a generation, {remedy}" for name in request.dims if name not in settable
-    ]
+    return tuple(name for name in request.dims if name not in settable)
 
 
 def _prompt_of(request: GenerationRequest, vocabulary: int) -> Array:

@@ -65,6 +65,7 @@ class GenerationFacts(Frozen, frozen=True):
     own_doubt: str = ""
     """The same, where a sound model might differ too."""
     notes: tuple[str, ...] = ()
+    unused_dims: tuple[str, ...] = ()
 
 
 def misread_file(part: str) -> str:

@@ -70,7 +70,8 @@ GENERATE: ValueType[Values | None] = either(
     mapping=ValueType(record(*GENERATE_KEYS).read, record(*GENERATE_KEYS).schema),
 )
 
-SCENARIO_NAME = choice(get_args(Scenario), {"singlestream": "single-stream", "multistream": "multi-stream"})
+_MLPERF_SPELLINGS = {"singlestream": "single-stream", "multistream": "multi-stream"}
+SCENARIO_NAME = choice(get_args(Scenario), _MLPERF_SPELLINGS)
 
 
 def _read_bound(node: Node) -> float:
@@ -113,7 +114,8 @@ def _scenario_spec(values: Values) -> ScenarioSpec:
     return values.make(ScenarioSpec)
 
 
-SCENARIO = either(
-    scalar=SCENARIO_NAME.then(lambda kind: ScenarioSpec(cast(Scenario, kind))),
+_NAME_OR_OFF = choice((*get_args(Scenario), "off"), {**_MLPERF_SPELLINGS, "false": "off", "no": "off", "none": "off"})
+SCENARIO: ValueType[ScenarioSpec | None] = either(
+    scalar=_NAME_OR_OFF.then(lambda kind: None if kind == "off" else ScenarioSpec(cast(Scenario, kind))),
     mapping=record(*SCENARIO_KEYS).then(_scenario_spec),
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from statistics import median
 
-from runner.kinds.model.profiles import WHOLE_RUN, TimeProfile, profiles_in
+from runner.kinds.model.profiles import TimeProfile, profiles_in
 from runner.records import Verdict
 from runner.specs.load import ALL_METRICS
 from runner.worker.generation.messages import FIRST_TOKEN, LATER_TOKEN
@@ -64,13 +64,14 @@ def _profiles_behind(metric: str, launches: Sequence[Verdict]) -> list[TimeProfi
     """Return each launch's profile of the step that a metric times."""
     base, _, size = metric.partition("@")
     steps = {"ttft": FIRST_TOKEN, "time_per_token": LATER_TOKEN}
-    if base in steps:
-        name = steps[base]
-    elif base in ("latency_p50", *ALL_METRICS):
-        name = f"batch={size}" if size else WHOLE_RUN
-    else:
+    if base not in (*steps, "latency_p50", *ALL_METRICS):
         return []
-    return [profiles[name] for launch in launches if name in (profiles := profiles_in(launch))]
+    by_launch = [profiles for launch in launches if (profiles := profiles_in(launch))]
+    if base in steps or size:
+        name = steps.get(base, f"batch={size}")
+        return [profiles[name] for profiles in by_launch if name in profiles]
+    # The only one, or that of the largest batch, or of the later tokens.
+    return [list(profiles.values())[-1] for profiles in by_launch]
 
 
 def _least(profiles: Sequence[TimeProfile], times: Callable[[TimeProfile], Mapping[str, float]]) -> dict[str, float]:

@@ -5,25 +5,20 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from msgspec.structs import replace
 
 from runner.errors import suggest
 from runner.kinds.model.keys import AXIS_SIZE, MODEL_KEYS
 from runner.kinds.model.kind import model_of
-from runner.kinds.model.mode_keys import LATENCY_BOUND, NEW_TOKENS, PROMPT_TOKENS, RATE, SCENARIO_NAME
+from runner.kinds.model.mode_settings import LENGTHS, MODES, OF_A_SERVER, mode_type, with_modes_of, with_setting
 from runner.specs.base import Setting
-from runner.specs.generation import GenerateSpec
 from runner.specs.job import Job, Toggles
-from runner.specs.load import ScenarioSpec
 from runner.specs.model import ModelSpec, SizeRange
 from runner.suite.common_keys import COMMON_KEYS
 from runner.suite.document import Node
 from runner.suite.matrix_rules import MatrixRules
 from runner.suite.settings import FAST_MATH
-from runner.suite.value_types import SWITCH, ValueType
-from runner.support.units import parse_duration
 
 BATCH = "batch"
 _ENGINE_SETTINGS = (
@@ -38,14 +33,7 @@ _ENGINE_SETTINGS = (
 )
 _MODEL_SETTINGS = {key.name: key.shape for key in MODEL_KEYS if key.name in (*_ENGINE_SETTINGS, BATCH, "seed")}
 _BUILT_IN = (FAST_MATH, *_MODEL_SETTINGS)
-_LENGTHS = {"prompt_tokens": PROMPT_TOKENS, "new_tokens": NEW_TOKENS}
-_OF_A_SERVER: dict[str, ValueType[Any]] = {
-    "rate": RATE.then(lambda rate: int(rate) if rate.is_integer() else rate),
-    "latency_bound": LATENCY_BOUND.then(lambda seconds: f"{seconds * 1e3:g}ms"),
-}
-_MODES: dict[str, ValueType[Any]] = {"generate": SWITCH, "scenario": SCENARIO_NAME}
-"""Not `built_in`, since a suite may have a toggle or a script's key of such a name."""
-_KEYS_THAT_CANNOT_VARY = {key.name for key in (*COMMON_KEYS, *MODEL_KEYS)} - {*_BUILT_IN, *_MODES}
+_KEYS_THAT_CANNOT_VARY = {key.name for key in (*COMMON_KEYS, *MODEL_KEYS)} - {*_BUILT_IN, *MODES}
 _IGNORED_BY_ENGINE = {
     "ort": ("target", "offload_copy"),
     "migraphx": ("provider", "optimization", "threads"),
@@ -62,10 +50,8 @@ class ModelMatrix(MatrixRules):
         spec = model_of(job)
         if key in _IGNORED_BY_ENGINE.get(spec.engine.name or "", ()):
             return False
-        if key in _LENGTHS and spec.generate:
-            return True
-        if key in _OF_A_SERVER and spec.scenario:
-            return spec.scenario.kind == "server"
+        if key not in MODES and mode_type(spec, key, _dimension_names(spec)):
+            return key in LENGTHS or bool(spec.scenario and spec.scenario.kind == "server")
         if key in (BATCH, *_dimension_names(spec)):
             return not _has_stored_inputs(spec)
         return key in _BUILT_IN or (key == "scenario" and spec.scenario is not None)
@@ -77,16 +63,18 @@ class ModelMatrix(MatrixRules):
         self, job: Job, key: str, nodes: Sequence[Node], toggles: Toggles, like: Sequence[Setting]
     ) -> Sequence[Setting]:
         spec = model_of(job)
-        if key in _OF_A_SERVER and spec.scenario and spec.scenario.kind != "server":
-            raise nodes[0].error(f"only the scenario server has a '{key}'", "Remove it.")
-        if shape := _mode_type(spec, key):
+        shape = mode_type(spec, key, _dimension_names(spec))
+        if not shape and key in OF_A_SERVER and not all(map(_is_size, nodes)):  # the matrix may turn the server on
+            shape = OF_A_SERVER[key]
+        if shape:
             return [shape.read(node) for node in nodes]
         _check_model_key(spec, key, nodes, toggles)
         return [_MODEL_SETTINGS.get(key, AXIS_SIZE).read(node) for node in nodes]
 
     def within(self, job: Job, matrix: Mapping[str, Sequence[Setting]]) -> Job:
-        spec = model_of(job)
-        sizes = [key for key in matrix if key == BATCH or not (key in _BUILT_IN or _mode_type(spec, key))]
+        dimensions = _dimension_names(model_of(job))
+        spec = with_modes_of(model_of(job), job.model, matrix, dimensions)
+        sizes = [key for key in matrix if key == BATCH or not (key in _BUILT_IN or mode_type(spec, key, dimensions))]
         varied = {key: matrix[key] for key in sizes}
         ends = {key: (min(map(int, values)), max(map(int, values))) for key, values in varied.items() if values[1:]}
         return replace(job, work=replace(spec, matrix_dims=ends))
@@ -96,35 +84,13 @@ class ModelMatrix(MatrixRules):
         if key in _ENGINE_SETTINGS:
             field = "name" if key == "engine" else key
             return replace(job, work=replace(spec, engine=replace(spec.engine, **{field: value})))
-        if _mode_type(spec, key):
-            return replace(job, work=_in_mode(spec, key, value))
+        if mode_type(spec, key, _dimension_names(spec)):
+            return replace(job, work=with_setting(spec, key, value))
         if key == "seed":
             return replace(job, work=replace(spec, seed=value))
         if key == BATCH:
             spec = _with_fixed_batch(spec)
         return replace(job, work=replace(spec, dims={**spec.dims, key: value}))
-
-
-def _mode_type(spec: ModelSpec, key: str) -> ValueType[Any] | None:
-    """Return how a key of `generate` or `scenario` is read. Elsewhere, a length's name may be a dimension's."""
-    if key in _LENGTHS:
-        return _LENGTHS[key] if spec.generate else None
-    if key in _OF_A_SERVER:
-        return _OF_A_SERVER[key] if spec.scenario else None
-    return None if key in _dimension_names(spec) else _MODES.get(key)
-
-
-def _in_mode(spec: ModelSpec, key: str, value: Any) -> ModelSpec:
-    if key == "generate":
-        return replace(spec, generate=(spec.generate or GenerateSpec()) if value else None)
-    if key == "scenario":
-        return replace(spec, scenario=replace(spec.scenario, kind=value) if spec.scenario else ScenarioSpec(value))
-    if spec.scenario and key == "rate":
-        return replace(spec, scenario=replace(spec.scenario, rate=value))
-    if spec.scenario and key == "latency_bound":
-        return replace(spec, scenario=replace(spec.scenario, latency_bound_s=parse_duration(value)))
-    assert spec.generate is not None
-    return replace(spec, generate=replace(spec.generate, **{key: value}))
 
 
 def has_dynamic_batch(work: ModelSpec) -> bool:
@@ -158,7 +124,7 @@ def _check_model_key(work: ModelSpec, key: str, nodes: Sequence[Node], toggles: 
         known = (*_BUILT_IN, *toggles, *dimensions)
         is_typo = difflib.get_close_matches(key.lower(), known, n=1, cutoff=_LIKELY_TYPO)
         if is_typo or key in _KEYS_THAT_CANNOT_VARY or not all(map(_is_size, nodes)):
-            hint = suggest(key, (*known, *_MODES, *(_LENGTHS if work.generate else ())), most_listed=30)
+            hint = suggest(key, (*known, *MODES, *(LENGTHS if work.generate else ())), most_listed=30)
             remedy = f"{hint} Declare a dimension under `dims`, or variables to switch under `toggles`."
             raise node.error(f"'{key}' can have no effect on a model", remedy)
     if _has_stored_inputs(work):

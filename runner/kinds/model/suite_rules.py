@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from runner.kinds.model.entries import model_spec
 from runner.kinds.model.keys import MODEL_KEYS
 from runner.kinds.model.kind import model_of
+from runner.kinds.model.mode_settings import OF_A_SERVER, with_setting
 from runner.kinds.model.settings import ModelMatrix
-from runner.specs.generation import GenerateSpec
 from runner.specs.job import Job
 from runner.specs.model import ModelSpec
 from runner.specs.request import Selection
@@ -52,11 +52,13 @@ class ModelRules(SuiteRules):
     def in_modes(self, entry: Entry, selection: Selection) -> Entry:
         spec, matrix = model_of(entry.job), dict(entry.matrix)
         # As a point of the matrix, a mode keeps these results apart from those of the entry's usual runs.
-        if selection.generate and not spec.generate:
-            spec, matrix["generate"] = replace(spec, generate=GenerateSpec()), (True,)
+        if selection.generate and (not spec.generate or "generate" in matrix):
+            spec, matrix["generate"] = with_setting(spec, "generate", True), (True,)
         is_own_scenario = spec.scenario and spec.scenario.kind == selection.scenario and "scenario" not in matrix
         if selection.scenario and not is_own_scenario:
-            matrix["scenario"] = (selection.scenario,)
+            if selection.scenario != "server" and (spec.scenario or "scenario" in matrix):
+                matrix = {key: values for key, values in matrix.items() if key not in OF_A_SERVER or key in spec.dims}
+            spec, matrix["scenario"] = with_setting(spec, "scenario", selection.scenario), (selection.scenario,)
         spec = replace(spec, profile=spec.profile or selection.profile)
         return dataclasses.replace(entry, job=replace(entry.job, work=spec), matrix=matrix)
 

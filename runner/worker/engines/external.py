@@ -79,8 +79,14 @@ class ExternalEngine:
             return
         self._journal.enter("profile")
         arrays = _as_arrays(inputs)
-        with self._errors_of("profile"):
-            times = {str(operator): float(ms) for operator, ms in self._engine.profile(arrays).items()}
+        try:
+            with self._errors_of("profile"):
+                times = {str(operator): float(ms) for operator, ms in self._engine.profile(arrays).items()}
+        except EngineFailure as failure:
+            if request.profile_operators:
+                raise
+            self._journal.note(failure.message)
+            times = {}
         times = {operator: ms for operator, ms in times.items() if np.isfinite(ms)}
         if request.profile_operators:
             self._journal.update(operator_ms=times)

@@ -178,6 +178,7 @@ class _Judge:
         spec, usual = self._spec, ModelSpec(PathSource(""))
         unused = [name for name in _WITHOUT_EFFECT if getattr(spec, name) != getattr(usual, name)]
         unused += [name for name in ("layers", "edge_cases") if getattr(spec, name)]
+        unused += [f"dims.{name}" for name in self._facts.unused_dims]
         notes = [f"`{name.replace('output_tolerances', 'tolerance')}` has no effect on a generation" for name in unused]
         if not is_checked:
             return notes

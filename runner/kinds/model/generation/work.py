@@ -45,7 +45,7 @@ from runner.worker.protocol import Model, Request, Timing
 if TYPE_CHECKING:
     from runner.kinds.model.task_work import Task
 
-_BATCH_NAMES = (BATCH, "batch_size")
+_BATCH_NAMES = ("batch_size", BATCH)
 # These would name other evidence than a generation has.
 _CONTRADICTING = ("dynamic_batch", "inputs_file", "test_data", "golden", "save_golden", "reference_provider")
 
@@ -117,6 +117,8 @@ def prepare(job: Job, runtime: Runtime, generate: GenerateSpec) -> GenerationWor
         first, *others = checksums_of((*files.graphs, *request.custom_ops))
     except OSError as error:
         raise SetupError(f"cannot read {error.filename}: {error.strerror}") from error
+    if unused := [name for name in prepared.facts.unused_dims if name in job.variant]:
+        raise SetupError(f"a generation has no dimension '{unused[0]}'", "Vary batch, prompt_tokens or new_tokens.")
     task = None
     if spec.task:
         from runner.kinds.model import task_work
