@@ -82,6 +82,7 @@ class RunKeywords(SharedKeywords, total=False):
     skip_model_run: bool | None
     disable_skip_gpu_arch: bool | None
     ignore_deprecated: bool | None
+    manifest_file: PathName | None
 
 
 class CheckKeywords(SharedKeywords, total=False):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from enum import Enum
 from typing import Any, Literal
 
@@ -23,6 +24,11 @@ LIMIT_ON = "limit on "
 
 FILE_CHECKSUMS = "files_sha256"
 """The key in `Verdict.details` for the checksums of the files that a script was given, by name."""
+
+
+def without_point(metric: str) -> str:
+    """The name that a metric such as `llm: ttft@tp=2 bs=8` shares with the other points of its sweep."""
+    return re.split(r"@\w+=", metric, maxsplit=1)[0]
 
 
 class Status(str, Enum):

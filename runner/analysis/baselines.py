@@ -44,7 +44,8 @@ def pairs_with(candidate: Run, baseline: Baseline, runs: Mapping[int, Run]) -> l
             continue
         if old := results.get((counterpart.source, counterpart.baseline_job)):
             source = counterpart.timed_source
-            pairs.append(Pair(old, row, None if source is None else results.get((source, counterpart.baseline_job))))
+            timed = None if source is None else results.get((source, counterpart.baseline_job))
+            pairs.append(Pair.from_results(old, row, timed))
     return [*pairs, *(Pair(None, row) for row in rows.values())]
 
 

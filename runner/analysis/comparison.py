@@ -87,7 +87,7 @@ def _share_of_releases(run: Run) -> float:
 
 
 def _pair(baseline: Run, old: Row | None, new: Row | None) -> Pair:
-    return Pair(Result(old, baseline.plan) if old else None, new)
+    return Pair.from_results(Result(old, baseline.plan) if old else None, new)
 
 
 def _identity(row: Row) -> tuple[str, str]:

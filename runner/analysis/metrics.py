@@ -8,7 +8,7 @@ from collections.abc import Collection
 from functools import lru_cache
 
 from runner.kinds.registry import known_kind
-from runner.records import SENSOR_METRICS, Attempt, Metric, Row, Status
+from runner.records import SENSOR_METRICS, Attempt, Metric, Row, Status, without_point
 from runner.specs.base import Better, Frozen
 from runner.specs.job import Job
 from runner.specs.script import MetricSpec
@@ -89,11 +89,11 @@ def is_watched(job: Job, name: str, metric: Metric) -> bool:
 
 
 def _direction(job: Job, name: str, metric: Metric) -> Better | None:
-    spec = job.metrics.get(name)
+    spec = job.metrics.get(name) or job.metrics.get(without_point(name))
     if better := (spec and spec.better) or metric.better:
         return better
     kind = known_kind(job)
-    return kind.direction_of(name, metric.unit) if kind else None
+    return kind.direction_of(without_point(name), metric.unit) if kind else None
 
 
 def _spec(job: Job, name: str) -> MetricSpec | None:
@@ -104,7 +104,7 @@ def _spec(job: Job, name: str) -> MetricSpec | None:
 @lru_cache(maxsize=4096)
 def is_score(name: str) -> bool:
     """Whether the metric measures quality, which a second launch is expected to repeat exactly."""
-    words = re.findall(r"[a-z0-9]+", name.lower())
+    words = re.findall(r"[a-z0-9]+", without_point(name).lower())
     return any(map(_SCORE_WORDS.fullmatch, words)) and not any(map(_TIMING_WORDS.fullmatch, words))
 
 
@@ -148,7 +148,7 @@ def min_difference(row: Row, name: str) -> float:
             return spec.min_difference
     if name not in row.metrics:
         return 0.0
-    unit, words = row.metrics[name].unit.lower(), set(re.findall("[a-z]+", name.lower()))
+    unit, words = row.metrics[name].unit.lower(), set(re.findall("[a-z]+", without_point(name).lower()))
     if unit in _BYTES and words & _MEMORY_WORDS:
         return _MIN_MEMORY_DIFFERENCE_BYTES / _BYTES[unit]
     if unit == "%":

@@ -40,6 +40,17 @@ class Pair(Frozen, frozen=True):
     old_timed: Result | None = None
     """An earlier result with timings, where `old` has none."""
 
+    @classmethod
+    def from_results(cls, old: Result | None, new: Row | None, old_timed: Result | None = None) -> Pair:
+        """Pair them, with the earlier tests and metrics under the names that they have now."""
+
+        def aligned(result: Result | None) -> Result | None:
+            if result and new and (kind := known_kind(new.job)):
+                return replace(result, row=kind.aligned(result.row, new))
+            return result
+
+        return cls(aligned(old), new, aligned(old_timed))
+
     @property
     def measured_against(self) -> Result | None:
         """The result that the candidate's metrics are compared with."""

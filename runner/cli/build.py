@@ -19,10 +19,11 @@ from runner.support.units import duration_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_selection_options(parser)
+    add_selection_options(parser, builds=True)
     add = parser.add_argument_group("how to build").add_argument
     add(
         "--push",
+        "--registry",
         nargs="?",
         const="",
         metavar="REGISTRY",

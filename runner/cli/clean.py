@@ -27,7 +27,7 @@ _Leftover = tuple[str, Callable[[], object]]
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "With no option: the containers of runs that have ended, and half-made files. Results are kept."
     parser.add_argument("--images", action="store_true", help="also the images that dlm built")
-    parser.add_argument("--cache", action="store_true", help="also downloads, environments, models and references")
+    parser.add_argument("--cache", action="store_true", help="also downloads, weights, environments and references")
     parser.add_argument("--all", action="store_true", help="short for --images --cache")
     parser.add_argument("--dry-run", action="store_true", help="only show what would be removed")
     values.add_results_option(parser.add_argument)
@@ -66,7 +66,10 @@ def _leftovers(results: Path, *, images: bool, cache: bool) -> Iterator[_Leftove
     for folder in abandoned_folders(results):
         yield f"the half-made run {folder}", partial(remove_tree, folder)
     for folder in idle_entries(unfinished_only=not cache):
-        yield f"the cache entry {folder}", partial(remove_tree, folder)
+        what = (
+            "the weights and other files that scripts keep in" if folder.parent.name == "scripts" else "the cache entry"
+        )
+        yield f"{what} {folder}", partial(remove_tree, folder)
 
 
 def _in_engine(client: DockerClient, *, images: bool) -> Iterator[_Leftover]:

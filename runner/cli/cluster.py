@@ -24,5 +24,5 @@ def add_cluster_options(parser: argparse.ArgumentParser) -> None:
         metavar="OPTIONS",
         help="further sbatch options, as in --sbatch='--qos=high --exclusive'",
     )
-    add("--registry", metavar="HOST/PATH", help="where `dlm build --push` put the images")
+    add("--registry", metavar="HOST/PATH", help="where `dlm build --push` put the images; also without --cluster")
     add("--detach", action="store_true", help="submit and return; `dlm report` shows how far the run is")

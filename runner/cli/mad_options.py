@@ -20,6 +20,7 @@ _WITH_VALUE = {
     "--data-config": ("FILE", "madengine's data providers (default: data.json)"),
     "--tools-config": ("FILE", "madengine's tools (default: scripts/common/tools.json)"),
     "--force-mirror-local": ("DIR", "keep what custom data providers fetch in this folder"),
+    "--manifest-file": ("FILE", "take the models, and the image of each, from this build manifest"),
 }
 _OTHER_SPELLINGS = {
     "--keep-model-dir": ("--keep_model_dir", "--keepModelDir"),
@@ -33,13 +34,12 @@ _OTHER_SPELLINGS = {
 # Each record holds the host's details, each job its whole log, and dlm leaves no perf_entry files to clean up.
 _ALWAYS_SO = ("--sys-env-details", "--generate-sys-env-details", "--verbose", "--log_level", "--cleanup-perf")
 _REFUSED = {
-    "--manifest-file": "dlm finds a built image by the content of its inputs; `dlm build` makes them ahead.",
-    "--manifest-output": "Each run's plan.json and records name its images.",
+    "--manifest-output": "`dlm build` writes one.",
     "--summary-output": "Use -o summary.json.",
 }
 
 
-def add_mad_options(parser: argparse.ArgumentParser) -> None:
+def add_mad_options(parser: argparse.ArgumentParser, *, builds: bool = False) -> None:
     group = parser.add_argument_group("for MAD and madengine suites")
 
     def add(option: str, summary: str, **form: Any) -> None:
@@ -54,7 +54,10 @@ def add_mad_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--model_name", dest="tags", action="append", help=argparse.SUPPRESS)
     group.add_argument(*_ALWAYS_SO, nargs="?", dest="always_so", help=argparse.SUPPRESS)
     for option in _REFUSED:
-        group.add_argument(option, help=argparse.SUPPRESS)
+        if builds and option == "--manifest-output":
+            group.add_argument(option, dest="manifest", metavar="FILE", help="write a build manifest of the models")
+        else:
+            group.add_argument(option, help=argparse.SUPPRESS)
 
 
 def refuse_unsupported_flags(options: argparse.Namespace) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 
 from msgspec.structs import replace
 
@@ -12,8 +13,12 @@ from runner.cli.output import check_output
 from runner.cli.requests import run_request
 from runner.cli.selection import add_selection_options
 from runner.errors import ExitStatus
+from runner.kinds.registry import known_kind
+from runner.reports.formats import PERF_CSV
 from runner.runs.execution import execute
 from runner.runs.planning import jobs_to_launch, plan_run
+from runner.suite.rules import project_rules, rules_of
+from runner.support import progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,4 +46,10 @@ def main(options: argparse.Namespace) -> int:
     if options.dry_run:
         running.print_dry_run(replace(planned.plan, jobs=jobs_to_launch(planned)), options)
         return ExitStatus.OK
-    return running.finish(execute(planned), options)
+    run = execute(planned)
+    status = running.finish(run, options)
+    if not options.output and options.format != PERF_CSV:
+        for rules in project_rules():
+            if any(rules_of(job) is rules for job in run.plan.jobs if known_kind(job)):
+                progress.say(rules.closing_hint(os.path.relpath(run.folder)))
+    return status

@@ -63,7 +63,7 @@ def finish(run: Run | None, options: argparse.Namespace) -> int:
 def print_dry_run(plan: Plan, options: argparse.Namespace) -> None:
     from runner.scheduling.dry_run import dry_run_lines, plan_launches
 
-    launches = plan_launches(plan.jobs, plan.schedule, Path(options.results))
+    launches = plan_launches(plan.jobs, plan.schedule, Path(options.results), on_cluster=plan.cluster is not None)
     if options.format == "json":
         outlet.show(msgspec.json.format(msgspec.json.encode({"schema": plan.schema, "jobs": launches})).decode())
     else:

@@ -9,11 +9,12 @@ from typing import Any, get_args
 
 from runner.cli import mad_options, values
 from runner.executors.registry import executor_names
+from runner.specs.images import image_file
 from runner.specs.load import Scenario
 from runner.specs.release import Release
 
 
-def add_selection_options(parser: argparse.ArgumentParser) -> None:
+def add_selection_options(parser: argparse.ArgumentParser, *, builds: bool = False) -> None:
     group = parser.add_argument_group("what to run")
     group.add_argument(
         "--models", metavar="FILE", help="the suite, or zoo (default: ./models.yaml, ./models.json, else the built-in)"
@@ -33,7 +34,7 @@ def add_selection_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--scenario", choices=get_args(Scenario), help="put the models under MLPerf LoadGen's load")
     group.add_argument("--profile", action="store_true", help="record the time of each operator, from an untimed run")
     add_release_options(parser)
-    mad_options.add_mad_options(parser)
+    mad_options.add_mad_options(parser, builds=builds)
 
 
 def add_release_options(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +43,7 @@ def add_release_options(parser: argparse.ArgumentParser) -> None:
     for option, metavar, make, summary in (
         ("--rocm", "X.Y", _rocm_names, "short for --release rocm-X.Y"),
         ("--release", "NAME", _names, "a release; repeatable (default: the suite's defaults.release, else local)"),
-        ("--image", "REF", _image, "an image as a release; repeatable"),
+        ("--image", "REF", _image, "an image, or a .sif file or archive, as a release; repeatable"),
     ):
         group.add_argument(option, dest="release_choices", action="extend", type=make, metavar=metavar, help=summary)
     group.add_argument("--executor", choices=executor_names(), help="where jobs run (default: by release)")
@@ -75,7 +76,7 @@ def _rocm_names(text: str) -> list[str]:
 
 
 def _image(text: str) -> list[Release]:
-    if text.split() != [text]:
+    if text.split() != [text] and not image_file(text):
         raise argparse.ArgumentTypeError(f"'{text}' is not the name of an image")
     return [Release(name=text, image=text)]
 

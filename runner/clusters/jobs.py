@@ -17,6 +17,7 @@ from runner.scheduling.launcher import Launcher
 from runner.scheduling.refusals import Refusal, refusal_for
 from runner.specs.job import Job
 from runner.specs.release import Runtime
+from runner.support import apptainer
 
 
 def jobs_to_submit(folder: RunFolder, launcher: Launcher) -> list[Job]:
@@ -42,6 +43,8 @@ def _download(launcher: Launcher, job: Job) -> Refusal | None:
     try:
         if not job.in_container and not job.release.python:
             launcher.runtime(job)
+        elif job.executor == "apptainer" and apptainer.is_installed():
+            launcher.runtime(job)  # its image is a file in the shared cache
         kind_of(job).fetch(job)
     except Interrupted:
         raise

@@ -15,6 +15,7 @@ from docker.errors import DockerException
 
 from runner import __version__
 from runner.clusters.registry import cluster_class, cluster_names
+from runner.doctor.apptainer import apptainer_obstacle, apptainer_version
 from runner.errors import DlmError, MachineError, SetupError, UsageError
 from runner.executors.engine import EngineTraits
 from runner.executors.pool import ExecutorPool
@@ -35,6 +36,7 @@ from runner.releases.table import find_release
 from runner.scheduling.caveats import Caveat, driver_caveats, engine_caveats
 from runner.scheduling.gpu_choice import choose_gpus, gpus_text, may_take_integrated, rocm_env, suitable_releases
 from runner.specs.base import ExecutorName, Frozen
+from runner.specs.images import image_file
 from runner.specs.release import Release
 from runner.suite.contents import Suite
 from runner.suite.loading import load_suite
@@ -71,6 +73,7 @@ def machine_checks(gpus: Sequence[Gpu]) -> Iterator[Check]:
     yield Check("pythons", "ok", f"{', '.join(f'3.{minor}' for minor in minors)}, for `pip` and ort-X.Y.Z releases")
     yield _network()
     yield from _engine(gpus)
+    yield _apptainer()
     if gpus:
         yield from _gpus(gpus, host.driver)
     else:
@@ -154,6 +157,8 @@ def _check_release(
     _check_available(executor, earlier)
     if release.dockerfile:
         recipe_of(release)
+    if (path := image_file(release.image or "")) and not os.path.isfile(path):
+        raise MachineError(f"the image {path} is not a file")
     if release.python:
         prepare_release(release, executor, timeout_s=_IMPORT_TIMEOUT_S)
     return caveats
@@ -163,7 +168,7 @@ def _check_available(executor: ExecutorName, earlier: Sequence[Check]) -> None:
     """Raise `MachineError` if the executor cannot be used. One that has no check under its name is opened to see."""
     statuses = [check.status for check in earlier if check.name == executor]
     if "absent" in statuses:
-        raise MachineError("it needs a container engine")
+        raise MachineError("it needs Apptainer" if executor == "apptainer" else "it needs a container engine")
     if not statuses:
         with closing(ExecutorPool()) as executors:
             executors.get(executor)
@@ -254,6 +259,16 @@ def _engine(gpus: Sequence[Gpu]) -> Iterator[Check]:
         yield Check(
             "toolkit", "warning", "containers cannot be given NVIDIA GPUs", "Install the NVIDIA Container Toolkit."
         )
+
+
+def _apptainer() -> Check:
+    try:
+        version = apptainer_version()
+    except MachineError as error:
+        return Check("apptainer", "absent", error.cause, "Only --executor apptainer needs it.")
+    if obstacle := apptainer_obstacle():
+        return Check("apptainer", "warning", f"{version}: {obstacle.cause}", obstacle.remedy)
+    return Check("apptainer", "ok", f"{version}, for --executor apptainer")
 
 
 def _no_gpus() -> Check:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import getpass
 import math
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +14,10 @@ from typing import Any
 from runner.executors.launch import Launch, device_paths
 from runner.specs.job import Mount
 
-_HOME = "/tmp/dlm-home"
-_INIT = Path(__file__).with_name("container_init.sh")
+HOME = "/tmp/dlm-home"
+INIT_SCRIPT = Path(__file__).with_name("container_init.sh")
+REPORT = re.compile(rb"dlm-report (\d+) (\d+) ([01]) (\d+) ([012])\n")
+"""That script's last line: the exit status, kills for memory, whether it was cut short, milliseconds, `OutputEnd`."""
 # The container's own deadline is for when dlm is suspended, so it comes just after dlm's.
 _DEADLINE_LAG_S = 1
 
@@ -56,7 +59,7 @@ class ContainerOptions:
         if self.launch.options.user in ("root", "0", "0:0"):
             return self.launch.env
         # The image has no account for the caller, so programs that ask for a name or home get these.
-        return {"HOME": _HOME, "USER": _user_name(), **self.launch.env}
+        return {"HOME": HOME, "USER": _user_name(), **self.launch.env}
 
     @property
     def mounts(self) -> list[Mount]:
@@ -106,7 +109,7 @@ class ContainerOptions:
             host["DeviceRequests"] = [{"DeviceIDs": list(launch.nvidia_uuids), "Capabilities": [["gpu"]]}]
         return {
             "Image": launch.image,
-            "Entrypoint": ["/bin/sh", "-c", _INIT.read_text(), "dlm"],
+            "Entrypoint": ["/bin/sh", "-c", INIT_SCRIPT.read_text(), "dlm"],
             "Cmd": [*settings, *launch.argv],
             "Env": [f"{name}={value}" for name, value in self.env.items()],
             "WorkingDir": launch.workdir,

@@ -19,7 +19,7 @@ from requests import ConnectionError as ConnectionLost
 
 from runner.errors import MachineError, SetupError
 from runner.executors import labels
-from runner.executors.container_options import ContainerOptions
+from runner.executors.container_options import REPORT, ContainerOptions
 from runner.executors.engine import EngineTraits
 from runner.executors.launch import Launch, Limit, with_shell_signal
 from runner.specs.job import ContainerSpec
@@ -31,7 +31,6 @@ from runner.support.processes import Ending, follow, run_on_death
 _KILL_AFTER_S = 1.2
 _ENGINE_RESTART_S = 60
 _HAND_BACK_TIMEOUT_S = 600
-_REPORT = re.compile(rb"dlm-report (\d+) (\d+) ([01]) (\d+) ([012])\n")
 _FRAME_HEADER_BYTES = 8
 _STANDARD_ERROR = 2
 
@@ -56,8 +55,8 @@ class _Stream:
             if end > len(data):
                 break
             payload = data[start:end]
-            if data[position] == _STANDARD_ERROR and (report := _REPORT.search(payload)):
-                self.report, payload = report, _REPORT.sub(b"", payload)
+            if data[position] == _STANDARD_ERROR and (report := REPORT.search(payload)):
+                self.report, payload = report, REPORT.sub(b"", payload)
             output.append(payload)
             position = end
         self._pending = data[position:]
@@ -93,6 +92,11 @@ class Containers:
         with _engine_errors("listing containers"):
             found = _with_reconnect(lambda: labels.owned_containers(self._client))
         return {key: container for container in found if container.is_live for key in container.gpu_keys}
+
+    def has_bridge(self) -> bool:
+        with _engine_errors("listing networks"):
+            networks = _with_reconnect(self._client.api.networks)
+        return any(network["Name"] == "bridge" and not network.get("Internal") for network in networks)
 
     def run(
         self, launch: Launch, on_output: Callable[[bytes], None], on_dropped: Callable[[Limit], None] = lambda _: None

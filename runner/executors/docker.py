@@ -31,6 +31,9 @@ class DockerExecutor(Executor):
     def command_line(launch: Launch) -> list[str]:
         return ContainerOptions(launch).as_docker_run()
 
+    def has_own_networks(self) -> bool:
+        return self._containers.has_bridge()
+
     @property
     def traits(self) -> EngineTraits:
         return self._containers.traits

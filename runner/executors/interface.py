@@ -64,6 +64,10 @@ class Executor(ABC):
         """Notes for the job's row, on the container options that this executor ignores."""
         return []
 
+    def has_own_networks(self) -> bool:
+        """Whether the network `bridge` gives a job ports of its own, and still a way out."""
+        return False
+
     @property
     def traits(self) -> EngineTraits:
         """The quirks of its container engine that affect GPUs."""

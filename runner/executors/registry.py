@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 _EXECUTORS: dict[ExecutorName, str] = {
     "docker": "runner.executors.docker:DockerExecutor",
     "local": "runner.executors.local:LocalExecutor",
+    "apptainer": "runner.executors.apptainer:ApptainerExecutor",
 }
 
 

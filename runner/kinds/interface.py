@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
 from runner.kinds.work import Command, LaunchContext, Work
-from runner.records import Metric, Verdict
+from runner.records import Metric, Row, Verdict
 from runner.specs.base import Better
 from runner.specs.job import Job
 from runner.specs.release import Runtime
@@ -55,6 +55,14 @@ class Kind(ABC):
     def min_difference(self, name: str, metrics: Mapping[str, Metric]) -> float:
         """The smallest difference that matters in one of a row's metrics, in its unit, whatever its ratio."""
         return 0.0
+
+    def joined(self, job: Job, verdicts: Sequence[Verdict]) -> Verdict:
+        """Make one verdict of those of a job's nodes. The first is that of the node that went wrong, if any did."""
+        return verdicts[0]
+
+    def aligned(self, baseline: Row, candidate: Row) -> Row:
+        """The baseline with its tests and metrics under the names that the same ones have in the candidate."""
+        return baseline
 
     def account_for(self, metric: str, slowdown: float, before: Sequence[Verdict], after: Sequence[Verdict]) -> str:
         """Say where a change of speed arose, if the launches of both sides show it. `slowdown` is a ratio of times."""

@@ -24,6 +24,16 @@ class Command:
     """Whether the command itself puts the job's wrapper around the part that is to be wrapped."""
 
 
+@dataclass(frozen=True)
+class Nodes:
+    """The nodes of a job that has several, as one of them sees them."""
+
+    addresses: tuple[str, ...]
+    rank: int
+    port: int
+    """Where the first one may listen for the others."""
+
+
 @dataclass
 class LaunchContext:
     """Where one launch happens."""
@@ -38,6 +48,8 @@ class LaunchContext:
     """What to do once the launch has been judged, or could not be made."""
     part: int = 1
     """Counts the commands of a launch that goes on after its first."""
+    nodes: Nodes | None = None
+    """With these, the launch is one node's share. It may then pass with no evidence, which `Kind.joined` asks for."""
 
     @property
     def out(self) -> Path:

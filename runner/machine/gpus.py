@@ -68,12 +68,12 @@ def visibility_env(gpus: Sequence[Gpu], executor: ExecutorName) -> dict[str, str
 
 
 def check_access(gpus: Sequence[Gpu], executor: ExecutorName) -> None:
-    """Raise `MachineError` where a job could not open these GPUs. A container is given their groups."""
+    """Raise `MachineError` where a job could not open these GPUs. Docker's containers are given their groups."""
     for path, _ in device_nodes(gpus):
         if not path.exists():
             remedy = "Load the amdgpu driver; if dlm itself runs in a container, give that container the device."
             raise MachineError(f"the driver lists a GPU, but {path} is missing", remedy)
-        if not runs_in_container(executor) and not os.access(path, os.R_OK | os.W_OK):
+        if executor != "docker" and not os.access(path, os.R_OK | os.W_OK):
             remedy = f"Join its group (`sudo usermod -aG {_group_of(path)} $USER`) and log in again."
             raise MachineError(f"you may not open {path}", remedy)
 

@@ -36,6 +36,10 @@ class Lease:
 def gpu_key(gpu: Gpu) -> str:
     """Return a name for the GPU that every process on the machine agrees on."""
     key = f"amd-renderD{gpu.render_minor}" if gpu.vendor == "amd" else f"nvidia-{gpu.uuid}"
+    return _on_this_host(key)
+
+
+def _on_this_host(key: str) -> str:
     root = host_root().resolve()
     return key if root == Path("/") else f"{key}-{zlib.crc32(os.fsencode(root)):08x}"
 
@@ -51,10 +55,19 @@ def lease_folder() -> Path:
 
 def try_lease(gpus: Sequence[Gpu]) -> Lease | None:
     """Lease all of these GPUs, or none if one is taken."""
+    return _try_locks(gpus, sorted({f"gpu-{gpu_key(gpu)}" for gpu in gpus}))
+
+
+def try_lease_network() -> Lease | None:
+    """Lease the host's network, for a job that may listen on any of its ports."""
+    return _try_locks((), [_on_this_host("host-network")])
+
+
+def _try_locks(gpus: Sequence[Gpu], names: Sequence[str]) -> Lease | None:
     with ExitStack() as taken:
         fds = []
-        for key in sorted({gpu_key(gpu) for gpu in gpus}):
-            path = lease_folder() / f"dlm-gpu-{key}.lock"
+        for name in names:
+            path = lease_folder() / f"dlm-{name}.lock"
             descriptor = _open(path)
             taken.callback(os.close, descriptor)
             if not (try_lock(descriptor) and _is_at(descriptor, path)):
@@ -72,10 +85,10 @@ def _open(path: Path) -> int:
         # Without O_CREAT, which `fs.protected_regular` refuses for another user's file in a sticky folder.
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError as error:
-        raise MachineError(f"cannot open the GPU's lock file {path}: {error.strerror}", remedy) from error
+        raise MachineError(f"cannot open the lock file {path}: {error.strerror}", remedy) from error
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
-        raise MachineError(f"the GPU's lock file {path} is not a plain file", remedy)
+        raise MachineError(f"the lock file {path} is not a plain file", remedy)
     return descriptor
 
 

@@ -11,7 +11,7 @@ from runner.errors import SetupError
 from runner.releases import transfers
 from runner.releases.packages import named_packages, rocm_package, version_key
 from runner.specs.base import Frozen
-from runner.support import progress
+from runner.support import apptainer, progress
 from runner.support.cache import cached_folder, content_key
 from runner.support.processes import run_process
 
@@ -48,9 +48,15 @@ class Contents(Frozen, frozen=True):
     """The command that starts its Python, if it has one."""
 
 
-def contents_of(image_id: str, name: str) -> Contents:
+def contents_of(image_id: str, name: str, *, sif: Path | None = None) -> Contents:
+    """List an image of the container engine, or with `sif` one of Apptainer's."""
+
     def look(folder: Path) -> None:
-        ending = run_process(transfers.request("run", image_id, _SCRIPT), timeout_s=_TIMEOUT_S, cwd=transfers.HOME)
+        if sif:
+            command = [*apptainer.exec_command(), str(sif), "/bin/sh", "-c", f"exec 2>/dev/null; {_SCRIPT}"]
+            ending = run_process(command, timeout_s=_TIMEOUT_S, env=apptainer.environment({}))
+        else:
+            ending = run_process(transfers.request("run", image_id, _SCRIPT), timeout_s=_TIMEOUT_S, cwd=transfers.HOME)
         if not (ending.succeeded and ending.output.endswith("end\n")):
             raise SetupError(ending.output.strip().rpartition("\n")[2] or f"the listing {ending}")
         (folder / "contents.json").write_bytes(msgspec.json.encode(parse_contents(ending.output)))

@@ -57,7 +57,7 @@ def image_runtime(release: Release, *, timeout_s: float, registry: str | None = 
 
 def push_release(release: Release, runtime: Runtime, registry: str, *, timeout_s: float) -> str:
     """Put the image where `image_runtime` looks when it is given this registry, and return that name."""
-    name = _name_in(registry, release)
+    name = name_in_registry(registry, release)
     with _engine() as api:
         api.tag(str(runtime.image_id), *parse_repository_tag(name))
     transfers.push(name, stopping.Deadline(timeout_s))
@@ -74,7 +74,7 @@ def built_images(client: DockerClient) -> list[str]:
     return [*sorted(named), *map(str, nameless)]
 
 
-def _name_in(registry: str, release: Release) -> str:
+def name_in_registry(registry: str, release: Release) -> str:
     """Name the image in a registry, without the base's identity, which a node could learn only by pulling it."""
     tag = tag_for(release, content_key(release.image)) if release.image else recipe_of(release).tag
     return f"{registry.rpartition('://')[2].rstrip('/')}/{tag}"
@@ -93,7 +93,7 @@ class _Supplier:
 
     def pushed(self, release: Release, registry: str) -> tuple[str, _Image]:
         """Pull the image that was pushed. The registry is always asked, since a new push keeps the name."""
-        name = _name_in(registry, release)
+        name = name_in_registry(registry, release)
         try:
             with self._making(name):
                 self._pull(name)

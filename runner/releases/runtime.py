@@ -10,6 +10,8 @@ from runner.errors import SetupError, UsageError
 from runner.releases import migraphx_ref
 from runner.releases.local import local_runtime
 from runner.specs.base import ExecutorName, runs_in_container
+from runner.specs.images import image_file
+from runner.specs.mad import OWN_RELEASE
 from runner.specs.release import Release, Runtime
 from runner.support.environments import has_environment
 from runner.support.secrets import masked
@@ -25,6 +27,10 @@ def prepare_release(
     """
     if mismatch := _mismatch(release, executor):
         raise SetupError(*mismatch)
+    if executor == "apptainer":
+        from runner.releases.sif_images import sif_runtime
+
+        return sif_runtime(release, timeout_s=timeout_s, registry=registry, refresh=refresh)
     if runs_in_container(executor):
         from runner.releases.images import image_runtime
 
@@ -44,10 +50,12 @@ def check_executor(release: Release, executor: ExecutorName) -> None:
 
 def describe_release(release: Release, executor: ExecutorName) -> str:
     """Say in one line where the release would come from, for a dry run."""
+    if release.image and (path := image_file(release.image)):
+        return f"the file {path}" if path.endswith(".sif") else f"the archive {path}, converted for Apptainer once"
     if runs_in_container(executor):
         from runner.releases.recipes import describe_image
 
-        return masked(describe_image(release))
+        return masked(describe_image(release)) + (", and converted for Apptainer" if executor == "apptainer" else "")
     if release.builtin:
         return migraphx_ref.describe()
     if release.pip:
@@ -69,6 +77,10 @@ def planned_image(release: Release) -> str:
 def _mismatch(release: Release, executor: ExecutorName) -> tuple[str, str] | None:
     """Return the cause and the remedy if the release cannot run under this executor."""
     in_container = runs_in_container(executor)
+    if executor == "docker" and release.default_executor == "apptainer":
+        return f"only Apptainer takes the image {release.image}", "Leave --executor out."
+    if not in_container and release.name == OWN_RELEASE and runs_in_container(release.default_executor):
+        return f"a MAD model runs in its image, and so not under --executor {executor}", "Use docker or apptainer."
     if not in_container and runs_in_container(release.default_executor):
         return (
             f"the release {release.name} is an image, so it cannot run under --executor {executor}",

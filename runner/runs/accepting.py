@@ -23,7 +23,7 @@ from runner.runs.finding import read_and_warn
 from runner.runs.merging import read_merged
 from runner.specs.baseline import ACCEPTED, Signature
 from runner.specs.request import DEFAULT_RESULTS, AcceptRequest
-from runner.suite.selecting import Catalogue
+from runner.suite.selecting import Catalogue, has_short_names
 from runner.support import progress, secrets
 from runner.support.units import count_text
 
@@ -82,9 +82,9 @@ def _results_folder(request: AcceptRequest, run: Run) -> Path:
 def _chosen(rows: Sequence[Row], absent: list[KnownJob], tags: Sequence[str]) -> tuple[list[Row], list[KnownJob]]:
     if not tags:
         return list(rows), absent
-    catalogue = Catalogue([])
+    catalogue, short_names = Catalogue([]), has_short_names(row.job for row in rows)
     for position, job in enumerate((*(KnownJob.from_job(row.job) for row in rows), *absent)):
-        catalogue.add(position, job.model, (*job.tags, job.id))
+        catalogue.add(position, job.model, (*job.tags, job.id), short_names=short_names)
     positions: set[int] = set()
     for term, _ in catalogue.terms(tags):
         if not (matching := catalogue.matching(term)):

@@ -16,7 +16,7 @@ from runner.results.store import run_folders
 from runner.runs.baseline_offers import Offer, offers_of_acceptances, offers_of_runs
 from runner.runs.reselection import stored_request
 from runner.specs.baseline import ACCEPTED, LATEST, Baseline, BaselineSource, Counterpart, JobName
-from runner.suite.selecting import EVERYTHING, Catalogue
+from runner.suite.selecting import EVERYTHING, Catalogue, has_short_names
 
 MAX_UNTIMED_RESULTS = 100
 """How many of a job's failures and skips are looked past for a result with timings."""
@@ -137,9 +137,9 @@ class _Search:
         if not jobs:
             return []
         selection = stored_request(self._plan).selection
-        catalogue = Catalogue([])
+        catalogue, short_names = Catalogue([]), has_short_names(self._plan.jobs)
         for position, job in enumerate(jobs):
-            catalogue.add(position, job.model, job.tags)
+            catalogue.add(position, job.model, job.tags, short_names=short_names)
         tags = selection.tags or self._plan.default_tags or [EVERYTHING]
         return [jobs[position] for position in catalogue.selected(tags) - catalogue.selected(selection.exclude)]
 

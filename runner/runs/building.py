@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,8 +12,9 @@ from runner.errors import SetupError, UsageError
 from runner.records import Status
 from runner.releases.runtime import check_executor, describe_release, prepare_release
 from runner.results.log_causes import relevant_lines
-from runner.runs.selection import select_jobs
+from runner.runs.selection import SelectedJobs, select_jobs
 from runner.specs.base import ExecutorName, Frozen
+from runner.specs.mad import MadSpec
 from runner.specs.release import Release
 from runner.specs.request import BuildOptions, RunRequest
 from runner.support import progress
@@ -39,7 +41,8 @@ class BuildResult(Frozen, frozen=True):
 def build_releases(request: RunRequest, options: BuildOptions) -> list[BuildResult]:
     """Make each release once. One that fails does not stop the others."""
     selected = select_jobs(request)
-    wanted = {content_key(job.release, job.executor): job for job in selected.jobs}.values()
+    by_release = {content_key(job.release, job.executor): job for job in selected.jobs}
+    wanted = by_release.values()
     for job in wanted:
         check_executor(job.release, job.executor)
 
@@ -48,13 +51,48 @@ def build_releases(request: RunRequest, options: BuildOptions) -> list[BuildResu
         if not any(job.in_container for job in wanted):
             cause = "--push has nothing to push, since no chosen release is an image"
             raise UsageError(cause, "Add --executor docker.")
+        if any(job.executor == "apptainer" for job in wanted):
+            remedy = "Push with --executor docker; a run under Apptainer converts what --registry holds."
+            raise UsageError("--push takes Docker's images, and not Apptainer's", remedy)
         registry = options.push or (selected.suite.cluster.registry if selected.suite else None)
         if not registry:
             remedy = "Name one after it, or as `cluster: {registry: ...}` in the suite."
             raise UsageError("--push needs a registry", remedy)
 
+    if options.manifest:
+        _manifest_text(selected, {})  # one that cannot be written is refused before hours of building
+
     with cache_in_use(), progress.live_display():
-        return [_make(job.release, job.executor, registry, options) for job in wanted]
+        results = {key: _make(job.release, job.executor, registry, options) for key, job in by_release.items()}
+    if options.manifest and not options.dry_run:
+        _write_manifest(Path(options.manifest).expanduser(), selected, results)
+    return list(results.values())
+
+
+def _manifest_text(selected: SelectedJobs, results: Mapping[str, BuildResult]) -> str:
+    from runner.kinds.mad.manifests import manifest_text
+
+    if selected.suite is None or not all(isinstance(job.work, MadSpec) for job in selected.jobs):
+        raise UsageError("--manifest-output is for MAD models", "Other suites find their images with --registry.")
+    built = []
+    for job in selected.jobs:
+        result = results.get(content_key(job.release, job.executor))
+        built.append((job, result.image or "", result.pushed) if result else (job, "", None))
+    return manifest_text(selected.suite.path, built)
+
+
+def _write_manifest(path: Path, selected: SelectedJobs, results: Mapping[str, BuildResult]) -> None:
+    """A manifest that lacked a model would cost that model its row."""
+    if unbuilt := [result.release for result in results.values() if not result.image]:
+        progress.warn(f"{path} is not written, since not every model has an image on {unbuilt[0]}")
+        return
+    try:
+        write_atomically(path, _manifest_text(selected, results).encode())
+    except OSError as error:
+        raise UsageError(
+            f"cannot write {path}: {error.strerror}", "The images are built; give another file."
+        ) from error
+    progress.say(f"Wrote {path}")
 
 
 def _make(release: Release, executor: ExecutorName, registry: str | None, options: BuildOptions) -> BuildResult:

@@ -21,6 +21,7 @@ from runner.scheduling.scheduler import Scheduler
 from runner.specs.job import Job
 from runner.specs.request import RunRequest
 from runner.support import progress, stopping
+from runner.support.secret_references import revealed
 from runner.support.units import count_text
 
 
@@ -41,7 +42,11 @@ def execute_plan(plan: Plan, request: RunRequest, open_folder: Callable[[], Abst
     """
     options = request.running
     with Launcher(
-        plan.schedule, run_id=plan.run, live_output=options.live_output, keep_alive=options.keep_alive
+        plan.schedule,
+        run_id=plan.run,
+        live_output=options.live_output,
+        keep_alive=options.keep_alive,
+        registry=_registry_of(plan, request),
     ) as launcher:
         launch_jobs = _checked_way_to_launch(plan, launcher, detach=request.cluster.detach)
         with open_folder() as folder:
@@ -58,6 +63,12 @@ def execute_plan(plan: Plan, request: RunRequest, open_folder: Callable[[], Abst
                 progress.say(f"dlm: error: {cause}. Fix that, and `dlm run --resume {folder.path}` completes the run.")
     with stopping.deferred():
         return read_run(folder.path)
+
+
+def _registry_of(plan: Plan, request: RunRequest) -> str | None:
+    if plan.cluster:
+        return plan.cluster.registry
+    return request.cluster.registry or revealed((plan.request or request).cluster.registry)
 
 
 def _checked_way_to_launch(plan: Plan, launcher: Launcher, *, detach: bool) -> Callable[[RunFolder], None]:
@@ -79,6 +90,9 @@ def _check_keep_alive(launcher: Launcher, jobs: Sequence[Job]) -> None:
     kept = [job for job in jobs if job.in_container and not launcher.pool.reason_to_skip(job)]
     if not kept:
         raise UsageError("--keep-alive keeps containers, and these jobs run in none", "Add --executor docker.")
+    if any(job.executor == "apptainer" for job in kept):
+        remedy = "Enter the image with the command that --dry-run shows."
+        raise UsageError("--keep-alive cannot keep an Apptainer container, which ends with its job", remedy)
     kept = [job for job in kept if needs_gpus(job) and not launcher.pool.shortage(job)]
     schedule = launcher.schedule
     wanted = sum(map(launcher.pool.count_for, kept))

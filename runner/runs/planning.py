@@ -164,7 +164,7 @@ def chosen_cluster(request: RunRequest, configured: ClusterSpec | None) -> Clust
     options = request.cluster
     if not options.cluster:
         for name, value in asdict(options).items():
-            if value:
+            if value and name != "registry":
                 raise UsageError(f"--{name} is for a run on a cluster", "Add --cluster slurm.")
         return None
 

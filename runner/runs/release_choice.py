@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from runner.errors import UsageError
 from runner.releases.table import BASE_IMAGE, WHEEL_URL, find_release, with_arguments
 from runner.runs.given_secrets import provide_secrets
 from runner.specs.base import USUAL_VENDOR, runs_in_container
+from runner.specs.images import with_whole_path
 from runner.specs.release import Release
 from runner.specs.request import ReleaseOptions
 from runner.suite.contents import Suite
@@ -37,10 +39,16 @@ def chosen_targets(options: ReleaseOptions, suite: Suite | None = None) -> list[
 def _named_releases(options: ReleaseOptions, suite: Suite | None) -> list[Release]:
     own = suite.releases if suite else {}
     if options.release_choices:
-        return [one if isinstance(one, Release) else find_release(one, own) for one in options.release_choices]
+        return [
+            _located(one) if isinstance(one, Release) else find_release(one, own) for one in options.release_choices
+        ]
     if suite and suite.default_releases:
         return [_default_release(name, node, own) for name, node in suite.default_releases]
     return [find_release("local", own)]
+
+
+def _located(release: Release) -> Release:
+    return replace(release, image=with_whole_path(release.image, os.getcwd())) if release.image else release
 
 
 def _default_release(name: str, node: Node, own: Mapping[str, Release]) -> Release:

@@ -26,7 +26,7 @@ from runner.support.units import count_text
 _Options = TypeVar("_Options", bound=Frozen)
 
 _ADDED_UP_OPTIONS = ("env", "secret", "data", "build_arg")
-_MAD_FILES = ("additional_context_file", "data_config", "tools_config")
+_MAD_FILES = ("additional_context_file", "data_config", "tools_config", "manifest_file")
 
 
 def select_failed(plan: Plan, failed: Sequence[Job], request: RunRequest) -> SelectedJobs:

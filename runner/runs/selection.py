@@ -42,7 +42,7 @@ class SelectedJobs:
 def select_jobs(request: RunRequest) -> SelectedJobs:
     """Read the suite, and plan the jobs of the entries that the request selects."""
     selection = request.selection
-    suite = load_suite(selection.models)
+    suite = load_suite(_suite_file(request))
     entries = select(suite.entries, selection.tags or suite.default_tags or [EVERYTHING], selection.exclude)
     if not selection.tags and suite.default_tags:
         progress.say(
@@ -50,6 +50,13 @@ def select_jobs(request: RunRequest) -> SelectedJobs:
             f"{', '.join(suite.default_tags)} (--tags all selects every one)"
         )
     return jobs_of_entries(suite, entries, request)
+
+
+def _suite_file(request: RunRequest) -> str | None:
+    models, manifest = request.selection.models, request.mad.manifest_file
+    if models and manifest and os.path.realpath(models) != os.path.realpath(manifest):
+        raise UsageError("--manifest-file lists the models, and so does --models", "Give one of them.")
+    return models or manifest
 
 
 def jobs_of_entries(suite: Suite, entries: Sequence[Entry], asked: RunRequest) -> SelectedJobs:

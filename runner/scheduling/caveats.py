@@ -59,8 +59,13 @@ def launch_notes(job: Job, gpus: Sequence[Gpu]) -> list[str]:
     notes = [f"GPU {gpu.index} is integrated graphics" for gpu in gpus if gpu.integrated]
     notes += executor_class(job.executor).notes(job.container)
     if job.wrapper:
-        notes.append(f"ran under {Path(job.wrapper[0]).name}, so its timings are left out of comparisons")
+        notes.append(f"ran under {_program_of(job.wrapper)}, so its timings are left out of comparisons")
     return notes
+
+
+def _program_of(command: Sequence[str]) -> str:
+    runs_script = len(command) > 1 and command[1].endswith((".sh", ".py"))
+    return Path(command[1] if runs_script else command[0]).name
 
 
 def dropped_limit_warnings(limits: Sequence[Limit]) -> list[str]:

@@ -10,13 +10,14 @@ from pathlib import Path
 from runner.errors import MachineError, SetupError
 from runner.executors.registry import executor_class
 from runner.kinds.registry import kind_of
-from runner.kinds.work import LaunchContext
+from runner.kinds.work import LaunchContext, Nodes
 from runner.records import Gpu, Schedule
 from runner.releases.runtime import describe_release, planned_image
 from runner.scheduling.batches import Batch, batches_of, split_by_gpus
 from runner.scheduling.caveats import job_caveats, left_out_warnings
 from runner.scheduling.gpu_pool import GpuPool, needs_gpus
-from runner.scheduling.launching import launch_of
+from runner.scheduling.launcher import without_cluster
+from runner.scheduling.launching import launch_of, on_its_host
 from runner.specs.base import Frozen, Variant
 from runner.specs.job import Job
 from runner.specs.release import Runtime
@@ -24,6 +25,9 @@ from runner.support import secrets
 from runner.support.cache import content_key
 from runner.support.progress import printable
 from runner.support.units import count_text, duration_text
+
+_MAX_SHOWN_NODES = 4096
+_SHOWN_PORT = 29500
 
 
 class PlannedLaunch(Frozen, frozen=True):
@@ -44,7 +48,9 @@ class PlannedLaunch(Frozen, frozen=True):
     warnings: tuple[str, ...] = ()
 
 
-def plan_launches(jobs: Sequence[Job], schedule: Schedule, results: Path) -> list[PlannedLaunch]:
+def plan_launches(
+    jobs: Sequence[Job], schedule: Schedule, results: Path, *, on_cluster: bool = False
+) -> list[PlannedLaunch]:
     """Work out each job's launch, in the order of `jobs`."""
     pool = GpuPool(schedule.gpu_indexes)
     releases: dict[str, tuple[str, Runtime]] = {}
@@ -57,6 +63,10 @@ def plan_launches(jobs: Sequence[Job], schedule: Schedule, results: Path) -> lis
             release_from, runtime = releases[key]
             gpus, devices, skipped = _likely_gpus(pool, job, batch, turn)
             refused, warnings = _fit(pool, job)
+            if job.needs_cluster and not (on_cluster or skipped):
+                refused = str(without_cluster(job))
+            if job.nodes > 1:
+                devices = f"on each of {job.nodes} nodes, {devices}"
             command: tuple[str, ...] = ()
             if not skipped and not refused:
                 folder = results.absolute() / "RUN" / "jobs" / job.id / "1-1"
@@ -158,6 +168,11 @@ def _likely_gpus(pool: GpuPool, job: Job, batch: Batch, turn: int) -> tuple[tupl
 
 
 def _command(job: Job, context: LaunchContext) -> tuple[str, ...]:
+    if job.starts_own_tasks:
+        job, context.runtime = on_its_host(job, context.runtime.image)
+    elif job.nodes > 1:
+        addresses = tuple(f"<node {rank}>" for rank in range(min(job.nodes, _MAX_SHOWN_NODES)))
+        context.nodes = Nodes(addresses, rank=0, port=_SHOWN_PORT)
     launch = launch_of(job, kind_of(job).preview(job, context), context, dry_run=True)
     words = executor_class(job.executor).command_line(launch)
     return tuple(map(secrets.masked, words))

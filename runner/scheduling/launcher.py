@@ -15,7 +15,7 @@ from runner.executors.logs import Log, log_limit_bytes
 from runner.executors.pool import ExecutorPool
 from runner.executors.registry import executor_class
 from runner.kinds.registry import kind_of
-from runner.kinds.work import GoesOn, JobLaunch, KnowsItsTiming, LaunchContext, Work
+from runner.kinds.work import GoesOn, JobLaunch, KnowsItsTiming, LaunchContext, Nodes, Work
 from runner.machine.gpus import check_access
 from runner.machine.host import describe_host
 from runner.machine.sensors import Sampler
@@ -25,6 +25,7 @@ from runner.results.store import LOG, timestamp
 from runner.scheduling import verdicts
 from runner.scheduling.caveats import Caveat, dropped_limit_warnings, job_caveats, launch_notes, left_out_warnings
 from runner.scheduling.gpu_pool import GpuPool, needs_gpus
+from runner.scheduling.host_network import OWN_NETWORK, on_a_free_network
 from runner.scheduling.launching import launch_of
 from runner.scheduling.refusals import Refusal, log_refusal, refusal_for
 from runner.specs.job import Job
@@ -53,6 +54,8 @@ class Allocation:
     cores: tuple[int, ...] = ()
     spare_cores: tuple[int, ...] = ()
     """Where dlm does its own work while other jobs are being timed."""
+    nodes: Nodes | None = None
+    """Given on each node of a job that has several."""
 
 
 class Launcher:
@@ -66,6 +69,7 @@ class Launcher:
         live_output: bool = False,
         keep_alive: bool = False,
         registry: str | None = None,
+        in_allocation: bool = False,
     ) -> None:
         self.schedule = schedule
         self.pool = GpuPool(schedule.gpu_indexes)
@@ -73,6 +77,7 @@ class Launcher:
         self.keep_alive = keep_alive
         self._live_output = live_output
         self._registry = registry
+        self._in_allocation = in_allocation
         self._runtimes: dict[str, Runtime | SetupError] = {}
         self._executors = ExecutorPool(run_id, keep_alive=keep_alive)
         self._stack = ExitStack()
@@ -88,7 +93,7 @@ class Launcher:
     def check(self, jobs: Sequence[Job]) -> None:
         """Refuse a request that this machine cannot run, before anything is pulled or built."""
         check_usage(jobs)
-        runnable = [job for job in jobs if not self.pool.reason_to_skip(job)]
+        runnable = [job for job in jobs if not self._lacks_nodes(job) and not self.pool.reason_to_skip(job)]
         if runnable and all(map(self.pool.shortage, runnable)):
             if misfit := self.pool.misfit(runnable[0]):
                 raise MachineError(misfit.cause, misfit.remedy)
@@ -107,6 +112,8 @@ class Launcher:
         """Make the job's release, files and reference. None of that counts against its timeout."""
         phase = Phase.RELEASE
         try:
+            if self._lacks_nodes(job):
+                raise without_cluster(job)
             if reason := self.pool.reason_to_skip(job):
                 return Refusal(Verdict(Status.SKIPPED, reason))
             if misfit := self.pool.misfit(job):
@@ -162,38 +169,42 @@ class Launcher:
         started, began = timestamp(), time.monotonic()
         runtime = ready.runtime
         gpus = allocation.gpus[: self.pool.count_for(job)]
-        context = LaunchContext(folder, runtime, gpus, job.container.cpus or allocation.cores)
+        context = LaunchContext(folder, runtime, gpus, job.container.cpus or allocation.cores, nodes=allocation.nodes)
         context.out.mkdir(parents=True)
         argv: tuple[str, ...] = ()
         ending = None
         dropped: list[Limit] = []
         try:
             job_launch = ready.work.begin(context)
-            launch = launch_of(job, job_launch.command, context, lease_fds=allocation.lease_fds)
-            argv = launch.argv
-            with _sampler_for(job_launch, gpus) as sampler:
-                ending = self._execute(job, launch, job_launch, context, dropped.append)
+            # One node of several cannot wait: the others would run into their timeout.
+            with on_a_free_network(job, self._executors.get(job.executor), may_wait=not context.nodes) as placed:
+                launch = launch_of(placed, job_launch.command, context, lease_fds=allocation.lease_fds)
+                argv = launch.argv
+                with _sampler_for(job_launch, gpus) as sampler:
+                    ending = self._execute(placed, launch, job_launch, context, dropped.append)
             with on_cores(allocation.spare_cores), context.tidying:
                 verdict = verdicts.with_death(job, job_launch.judge(ending), ending)
             verdict = verdicts.with_unread_output(job, verdict, ending)
+            notes = [*launch_notes(job, gpus), *(caveat.cause for caveat in self._caveats(job))]
             verdict = verdicts.with_observations(
                 verdict,
                 metrics=sampler.metrics,
-                notes=[*launch_notes(job, gpus), *(caveat.cause for caveat in self._caveats(job))],
+                notes=notes if placed is job else [*notes, OWN_NETWORK],
                 warnings=[*sampler.warnings, *dropped_limit_warnings(dropped)],
             )
             verdict = verdicts.with_missing_wrapper(job, verdict, ending, folder / LOG)
-            verdict = verdicts.with_limits(job, verdict)
+            if context.nodes is None:
+                verdict = verdicts.with_limits(job, verdict)
         except (Interrupted, MachineError):
             raise
         except Exception as error:
             if isinstance(error, OSError) and error.errno in _FOLDER_IS_FULL:
                 raise
-            context.tidying.close()
             refusal = refusal_for(error, "run" if argv else Phase.START)
             log_refusal(refusal, folder)
             verdict = refusal.verdict
         finally:
+            context.tidying.close()
             masked_files = list(mask_files(folder, apart_from=(LOG,)))
         verdict = verdicts.with_masked_files(verdict, masked_files)
         return Attempt(
@@ -229,6 +240,9 @@ class Launcher:
             return self.refuse(job, ready, folder)
         with self.allocate(job) as allocation:
             return self.launch(job, ready, allocation, folder)
+
+    def _lacks_nodes(self, job: Job) -> bool:
+        return job.needs_cluster and not (self._in_allocation or job.skip_reason)
 
     def _make_runtime(self, job: Job) -> Runtime:
         timeout_s, registry = self.schedule.build_timeout_s, self._registry
@@ -271,6 +285,12 @@ class Launcher:
             output_end=max(ending.output_end for ending in endings),
             held_up_s=sum(ending.held_up_s for ending in endings),
         )
+
+
+def without_cluster(job: Job) -> SetupError:
+    if job.starts_own_tasks:
+        return SetupError("its script calls srun, so it runs only on Slurm", "Add --cluster slurm.")
+    return SetupError(f"it needs {job.nodes} nodes, and this run has one machine", "Add --cluster slurm.")
 
 
 def check_usage(jobs: Sequence[Job]) -> None:

@@ -16,6 +16,7 @@ from runner.machine.gpus import VISIBILITY_VARIABLES, device_nodes, visibility_e
 from runner.machine.leases import gpu_key
 from runner.specs.base import Setting
 from runner.specs.job import ContainerSpec, Job
+from runner.specs.release import Runtime
 from runner.support import secrets
 from runner.support.telemetry import telemetry_env
 
@@ -32,7 +33,7 @@ def launch_of(
         require_utf8(*(mount.source for mount in context.mounts))
     options = _without_gpu_access(job.container) if in_container else job.container
     if options.network is None:
-        options = replace(options, network=kind_of(job).default_network)
+        options = replace(options, network="host" if context.nodes else kind_of(job).default_network)
     return Launch(
         argv=command.argv if command.holds_wrapper else (*job.wrapper, *command.argv),
         workdir=command.workdir,
@@ -79,8 +80,32 @@ def _environment(job: Job, command: Command, context: LaunchContext, *, dry_run:
     for name in job.secrets:
         env[name] = secrets.MASK if dry_run else secrets.value_of(name)
     env |= command.env
+    env |= _rendezvous_variables(context)
     env |= visibility_env(context.gpus, runtime.executor)
     return env
+
+
+def _rendezvous_variables(context: LaunchContext) -> dict[str, str]:
+    """Tell one node of several where to meet the others, under the names that torchrun and madengine use."""
+    if (nodes := context.nodes) is None:
+        return {}
+    rank, count = str(nodes.rank), str(len(nodes.addresses))
+    return {
+        "MASTER_ADDR": nodes.addresses[0],
+        "MASTER_PORT": str(nodes.port),
+        "NNODES": count,
+        "WORLD_SIZE": count,
+        "NODE_RANK": rank,
+        "RANK": rank,
+        "GPUS_PER_NODE": str(len(context.gpus)),
+        "DLM_NODES": ",".join(nodes.addresses),
+    }
+
+
+def on_its_host(job: Job, image: str | None) -> tuple[Job, Runtime]:
+    """A job that starts its own tasks, as it is launched: outside any container, and knowing its image by name."""
+    job = replace(job, executor="local", container=ContainerSpec())
+    return job, Runtime("local", env=job.release.env, image=image)
 
 
 def _check_visibility(job: Job, env: dict[str, str], count: int) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from runner.errors import SetupError, suggest
-from runner.records import LIMIT_ON, UNREAD_OUTPUT, CaseResult, Metric, Phase, Status, Verdict
+from runner.records import LIMIT_ON, UNREAD_OUTPUT, CaseResult, Metric, Phase, Status, Verdict, without_point
 from runner.specs.job import Job
 from runner.specs.script import MetricSpec
 from runner.support import secrets
@@ -111,6 +111,7 @@ def with_limits(job: Job, verdict: Verdict) -> Verdict:
     limits = {name: spec for name, spec in job.metrics.items() if spec.has_limit}
     if not limits:
         return verdict
+    limits = _on_each_point(limits, verdict.metrics)
     if verdict.status not in (Status.PASS, Status.FAIL, Status.INCONCLUSIVE):
         if job.wrapper or not any(test.status.is_red for test in verdict.tests):
             return verdict
@@ -132,6 +133,15 @@ def with_limits(job: Job, verdict: Verdict) -> Verdict:
         reason = f"the suite limits '{missing[0]}', which the job did not report. {hint}"
         return replace(verdict, status=Status.INCONCLUSIVE, reason=reason.strip())
     return verdict
+
+
+def _on_each_point(limits: Mapping[str, MetricSpec], metrics: Mapping[str, Metric]) -> dict[str, MetricSpec]:
+    """Let a limit on a sweep's plain name hold for each of its points that has none of its own."""
+    points = {
+        name: limits[plain] for name in metrics if (plain := without_point(name)) in limits and plain not in metrics
+    }
+    spread = set(map(without_point, points))
+    return points | {name: spec for name, spec in limits.items() if name not in spread}
 
 
 def _breaches(limits: Mapping[str, MetricSpec], metrics: Mapping[str, Metric]) -> list[CaseResult]:

@@ -13,7 +13,7 @@ Better = Literal["lower", "higher"]
 Vendor = Literal["amd", "nvidia"]
 USUAL_VENDOR: Vendor = "amd"
 """Taken where there is no GPU. A run then refuses to start, and a dry run still works."""
-ExecutorName = Literal["docker", "local"]
+ExecutorName = Literal["docker", "local", "apptainer"]
 
 
 class Frozen(msgspec.Struct, frozen=True):

@@ -35,6 +35,8 @@ class ContainerSpec(Frozen, frozen=True):
     security_opt: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()
     ulimits: dict[str, tuple[int, int]] = {}
+    busy_host_network: Literal["share", "wait", "leave"] = "share"
+    """What a job on the host's network does while another has it. With `leave`, it gets a network of its own."""
 
 
 class KnownFailure(Frozen, frozen=True):
@@ -100,6 +102,16 @@ class Job(Frozen, frozen=True):
     skip_archs: tuple[str, ...] = ()
     skip_reason: str = ""
     skip_on: tuple[ReleaseSkip, ...] = ()
+    nodes: int = 1
+    """`gpus` counts those of each node."""
+    starts_own_tasks: bool = False
+    """Whether its command runs once, on the first node's host, and starts the work on the nodes itself."""
+    cluster_options: tuple[str, ...] = ()
+    """Its own `sbatch` options."""
+
+    @property
+    def needs_cluster(self) -> bool:
+        return self.nodes > 1 or self.starts_own_tasks
 
     @property
     def in_container(self) -> bool:

@@ -23,7 +23,7 @@ class MadStep(Frozen, frozen=True):
 
 class MadData(Frozen, frozen=True):
     name: str
-    provider: Literal["local", "custom"]
+    provider: Literal["local", "custom", "none"]
     home: str
     """Where the job finds it."""
     step: MadStep | None = None
@@ -80,6 +80,21 @@ class MadSpec(Frozen, frozen=True, tag="mad"):
     skip_model_run: bool = False
     refusal: str = ""
     """Why dlm cannot run this model. It becomes the reason of an `error` row."""
+
+    docker_build_arg: dict[str, str] = {}
+    distributed: dict[str, str] = {}
+    """madengine's settings of that name. A nested one is spelled `primus.backend`."""
+    slurm: dict[str, str] = {}
+    image: str = ""
+    """One that was built beforehand, and stands in for the Dockerfile."""
+    images: dict[str, str] = {}
+    """Those of a build manifest, by the name of each one's Dockerfile."""
+    tools: tuple[str, ...] = ()
+    """The names of the bundled tools that it runs with."""
+
+    @property
+    def launcher(self) -> str:
+        return self.distributed.get("launcher", "torchrun")
 
     @property
     def all_args(self) -> str:

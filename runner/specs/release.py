@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from runner.specs.base import ExecutorName, Frozen, Vendor, runs_in_container
+from runner.specs.images import is_only_for_apptainer
 
 Verification = Literal["verified", "vendor-docs", "third-party", "pattern", "doubtful"]
 """What is known of an address, from the most to the least. Only `verified` means that it was fetched and built on."""
@@ -44,6 +45,8 @@ class Release(Frozen, frozen=True):
 
     @property
     def default_executor(self) -> ExecutorName:
+        if self.image and is_only_for_apptainer(self.image):
+            return "apptainer"
         return "docker" if self.image or self.dockerfile else "local"
 
     def is_built(self, *, in_container: bool) -> bool:

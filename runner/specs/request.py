@@ -71,6 +71,7 @@ class MadOptions(Frozen, frozen=True):
     skip_model_run: bool = False
     disable_skip_gpu_arch: bool = False
     ignore_deprecated: bool = False
+    manifest_file: str | None = None
 
 
 class RunOptions(Frozen, frozen=True):
@@ -141,6 +142,8 @@ class BuildOptions(Frozen, frozen=True):
     pull: bool = False
     no_cache: bool = False
     dry_run: bool = False
+    manifest: str | None = None
+    """The file to write a build manifest to."""
 
 
 class HistoryRequest(Frozen, frozen=True):

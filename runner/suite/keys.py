@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from runner.specs.images import with_whole_path
 from runner.specs.job import ClusterSpec
 from runner.suite.common_keys import COMMON_KEYS, NAME, TAGS, VARIABLE_NAMES
 from runner.suite.document import Node
@@ -52,8 +53,9 @@ def _architecture(text: str) -> str:
     return text.lower()
 
 
+_IMAGE = ValueType(lambda node: with_whole_path(TEXT.read(node), node.origin.folder), TEXT.schema)
 _RELEASE = record(
-    Key("image", TEXT, "An image, which is pulled when absent."),
+    Key("image", _IMAGE, "An image, which is pulled when absent; or a .sif file or an archive, for Apptainer."),
     Key("dockerfile", PATH, "A Dockerfile to build."),
     Key("pip", REQUIREMENTS, "Packages for a cached environment."),
     Key("python", ValueType(_read_interpreter, {"type": "string"}), "The Python of an environment that exists."),

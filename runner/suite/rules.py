@@ -91,6 +91,10 @@ class ProjectRules(SuiteRules):
     def warning(self, job: Job) -> str:
         """What to say about a planned job before anything runs, if anything."""
 
+    def closing_hint(self, run_folder: str) -> str:
+        """What to say after a run that wrote no report, where the other tool would have left one."""
+        return ""
+
 
 @cache
 def all_rules() -> tuple[SuiteRules, ...]:

@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 
 from runner.errors import UsageError, suggest
+from runner.kinds.registry import known_kind
+from runner.specs.job import Job
 from runner.specs.request import NAME_ONLY
 from runner.suite.contents import Entry
 from runner.suite.rules import ProjectRules, rules_of
@@ -21,13 +23,18 @@ class Catalogue:
     def __init__(self, entries: Sequence[Entry]) -> None:
         self._positions: dict[str, set[int]] = defaultdict(set, {EVERYTHING: set()})
         for position, entry in enumerate(entries):
-            self.add(position, entry.name, entry.job.tags)
+            self.add(position, entry.name, entry.job.tags, short_names=has_short_names([entry.job]))
 
-    def add(self, position: int, name: str, tags: Sequence[str]) -> None:
+    def add(self, position: int, name: str, tags: Sequence[str], *, short_names: bool = False) -> None:
         words = (EVERYTHING, *tags)
         folder, slash, _ = name.partition("/")
         for word in (name, NAME_ONLY + name, *words, *(f"{folder}/{word}" for word in words if slash)):
             self._positions[_composed(word)].add(position)
+        if short_names:  # the last part of the name, and each nested folder above it, alone or before a tag
+            parts = name.split("/")
+            nested = ["/".join(parts[:depth]) for depth in range(2, len(parts))]
+            for word in (parts[-1], *nested, *(f"{folder}/{word}" for folder in nested for word in words)):
+                self._positions[_composed(word)].add(position)
 
     def selected(self, typed: Iterable[str]) -> set[int]:
         """The positions that any term selects. Here a word that selects nothing is no error."""
@@ -66,6 +73,11 @@ class Catalogue:
                 usual = [known for known in self._positions if not known.startswith(NAME_ONLY)]
                 raise UsageError(f"no entry has the name or tag '{word}'", suggest(word, usual))
         return set.intersection(*(self._positions[word] for word in words))
+
+
+def has_short_names(jobs: Iterable[Job]) -> bool:
+    """Whether they come from another tool's project, whose names hold the folders of their models."""
+    return any(known_kind(job) and isinstance(rules_of(job), ProjectRules) for job in jobs)
 
 
 def select(entries: Sequence[Entry], tags: Sequence[str], excluded: Sequence[str] = ()) -> list[Entry]:

@@ -89,6 +89,36 @@ def cached_folder(kind: str, key: str, make: Callable[[Path], None], *, verify: 
     return folder
 
 
+def script_cache_path(suite_folder: str) -> Path:
+    """Where the scripts of a suite keep files from job to job and from run to run."""
+    return cache_root() / "scripts" / content_key(ascii(os.path.realpath(suite_folder)), os.getuid()) / "files"
+
+
+def script_cache(suite_folder: str) -> Path | None:
+    """Make that folder. It is None where the cache cannot be written."""
+    folder = script_cache_path(suite_folder)
+    try:
+        cached_folder("scripts", folder.parent.name, lambda _: None, verify=_MANIFEST)
+        folder.mkdir(exist_ok=True)
+    except (SetupError, OSError):
+        return None
+    return folder
+
+
+@contextmanager
+def scratch_folder(kind: str) -> Iterator[Path]:
+    """A folder on the cache's disk, for this block. `dlm clean` removes one that a killed dlm has left."""
+    folder = cache_root() / kind / os.urandom(8).hex()
+    with locked(_lock_of(folder)):
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            with suppress(OSError, RecursionError):
+                remove_tree(folder)
+                _lock_of(folder).unlink()
+
+
 def is_cached(kind: str, key: str) -> bool:
     folder = cache_root() / kind / key
     try:

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.kinds.mad import workspace as mad_workspace
-from runner.kinds.mad.output import MadOutput, read_results
+from runner.kinds.mad.output import MadOutput
+from runner.kinds.mad.results_file import read_results
 from runner.kinds.mad.workspace import Workspace
 from runner.kinds.script.evidence.collected import Evidence
 from runner.records import Metric, Status

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
 
 from runner.clusters.slurm.commands import ClusterLimits
 from runner.clusters.slurm.submission import Array
@@ -40,37 +42,47 @@ def _prepare_arrays(jobs: Sequence[Job], schedule: Schedule, limits: ClusterLimi
 
 def _run_arrays(jobs: Sequence[Job], schedule: Schedule, limits: ClusterLimits) -> Iterator[Array]:
     """An array's tasks all get the same GPUs and time, so group the batches by what they request."""
-    by_request: dict[tuple[int, int | None], list[tuple[str, ...]]] = {}
+    by_request: dict[Array, list[tuple[str, ...]]] = {}
     for batch in batches_of(jobs, schedule):
-        request = (max(_gpus(job, limits) for job in batch), _minutes(_longest_s(batch, schedule), limits))
+        gpus = max(_gpus(job, limits) for job in batch)
+        cpus = _cpus(gpus, limits, pinned=max(len(job.container.cpus) for job in batch))
+        minutes = _minutes(_longest_s(batch, schedule), limits)
+        request = Array("run", (), gpus, minutes, cpus=cpus, nodes=batch[0].nodes, options=batch[0].cluster_options)
         by_request.setdefault(request, []).append(tuple(job.id for job in batch))
-    for (gpus, minutes), batches in by_request.items():
+    for request, batches in by_request.items():
         for tasks in _chunks(batches, limits):
-            yield Array("run", tasks, gpus, minutes, cpus=_cpus(gpus, limits))
+            yield replace(request, tasks=tasks)
 
 
 def sbatch_options(
     array: Array, name: str, cluster: ClusterSpec, parallel: int | None, after: Sequence[str]
 ) -> list[str]:
     """List the options that submit an array, to start once the arrays in `after` have ended."""
-    options = ["--nodes=1", "--ntasks=1", "--export=ALL", "--chdir=/", "--output=/dev/null"]
+    options = [f"--nodes={array.nodes}", f"--ntasks={array.nodes}", "--export=ALL", "--chdir=/", "--output=/dev/null"]
     options.append("--no-requeue")  # a task that is cut off becomes a row with its reason
-    settings = {
+    resources = {
+        "ntasks-per-node": 1 if array.nodes > 1 else None,
         "gres": f"gpu:{array.gpus}" if array.gpus else None,
-        "cpus-per-task": None if _user_chose_cpus(cluster.options) else array.cpus,
+        "cpus-per-task": None if _user_chose_cpus((*array.options, *cluster.options)) else array.cpus,
         "time": array.minutes,
+    }
+    placing = {
         "partition": cluster.partition,
         "constraint": cluster.constraint,
         "account": cluster.account,
         "dependency": f"afterany:{':'.join(after)}" if after else None,
     }
-    options += [f"--{key}={value}" for key, value in settings.items() if value]
-    options += cluster.options
+    # Of two like options, sbatch takes the later.
+    options += [*_as_options(resources), *array.options, *_as_options(placing), *cluster.options]
     indexes = f"0-{len(array.tasks) - 1}"
     if parallel:
         indexes += f"%{parallel}"
     # dlm finds its tasks by these two, so they come after the user's.
     return [*options, f"--job-name={name}", f"--array={indexes}"]
+
+
+def _as_options(settings: Mapping[str, object]) -> list[str]:
+    return [f"--{key}={value}" for key, value in settings.items() if value]
 
 
 def _gpus(job: Job, limits: ClusterLimits) -> int:
@@ -79,13 +91,14 @@ def _gpus(job: Job, limits: ClusterLimits) -> int:
     return limits.gpus_on_a_node if job.gpus == "all" else job.gpus
 
 
-def _cpus(gpus: int, limits: ClusterLimits) -> int | None:
-    """Choose a task's CPUs: no more than a node has, and not so many that its other GPUs stand idle."""
+def _cpus(gpus: int, limits: ClusterLimits, *, pinned: int = 0) -> int | None:
+    """Choose a task's CPUs on a node: not so many that its other GPUs stand idle, unless its entry names more."""
     if limits.cpus_on_a_node is None:
         return None
+    least = min(pinned, limits.cpus_on_a_node)
     if not gpus:
-        return min(_CPUS_PER_GPU_OR_TASK, limits.cpus_on_a_node)
-    return gpus * min(_CPUS_PER_GPU_OR_TASK, limits.cpus_per_gpu or 1)
+        return max(least, min(_CPUS_PER_GPU_OR_TASK, limits.cpus_on_a_node))
+    return max(least, gpus * min(_CPUS_PER_GPU_OR_TASK, limits.cpus_per_gpu or 1))
 
 
 def _user_chose_cpus(options: Sequence[str]) -> bool:

@@ -138,6 +138,22 @@ def task_states(name: str) -> dict[tuple[str, int], TaskState]:
     }
 
 
+def node_addresses(node_list: str) -> dict[str, str]:
+    """Expand a list such as `n[1-2]` into each node's name and address, in Slurm's order."""
+    known = dict(_node_fields(node_list, "%o"))
+    return {name: known.get(name, name) for name in _slurm("scontrol", "show", "hostnames", node_list).split()}
+
+
+def lost_nodes(node_list: str) -> list[str]:
+    """Those of the nodes that are down or do not answer."""
+    return [name for name, state in dict(_node_fields(node_list, "%T")).items() if re.search(r"down|fail|\*", state)]
+
+
+def _node_fields(node_list: str, field: str) -> list[tuple[str, str]]:
+    output = _slurm("sinfo", "--noheader", "--all", "--Node", f"--nodes={node_list}", f"--format=%N|{field}")
+    return re.findall(r"^([^|\s]+)\|(\S+)$", output, re.MULTILINE)
+
+
 def cancel_command(name: str) -> list[str]:
     return ["scancel", f"--name={name}"]
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from contextlib import suppress
 from pathlib import Path
 
 from runner.clusters.monitor import TaskMonitor
@@ -9,6 +11,7 @@ from runner.clusters.slurm import commands
 from runner.clusters.slurm.commands import TaskState
 from runner.clusters.slurm.submission import FIRST_MISSING_PATH_STATUS, Submission
 from runner.clusters.tasks import Task, TaskFiles
+from runner.errors import SetupError
 from runner.records import Status, Verdict
 from runner.results.store import RunFolder
 from runner.scheduling.launcher import Launcher
@@ -54,7 +57,7 @@ class Monitor(TaskMonitor[TaskState]):
         elif state and not state.is_final:
             return state.state.lower()
         status, reason = self._explain(state, has_started=task.files.log.exists())
-        node = f" on {state.node}" if state and state.node else ""
+        node = f" on {_blamed_nodes(state)}" if state and state.node else ""
         return Verdict(status, f"Slurm task {task.id}{node}: {reason}", "cluster")
 
     def end_run(self) -> None:
@@ -77,6 +80,14 @@ class Monitor(TaskMonitor[TaskState]):
             missing = self._submission.shared_paths[position]
             return Status.ERROR, f"the node cannot see {missing.what}. {missing.remedy}"
         return Status.ERROR, f"it ended as {state.state}, with exit status {state.exit_code} and no result"
+
+
+def _blamed_nodes(state: TaskState) -> str:
+    """Of a task's several nodes, name those that were lost, while Slurm still shows them so."""
+    if state.state in ("NODE_FAIL", "BOOT_FAIL") and re.search(r"[\[,]", state.node):
+        with suppress(SetupError):
+            return ",".join(commands.lost_nodes(state.node)) or state.node
+    return state.node
 
 
 def _submitted_tasks(submission: Submission, run_folder: Path) -> list[Task]:

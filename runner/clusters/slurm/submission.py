@@ -26,6 +26,10 @@ class Array(Frozen, frozen=True):
     slurm_id: str | None = None
     cpus: int | None = None
     """For each task. Default: Slurm's own, which is one."""
+    nodes: int = 1
+    """For each task. `gpus` and `cpus` are then each node's."""
+    options: tuple[str, ...] = ()
+    """Its jobs' own sbatch options."""
 
 
 class SharedPath(Frozen, frozen=True):

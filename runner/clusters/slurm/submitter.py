@@ -13,9 +13,10 @@ from runner.clusters.jobs import give_up, jobs_to_submit
 from runner.clusters.slurm import commands
 from runner.clusters.slurm.arrays import arrays_of, sbatch_options
 from runner.clusters.slurm.monitor import Monitor
-from runner.clusters.slurm.submission import SharedPath, Submission
+from runner.clusters.slurm.submission import Array, SharedPath, Submission
 from runner.clusters.tasks import SECRETS_VARIABLE
 from runner.errors import SetupError
+from runner.records import Schedule
 from runner.results.store import RunFolder
 from runner.scheduling.launcher import Launcher
 from runner.scheduling.refusals import refusal_for
@@ -34,7 +35,7 @@ def run_on_slurm(
     """Submit the run's unfinished jobs. Unless it detaches, whatever ends dlm cancels the arrays too."""
     jobs = jobs_to_submit(folder, launcher)
     name = f"dlm-{folder.plan.run}-{os.urandom(2).hex()}"
-    arrays = tuple(arrays_of(jobs, launcher.schedule, limits))
+    arrays = _arrays(jobs, launcher.schedule, cluster, limits)
     submission = Submission(name, launcher.schedule, arrays, _shared_paths(folder, name), cluster.registry)
     submission.store(folder.path)
     try:
@@ -49,6 +50,21 @@ def run_on_slurm(
         with stopping.deferred():
             Monitor(folder, launcher, submission).revoke()
         raise
+
+
+def _arrays(
+    jobs: Sequence[Job], schedule: Schedule, cluster: ClusterSpec, limits: commands.ClusterLimits
+) -> tuple[Array, ...]:
+    """Plan each job's task within the limits of its own partition, where it names one and the user does not."""
+    by_partition: dict[tuple[str, ...], list[Job]] = {}
+    for job in jobs:
+        own = (option for option in job.cluster_options if option.startswith("--partition="))
+        by_partition.setdefault(() if cluster.partition else tuple(own), []).append(job)
+    arrays = []
+    for own_options, its_jobs in by_partition.items():
+        its_cluster = replace(cluster, options=(*own_options, *cluster.options))
+        arrays += arrays_of(its_jobs, schedule, commands.read_limits(its_cluster) if own_options else limits)
+    return tuple(arrays)
 
 
 def _shared_paths(folder: RunFolder, name: str) -> tuple[SharedPath, ...]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import SuiteError, suggest
+from runner.kinds.mad.distributed import DISTRIBUTED, GPU_FIELDS, SLURM
 from runner.kinds.mad.json_files import parse_json
 from runner.kinds.mad.keys import LOG_SCAN_KEYS
 from runner.specs.base import Vendor
@@ -18,7 +19,6 @@ from runner.suite.value_types import (
     INDEXES,
     RAW_TEXT,
     SIZE,
-    SWITCH,
     TEXT,
     Key,
     Values,
@@ -28,18 +28,31 @@ from runner.suite.value_types import (
     list_of,
     mapping_of,
     record,
+    whole_number,
 )
 
 _LONGEST_LITERAL = 100_000
 
-STEPS = list_of(record(Key("path", TEXT, "A bash script.", required=True), Key("args", RAW_TEXT, "Its arguments.")))
+REMARKS = ("_",)
+"""A key that starts so, as `_comment` does, is a remark."""
+STEPS = list_of(
+    record(
+        Key("path", TEXT, "A bash script.", required=True),
+        Key("args", RAW_TEXT, "Its arguments."),
+        free_prefixes=REMARKS,
+    )
+)
 TOOL_KEYS = (Key("cmd", RAW_TEXT, "The command's prefix."), Key("env_vars", ENV, "Its variables."))
+_CHOSEN_TOOL = record(Key("name", TEXT, "An entry of tools.json.", required=True), *TOOL_KEYS, free_prefixes=REMARKS)
+_GPUS = ValueType(lambda node: None if node.text == "all" else INDEXES.read(node), INDEXES.schema)
+# Each record holds the host and the image's packages, each job its whole log, and dlm needs no ROCm on the host.
+_ALWAYS_SO = ("gen_sys_env_details", "generate_sys_env_details", "rocenv_mode", "debug", "MAD_ROCM_PATH")
 _KEYS = (
     Key("gpu_vendor", choice(("amd", "nvidia")), "Whose GPUs and Dockerfiles to take."),
     Key("guest_os", TEXT, "Which system's Dockerfiles to take."),
     Key("docker_build_arg", ENV, "Build arguments."),
     Key("docker_env_vars", ENV, "Environment variables.", also=("env_vars",)),
-    Key("docker_gpus", INDEXES, "The GPUs that may be used."),
+    Key("docker_gpus", _GPUS, "The GPUs that may be used."),
     Key("docker_cpus", INDEXES, "The cores to run on."),
     Key("docker_mounts", mapping_of(TEXT), "The host's path for each path in the container."),
     Key("SHM_SIZE", SIZE, "The size of /dev/shm."),
@@ -48,16 +61,17 @@ _KEYS = (
     Key("pre_scripts", STEPS, "Run before each model."),
     Key("post_scripts", STEPS, "Run after each model that succeeded."),
     Key("encapsulate_script", RAW_TEXT, "A prefix of each model's command."),
-    Key("tools", list_of(record(Key("name", TEXT, "An entry of tools.json.", required=True), *TOOL_KEYS)), "Tools."),
-    Key("gen_sys_env_details", SWITCH, "Each record holds the host and the image's packages either way."),
+    Key("tools", list_of(_CHOSEN_TOOL), "Tools."),
+    Key("distributed", DISTRIBUTED, "The launcher, over each model's own."),
+    Key("slurm", SLURM, "Runs on Slurm, with these settings over each model's own."),
+    Key("ctx_test", RAW_TEXT, "Chooses between Dockerfiles. Default: the text of the file ctx_test."),
+    *(Key(name, whole_number(-1), "Each model's number of GPUs.") for name in GPU_FIELDS),
+    *(Key(name, RAW_TEXT, "Changes nothing.") for name in _ALWAYS_SO),
     Key("data", ValueType(lambda node: dict(items_of(node)), {}), "Replaces entries of data.json."),
     *LOG_SCAN_KEYS,
 )
 _BY_SPELLING = {spelling: key for key in _KEYS for spelling in (key.name, *key.also)}
-_ELSEWHERE = {
-    "slurm": "Use --cluster slurm, with --partition and the like.",
-    **dict.fromkeys(("k8s", "kubernetes", "distributed", "deploy"), "dlm runs each job on one machine."),
-}
+_ELSEWHERE = dict.fromkeys(("k8s", "kubernetes", "deploy"), "dlm runs on one machine, or with a `slurm` key on Slurm.")
 
 
 @dataclass(frozen=True)
@@ -80,6 +94,7 @@ class Context:
     skip_model_run: bool = False
     disable_skip_gpu_arch: bool = False
     ignore_deprecated: bool = False
+    on_cluster: bool = False
 
     @property
     def facts(self) -> dict[str, str]:
@@ -100,6 +115,8 @@ def read_context(*texts: tuple[str, str]) -> tuple[Values, dict[str, Node]]:
     values, other = Values(Node.from_option("--additional-context", "")), {}
     for name, text in texts:
         for spelling, node in items_of(Node.from_data(parse_literal(text, name), Origin(name, Path.cwd()))):
+            if spelling.startswith(REMARKS):
+                continue
             if (key := _BY_SPELLING.get(spelling)) is None:
                 other[spelling] = node
             elif not node.is_null:

@@ -11,7 +11,7 @@ import yaml
 
 from runner.errors import UsageError
 from runner.kinds.mad.keys import MODEL_FIELDS
-from runner.kinds.mad.project import MadModel, find_models, generated_models
+from runner.kinds.mad.project import MadModel, final_models
 from runner.kinds.mad.reading import read_project
 from runner.suite.document import read_text
 from runner.suite.keys import ENTRY
@@ -27,17 +27,9 @@ def converted_project(name: str, folder: Path) -> str:
     text = read_text(path, str(path))
     for warning in (warning for entry in read_project(path, text).entries for warning in entry.warnings):
         progress.warn(f"{warning.rstrip('.')}. It is left out.")
-    entries = [_entry(model, folder) for model in _updated(find_models(path, text))]
+    entries = [_entry(model, folder) for model in final_models(path)]
     body = yaml.dump({"models": entries}, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
     return f"# Made from {path.name} by `dlm init --from`. The keys under `mad:` keep madengine's meaning.\n{body}"
-
-
-def _updated(models: list[MadModel]) -> list[MadModel]:
-    final: dict[str, MadModel] = {}
-    for generator in filter(None, dict.fromkeys(model.generator for model in models)):
-        names = [model.entry["name"] for model in models if model.generator == generator]
-        final |= {model.entry["name"]: model for model in generated_models(generator, names)}
-    return [final.get(model.entry["name"], model) for model in models]
 
 
 def _entry(model: MadModel, folder: Path) -> dict[str, Any]:

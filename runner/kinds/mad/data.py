@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.errors import UsageError
-from runner.kinds.mad.context import Context
+from runner.errors import UsageError, suggest
+from runner.kinds.mad.context import REMARKS, Context
 from runner.kinds.mad.json_files import read_json
 from runner.kinds.mad.keys import project_path
 from runner.kinds.mad.run_options import host_mount
@@ -26,6 +26,7 @@ _PROVIDER = record(
     Key("args", RAW_TEXT, "The script's arguments."),
     Key("readwrite", SWITCH, "Whether the job may write there."),
     Key("mirrorlocal", TEXT, "A folder on the host that keeps what the script fetched."),
+    free_prefixes=REMARKS,
 )
 
 
@@ -39,14 +40,20 @@ def data_entries(project_folder: str, context: Context) -> dict[str, Node]:
     path = context.data_file or Path(project_folder, "data.json")
     origin = Origin(str(context.data_file or path.name), Path(project_folder))
     listed = dict(items_of(read_json(path, origin))) if context.data_file or path.exists() else {}
-    return listed | dict(context.values.get("data", {}))
+    entries = listed | dict(context.values.get("data", {}))
+    return {name: node for name, node in entries.items() if not name.startswith(REMARKS)}
 
 
 def provision(
     name: str, position: int, entries: Mapping[str, Node], folder: str, mirror: str | None
 ) -> Provision | None:
     """Choose the first provider whose path exists. With none, madengine runs the model all the same."""
-    providers = dict(items_of(entries[name])) if name in entries else {}
+    if entries and name not in entries:
+        raise UsageError(f"data.json has no entry '{name}'", suggest(name, entries) or "Add it.")
+    listed = items_of(entries[name]) if entries else ()
+    providers = {provider: node for provider, node in listed if not provider.startswith(REMARKS)}
+    if entries and not providers:  # as `huggingface` is, whose weights the script fetches itself
+        return Provision(MadData(name, "none", ""), ())
     for provider in _PROVIDERS:
         values = _PROVIDER.read(providers[provider]) if provider in providers else None
         if values and os.path.exists(os.path.join(folder, os.path.expanduser(values["path"]))):

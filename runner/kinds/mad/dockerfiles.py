@@ -68,6 +68,11 @@ def on_base_of(spec: MadSpec, chosen: Release) -> tuple[MadSpec, Release]:
         return spec, replace(chosen, gpu=chosen.gpu or spec.vendor)
     base = _base_of(chosen)
     name = chosen.name if base else OWN_RELEASE
+    if spec.image and base:
+        refusal = f"it runs in the image {spec.image}, which is not built on {name}. Leave the release out."
+        return replace(spec, refusal=spec.refusal or refusal), Release(name)
+    if spec.image:
+        return spec, Release(name, image=spec.image, gpu=chosen.gpu or spec.vendor)
     if spec.build is None:
         return spec, Release(name)
     release = _release_from(spec.build, name, replace(chosen, gpu=chosen.gpu or spec.vendor))

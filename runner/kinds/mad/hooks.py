@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.errors import suggest
-from runner.kinds.mad.context import STEPS, TOOL_KEYS, Context
+from runner.kinds.mad.bundled_tools import BUNDLED_TOOLS, with_bundled_paths
+from runner.kinds.mad.context import REMARKS, STEPS, TOOL_KEYS, Context
 from runner.kinds.mad.json_files import read_json
 from runner.kinds.mad.keys import project_path
 from runner.specs.mad import MadStep
@@ -17,13 +18,12 @@ from runner.suite.document import Node, Origin
 from runner.suite.value_types import RAW_TEXT, Key, Values, items_of, record
 
 _TOOLS_FILE = "scripts/common/tools.json"
-# madengine's other tools need its own helper scripts, which dlm does not ship.
-_BUILT_IN_TOOLS = {"rocprofv3": {"cmd": "rocprofv3 --runtime-trace --"}}
 _TOOL = record(
     *TOOL_KEYS,
     Key("pre_scripts", STEPS, "Run first."),
     Key("post_scripts", STEPS, "Run last."),
     Key("description", RAW_TEXT, "A remark."),
+    free_prefixes=REMARKS,
 )
 
 
@@ -33,6 +33,8 @@ class Hooks:
     post_scripts: tuple[MadStep, ...]
     wrapper: tuple[str, ...]
     env: dict[str, str]
+    bundled: tuple[str, ...] = ()
+    """The names of the tools that the project does not define itself."""
 
 
 def hooks_of(project_folder: str, context: Context) -> Hooks:
@@ -40,7 +42,8 @@ def hooks_of(project_folder: str, context: Context) -> Hooks:
     values = context.values
     before, after = (_steps(values.get(key, ()), project_folder) for key in ("pre_scripts", "post_scripts"))
     prefix, env = values.get("encapsulate_script", ""), dict[str, str]()
-    tools = _tools(project_folder, context) if values.get("tools") else {}
+    own = _own_tools(project_folder, context) if values.get("tools") else {}
+    tools = dict(Node.from_data(BUNDLED_TOOLS, Origin("dlm's tools", Path(project_folder))).items()) | own
     for chosen in values.get("tools", ()):
         name = chosen["name"]
         if name not in tools and "cmd" not in chosen:
@@ -51,17 +54,18 @@ def hooks_of(project_folder: str, context: Context) -> Hooks:
         after += _steps(tool.get("post_scripts", ()), project_folder)
         prefix = f"{chosen.get('cmd', tool.get('cmd', ''))} {prefix}"
         env |= tool.get("env_vars", {}) | chosen.get("env_vars", {})
-    return Hooks(before, after, _as_wrapper(prefix.strip()), env)
+    names = dict.fromkeys(chosen["name"] for chosen in values.get("tools", ()))
+    bundled = tuple(name for name in names if name in BUNDLED_TOOLS and name not in own)
+    return Hooks(before, after, _as_wrapper(with_bundled_paths(prefix.strip(), project_folder)), env, bundled)
 
 
-def _tools(project_folder: str, context: Context) -> dict[str, Node]:
+def _own_tools(project_folder: str, context: Context) -> dict[str, Node]:
     path = context.tools_file or Path(project_folder, _TOOLS_FILE)
     origin = Origin(str(context.tools_file or _TOOLS_FILE), Path(project_folder))
-    tools = dict(Node.from_data(_BUILT_IN_TOOLS, origin).items())
-    if context.tools_file or path.exists():
-        root = read_json(path, origin)
-        tools.update(items_of(dict(items_of(root)).get("tools", root)))
-    return tools
+    if not (context.tools_file or path.exists()):
+        return {}
+    root = read_json(path, origin)
+    return dict(items_of(dict(items_of(root)).get("tools", root)))
 
 
 def _steps(listed: Iterable[Values], project_folder: str) -> tuple[MadStep, ...]:
@@ -70,7 +74,7 @@ def _steps(listed: Iterable[Values], project_folder: str) -> tuple[MadStep, ...]
         node = values.nodes["path"]
         path = project_path(values["path"], project_folder, node)
         if not os.path.isfile(os.path.join(project_folder, path)):
-            raise node.error(f"the project has no script {path}", "dlm does not ship madengine's scripts/common.")
+            raise node.error(f"the project has no script {path}", "madengine's own tools work by name, under `tools`.")
         steps.append(MadStep(path, values.get("args", "")))
     return tuple(steps)
 

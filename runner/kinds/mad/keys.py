@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import posixpath
 
+from runner.kinds.mad.distributed import DISTRIBUTED, SLURM
 from runner.specs.base import Setting
 from runner.specs.mad import WORKSPACE, MadSpec
 from runner.suite.document import Node
 from runner.suite.matrix_rules import WHOLE_NUMBER
 from runner.suite.value_types import (
+    ENV,
     PATH,
     RAW_TEXT,
     SWITCH,
@@ -18,16 +20,15 @@ from runner.suite.value_types import (
     Key,
     Values,
     ValueType,
-    items_of,
     list_of,
     record,
+    whole_number,
 )
 
 MODEL_FIELDS = "mad"
 DOCKERFILE = "dockerfile"
 """The matrix key that keeps apart the jobs of a model with several Dockerfiles."""
 _ANYTHING: ValueType[Node] = ValueType(lambda node: node, {})
-_SINGLE_NODE = {"launcher": "torchrun", "nnodes": "1"}
 
 LOG_SCAN_KEYS = (
     Key("log_error_pattern_scan", SWITCH, "Whether a log line with an error's text fails the job. Default: on."),
@@ -47,9 +48,10 @@ MAD_KEYS = (
     Key("additional_docker_run_options", RAW_TEXT, "Options of `docker run`.", field="docker_run_options"),
     Key("is_deprecated", SWITCH, "Skip the model, unless --ignore-deprecated is given."),
     *LOG_SCAN_KEYS,
-    Key("distributed", _ANYTHING, "Only torchrun on one node is supported."),
-    Key("nnodes", RAW_TEXT, "Only 1 is supported."),
-    Key("slurm", _ANYTHING, "Refused: see the suite's `cluster`."),
+    Key("docker_build_arg", ENV, "Build arguments of its own."),
+    Key("distributed", DISTRIBUTED, "Its `launcher`, `nnodes`, `nproc_per_node` and `port`."),
+    Key("nnodes", whole_number(1), "Short for distributed.nnodes."),
+    Key("slurm", SLURM, "What it asks of Slurm under --cluster, such as `nodes`, `gpus_per_node` and `time`."),
     Key("k8s", _ANYTHING, "Refused.", also=("kubernetes",)),
     Key("folder", PATH, "The project's folder. Default: the suite's.", field="project_folder"),
 )
@@ -59,7 +61,10 @@ MAD_MODEL = record(*MAD_KEYS)
 def mad_spec(values: Values) -> MadSpec:
     folder = values.get("project_folder", str(values.node.origin.folder))
     scripts = project_path(values["scripts"], folder, values.nodes["scripts"])
-    return values.make(MadSpec, project_folder=folder, scripts=scripts, refusal=_refusal(values))
+    distributed = ({"nnodes": str(values["nnodes"])} if "nnodes" in values else {}) | values.get("distributed", {})
+    return values.make(
+        MadSpec, project_folder=folder, scripts=scripts, distributed=distributed, refusal=_refusal(values)
+    )
 
 
 def project_path(text: str, project_folder: str, node: Node) -> str:
@@ -74,19 +79,8 @@ def project_path(text: str, project_folder: str, node: Node) -> str:
 
 
 def _refusal(values: Values) -> str:
-    several_nodes = "Run it with madengine, or drop the key to run it on one machine."
-    if values.get("nnodes", "1") != "1":
-        return str(values.nodes["nnodes"].error("dlm runs a job on one node", several_nodes))
-    for key in ("slurm", "k8s"):
-        if key in values and (not values[key].is_mapping or any(values[key].items())):
-            remedy = "Drop the key; `dlm run --cluster slurm` spreads jobs over a Slurm cluster."
-            return str(values[key].error(f"dlm does not support madengine's {key} settings", remedy))
-    if "distributed" not in values:
-        return ""
-    for key, node in items_of(values["distributed"]):
-        if key != "enabled" and node.text != _SINGLE_NODE.get(key, ""):
-            setting = f"{key} {node.text}" if node.text else key
-            return str(node.error(f"dlm does not support {setting}; it runs torchrun on one node", several_nodes))
+    if "k8s" in values and (not values["k8s"].is_mapping or any(values["k8s"].items())):
+        return str(values["k8s"].error("dlm does not support madengine's k8s settings", "Drop the key."))
     return ""
 
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from runner.kinds.interface import Kind
 from runner.kinds.work import Command, LaunchContext, Work
+from runner.records import Row, Verdict
 from runner.specs.base import Better
 from runner.specs.job import Job
 from runner.specs.mad import MadSpec
@@ -15,19 +18,29 @@ class MadKind(Kind):
     descriptive_metrics = ("max_diff",)
 
     def prepare(self, job: Job, runtime: Runtime) -> Work:
-        from runner.kinds.mad import work
+        from runner.kinds.mad import self_managed, work
 
-        return work.prepare(job, runtime)
+        return self_managed.prepare(job, runtime) if job.starts_own_tasks else work.prepare(job, runtime)
 
     def preview(self, job: Job, context: LaunchContext) -> Command:
+        from runner.kinds.mad import self_managed, work
+
+        return self_managed.preview(job, context) if job.starts_own_tasks else work.preview(job, context)
+
+    def joined(self, job: Job, verdicts: Sequence[Verdict]) -> Verdict:
         from runner.kinds.mad import work
 
-        return work.preview(job, context)
+        return work.joined(job, verdicts)
 
     def direction_of(self, name: str, unit: str) -> Better | None:
         from runner.kinds.script.evidence.metric_names import direction_of
 
         return direction_of(name, unit)
+
+    def aligned(self, baseline: Row, candidate: Row) -> Row:
+        from runner.kinds.mad.points import aligned
+
+        return aligned(baseline, candidate)
 
 
 def mad_model_of(job: Job) -> MadSpec:

@@ -12,6 +12,7 @@ from msgspec.structs import asdict, replace
 from runner.errors import UsageError
 from runner.kinds.mad.context import Context, read_context
 from runner.kinds.mad.dockerfiles import BASE_DOCKER
+from runner.kinds.mad.manifests import context_in_manifest
 from runner.machine.gpus import discover_gpus
 from runner.specs.base import USUAL_VENDOR
 from runner.specs.mad import SECRET_MARK
@@ -31,14 +32,18 @@ def refuse_flags(options: MadOptions) -> None:
 
 
 def with_context_options(request: RunRequest) -> RunRequest:
-    """The request with those keys of the additional context that are options in dlm: the image and the GPUs."""
+    """The request with those keys of the additional context that are options in dlm: the image, GPUs and cluster."""
     values, _ = _read_contexts(request)
     if image := values.get("MAD_CONTAINER_IMAGE"):
         chosen = (Release(image, image=image),)
         if request.releases.release_choices not in ((), chosen):
             raise UsageError("MAD_CONTAINER_IMAGE contradicts --rocm, --release and --image", "Give one of them.")
         request = replace(request, releases=replace(request.releases, release_choices=chosen))
-    if "docker_gpus" in values and request.running.gpus is None:
+    if "slurm" in values:
+        partition = request.cluster.partition or values["slurm"].get("partition")
+        cluster = replace(request.cluster, cluster=request.cluster.cluster or "slurm", partition=partition)
+        return replace(request, cluster=cluster)
+    if values.get("docker_gpus") and request.running.gpus is None:
         request = replace(request, running=replace(request.running, gpus=values["docker_gpus"]))
     return request
 
@@ -67,6 +72,7 @@ def context_of(request: RunRequest) -> Context:
         skip_model_run=flags.skip_model_run,
         disable_skip_gpu_arch=flags.disable_skip_gpu_arch,
         ignore_deprecated=flags.ignore_deprecated,
+        on_cluster=bool(request.cluster.cluster),
     )
 
 
@@ -86,6 +92,8 @@ def context_on(context: Context, releases: Sequence[Release], secret_names: Iter
 
 def _read_contexts(request: RunRequest) -> tuple[Values, dict[str, Node]]:
     texts = []
+    if file := request.mad.manifest_file:
+        texts.append((file, context_in_manifest(Path(file).expanduser())))
     if file := request.mad.additional_context_file:
         texts.append((file, read_text(Path(file).expanduser(), file)))
     if request.mad.additional_context:

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from runner.errors import UsageError, suggest
 from runner.kinds.mad import data, dockerfiles
 from runner.kinds.mad.context import Context
+from runner.kinds.mad.distributed import ignored_settings, with_distribution
 from runner.kinds.mad.hooks import hooks_of
 from runner.kinds.mad.json_files import read_json
 from runner.kinds.mad.keys import DOCKERFILE, LOG_SCAN_KEYS
@@ -23,15 +24,16 @@ from runner.kinds.mad.run_options import host_mount, with_run_options
 from runner.specs.job import ContainerSpec, Job
 from runner.specs.mad import SECRET_MARK, MadBuild, MadSpec
 from runner.suite.contents import Entry
-from runner.suite.document import Node, Origin
+from runner.suite.document import Node, Origin, read_text
 from runner.suite.value_types import RAW_TEXT, items_of, mapping_of
-from runner.support import secrets
+from runner.support import run_memory, secrets
 from runner.support.cache import content_key
 
 _PUBLIC_CREDENTIALS = ("username", "user", "ssh_key_file", "host", "port", "region")
 _PASSED_FROM_HOST = re.compile(r"(NCCL|RCCL|TORCH_NCCL|GLOO)_\w+|MASTER_(ADDR|PORT)")
 _SECRET_BY_NAME = re.compile(r"TOKEN|PASSWORD|SECRET|API_KEY")
 _SHORTEST_TOKEN = 8
+_LOOPBACK = re.compile(r"(?://|@)(?:localhost|127\.\d+\.\d+\.\d+|\[::1\])(?:[:/]|$)")
 _WRITTEN_VARIABLE = re.compile(rf"""(\w*(?:{_SECRET_BY_NAME.pattern})\w*)=(?!\$)("[^"]*"|'[^']*'|[^\s"']+)""")
 
 
@@ -85,7 +87,8 @@ class _Project:
         job = self._with_context(entry.job, spec)
         try:
             if not spec.refusal:
-                job = self._with_credentials(self._with_data(self._with_run_options(job)))
+                job = self._with_credentials(self._with_data(self._with_run_options(self._with_nodes(job))))
+                job = _with_network_rule(job, asked_for_host=entry.job.container.network == "host")
                 entry = self._with_builds(dataclasses.replace(entry, job=job))
                 job = entry.job
         except UsageError as error:
@@ -95,6 +98,11 @@ class _Project:
     @cached_property
     def _data_entries(self) -> dict[str, Node]:
         return data.data_entries(self._folder, self._context)
+
+    @cached_property
+    def _facts(self) -> dict[str, str]:
+        path = Path(self._folder, "ctx_test")
+        return {"ctx_test": read_text(path, path.name).strip() if path.is_file() else "None"} | self._context.facts
 
     def _candidates_of(self, spec: MadSpec) -> list[dockerfiles.Candidate]:
         if spec.dockerfile and spec.dockerfile not in self._candidates:
@@ -113,6 +121,7 @@ class _Project:
             guest_os=context.facts["guest_os"],
             pre_scripts=hooks.pre_scripts,
             post_scripts=hooks.post_scripts,
+            tools=hooks.bundled,
             pipeline=os.environ.get("pipeline", ""),  # noqa: SIM112 (Jenkins files set it in lower case)
             build_number=os.environ.get("BUILD_NUMBER", "0"),
             keep_model_dir=context.keep_model_dir,
@@ -156,6 +165,17 @@ class _Project:
             mounts=(*own.mounts, *mounts),
         )
 
+    def _with_nodes(self, job: Job) -> Job:
+        job = with_distribution(job, mad_model_of(job), self._context.values, on_cluster=self._context.on_cluster)
+        spec = mad_model_of(job)
+        for warning in ignored_settings(spec):
+            run_memory.warn_once(warning)
+        if job.nodes > 1 and (port := spec.distributed.get("port") or spec.distributed.get("master_port")):
+            job = replace(job, env={"MASTER_PORT": port} | job.env)
+        if job.starts_own_tasks and not spec.image:
+            job = replace(job, work=replace(spec, image=job.env.get("DOCKER_IMAGE_NAME", "")))
+        return job
+
     def _with_run_options(self, job: Job) -> Job:
         changed = with_run_options(job, mad_model_of(job).docker_run_options, self._folder)
         # `-e HF_TOKEN` takes a value from the host, which must not end up in the run's plan.
@@ -180,14 +200,14 @@ class _Project:
 
     def _with_builds(self, entry: Entry) -> Entry:
         job, spec, context = entry.job, mad_model_of(entry.job), self._context
-        if context.uses_images:
+        if context.uses_images or spec.image:
             return entry
         found = self._candidates_of(spec)
-        if not (fitting := [one.path for one in found if one.fits(context.facts)]):
-            raise UsageError(dockerfiles.why_none_fits(spec, found, context.facts))
+        if not (fitting := [one.path for one in found if one.fits(self._facts)]):
+            raise UsageError(dockerfiles.why_none_fits(spec, found, self._facts))
         args = {"MAD_SYSTEM_GPU_ARCHITECTURE": context.architecture} if context.architecture else {}
         args |= {name: value for name, value in job.env.items() if spec.cred and name.startswith(f"{spec.cred}_")}
-        args |= context.values.get("docker_build_arg", {}) | context.build_args
+        args |= spec.docker_build_arg | context.values.get("docker_build_arg", {}) | context.build_args
         hidden = [name for name in args if SECRET_MARK in name or name in (*job.secrets, *context.secret_names)]
         for name in hidden:
             secrets.provide(name, args.pop(name))
@@ -213,6 +233,17 @@ class _Project:
         return usual if usual.is_dir() else dockerfile.parent
 
 
+def _with_network_rule(job: Job, *, asked_for_host: bool) -> Job:
+    """madengine runs one model at a time, so scripts listen on fixed ports, and two cannot share a network."""
+    if job.container.network != "host":
+        return job
+    spec = mad_model_of(job)
+    asked_for_host = asked_for_host or bool(re.search(r"--net(work)?[= ]", spec.docker_run_options))
+    addresses = (spec.url, *(value for value in job.env.values() if "://" in value))
+    needs_host = asked_for_host or any(map(_LOOPBACK.search, addresses))
+    return replace(job, container=replace(job.container, busy_host_network="wait" if needs_host else "leave"))
+
+
 def _looks_secret(name: str, value: str) -> bool:
     return SECRET_MARK in name or (bool(_SECRET_BY_NAME.search(name)) and len(value) >= _SHORTEST_TOKEN)
 
@@ -224,7 +255,7 @@ def _without_written_secrets(job: Job) -> Job:
         lambda found: f"{found[1]}={secrets.MASK}" if _looks_secret(*found.groups()) else found[0],
         spec.docker_run_options,
     )
-    spec = replace(spec, docker_run_options=options)
+    spec = replace(spec, docker_run_options=options, docker_build_arg={})  # the build has those now
     if not (login := secrets.LOGIN_IN_ADDRESS.search(spec.url)):
         return replace(job, work=spec)
     url = spec.url.replace(login[0], "", 1)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.errors import SuiteError, did_you_mean
+from runner.kinds.mad.kind import mad_model_of
 from runner.kinds.mad.project import KNOWN_FIELDS, MadModel, find_models, generated_models
 from runner.specs.job import Job
 from runner.specs.mad import MadSpec
@@ -26,7 +27,7 @@ def read_project(path: Path, text: str) -> Suite:
     places: dict[str, str] = {}
     entries = []
     for model in find_models(path, text):
-        entry = _entry(model)
+        entry = entry_of(model)
         entries.append(entry)
         if entry.name in places:
             raise model.node.error(f"{places[entry.name]} already has a model of this name", "Rename one.")
@@ -39,11 +40,11 @@ def updated(entries: Sequence[Entry]) -> list[Entry]:
     names = defaultdict(set)
     for entry in entries:
         if entry.generator:
-            names[entry.generator].add(entry.name)
+            names[entry.generator, Path(mad_model_of(entry.job).project_folder)].add(entry.name)
     final = {
         entry.name: entry
-        for generator, selected in names.items()
-        for entry in map(_entry, generated_models(generator, selected))
+        for (generator, project), selected in names.items()
+        for entry in map(entry_of, generated_models(generator, selected, project=project))
     }
     for entry in entries:
         if entry.generator and entry.name not in final:
@@ -55,7 +56,7 @@ def updated(entries: Sequence[Entry]) -> list[Entry]:
     return [dataclasses.replace(final[one.name], matrix=one.matrix) if one.generator else one for one in entries]
 
 
-def _entry(model: MadModel) -> Entry:
+def entry_of(model: MadModel) -> Entry:
     """Make a model's entry. A broken one gets an `error` row when it is selected, and stops no other."""
     node = model.node
     try:

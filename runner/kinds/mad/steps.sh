@@ -44,7 +44,7 @@ copy() {
     done
 }
 
-export ROCM_PATH=${ROCM_PATH:-/opt/rocm}
+export ROCM_PATH=${MAD_ROCM_PATH:-${ROCM_PATH:-${ROCM_HOME:-/opt/rocm}}}
 if [ -z "$MAD_SYSTEM_HIP_VERSION" ] && [ -r "$ROCM_PATH/.info/version" ]; then
     IFS=.- read -r major minor _ <"$ROCM_PATH/.info/version"
     export MAD_SYSTEM_HIP_VERSION=$major.$minor
@@ -58,6 +58,10 @@ while [ $# -gt 0 ]; do
     case $1 in
         clone) # URL CRED
             (clone "$2" "$3") || exit
+            shift 3
+            ;;
+        tool) # SETUP_SCRIPT NAME
+            bash "$2" "$3" || exit
             shift 3
             ;;
         pre-script | post-script) # PATH ARGS

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -35,6 +36,8 @@ class MadMatrix(MatrixRules):
 
     def applied(self, job: Job, key: str, value: Setting) -> Job:
         spec, text = mad_model_of(job), setting_text(value)
+        if key == DOCKERFILE and text in spec.images:
+            return replace(job, work=replace(spec, image=spec.images[text]))
         if key == DOCKERFILE and spec.build:
             path = os.path.join(os.path.dirname(spec.build.dockerfile), text)
             return replace(job, work=replace(spec, build=replace(spec.build, dockerfile=path)))
@@ -59,9 +62,13 @@ class MadRules(ProjectRules):
         return replace(job, work=spec), release
 
     def read_project(self, path: Path, text: str) -> Suite | None:
-        # A suite of dlm's own may be written in JSON too, but is a mapping.
-        if path.suffix.lower() != ".json" or text.lstrip().startswith("{"):
+        if path.suffix.lower() != ".json":
             return None
+        # A suite of dlm's own may be written in JSON too, but is a mapping.
+        if text.lstrip().startswith("{"):
+            from runner.kinds.mad.manifests import read_manifest
+
+            return read_manifest(path, text) if '"built_images"' in text else None
         from runner.kinds.mad.reading import read_project
 
         return read_project(path, text)
@@ -97,6 +104,9 @@ class MadRules(ProjectRules):
 
         context = options.context_on(options.context_of(request), releases, secret_names)
         return planning.completed(reading.updated(selected), suite.entries, context)
+
+    def closing_hint(self, run_folder: str) -> str:
+        return f"dlm writes perf.csv only when asked: `dlm report {shlex.quote(run_folder)} -o perf.csv`"
 
     def warning(self, job: Job) -> str:
         refusal = mad_model_of(job).refusal

@@ -33,7 +33,9 @@ class Workspace:
     copied: dict[str, _Stamp]
 
     @classmethod
-    def copy_of(cls, project: Path, root: Path, *, work_folder: str, private: Collection[str]) -> Workspace:
+    def copy_of(
+        cls, project: Path, root: Path, *, work_folder: str, private: Collection[str], seen_at: str = PROJECT_MOUNT
+    ) -> Workspace:
         """Copy the project. `private` files hold secrets, so they are linked to and never lie in a run's folder."""
         copied: dict[str, _Stamp] = {}
         for name, is_folder, is_linked in _contents(project.resolve(), root.resolve(), work_folder, private):
@@ -42,13 +44,24 @@ class Workspace:
                 cause = f"the project {project} passes the limit of {MAX_FILES:,} files, and each job gets a copy"
                 raise SetupError(cause, "Move its data elsewhere, and name that in data.json.")
             if is_linked:
-                (root / name).symlink_to(f"{PROJECT_MOUNT}/{name}")
+                (root / name).symlink_to(f"{seen_at}/{name}")
             elif is_folder:
                 (root / name).mkdir()
             else:
                 shutil.copy2(project / name, root / name, follow_symlinks=False)
             copied[name] = _stamp(root / name)
         return cls(root, copied)
+
+    def add_link(self, name: str, target: str) -> None:
+        """Add a link that `tidy` removes again."""
+        (self.root / name).symlink_to(target)
+        self.copied[name] = _stamp(self.root / name)
+
+    def move_to(self, folder: Path) -> None:
+        """Move what is left into the job's own folder. What cannot be read, or is no file, stays behind."""
+        for path in list(self.root.iterdir()):
+            with suppress(OSError, RecursionError):
+                shutil.move(path, folder / path.name)
 
     def tidy(self, work_folder: str, *, keep_work: bool, results: Collection[str]) -> None:
         """Leave what the job made or changed. The job has ended, and no link that it left is followed."""

@@ -17,6 +17,7 @@ from runner.suite.value_types import (
     elements_of,
     mapping_of,
     variable_name,
+    whole_number,
 )
 
 
@@ -39,4 +40,10 @@ SCRIPT_KEYS = (
         "exclude_tests", ValueType(_read_exclusions, WORDS.schema), "Patterns of tests to leave out, or a file of them."
     ),
     Key("files", mapping_of(SOURCE, variable_name), "Files that it needs, by the variable that gets each one's path."),
+    Key(
+        "nodes",
+        whole_number(1),
+        "How many nodes of a cluster run it together, each with `gpus` GPUs.",
+        also=("nnodes",),
+    ),
 )

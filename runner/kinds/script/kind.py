@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from runner.kinds.interface import Kind
 from runner.kinds.work import Command, LaunchContext, Work
+from runner.records import Verdict
 from runner.specs.base import Better
 from runner.specs.job import Job
 from runner.specs.release import Runtime
@@ -31,6 +34,11 @@ class ScriptKind(Kind):
         from runner.kinds.script.remaining_tests import MAX_HANGS, runs_only_gtest
 
         return job.timeout_s * (1 + MAX_HANGS) if runs_only_gtest(script_of(job)) else job.timeout_s
+
+    def joined(self, job: Job, verdicts: Sequence[Verdict]) -> Verdict:
+        from runner.kinds.script.nodes import joined
+
+        return joined(verdicts, needs_evidence=not script_of(job).exit_code_only)
 
     def direction_of(self, name: str, unit: str) -> Better | None:
         from runner.kinds.script.evidence.metric_names import direction_of

@@ -31,7 +31,7 @@ from runner.specs.job import Job
 from runner.specs.release import Runtime
 from runner.specs.script import ScriptSpec
 from runner.support import run_memory, secrets
-from runner.support.cache import cached_folder, content_key, file_sha256
+from runner.support.cache import cached_folder, content_key, file_sha256, script_cache, script_cache_path
 from runner.support.processes import Ending
 from runner.support.text import read_leniently, refuse_binary
 from runner.support.units import count_text
@@ -39,6 +39,7 @@ from runner.support.units import count_text
 # Only the image knows whether it has bash, and asking it first would cost a second container.
 _BASH_ELSE_SH = ("/bin/sh", "-c", 'command -v bash >/dev/null 2>&1 && exec bash "$@"; exec /bin/sh "$@"', "sh")
 _NOT_FOUND = 127
+_CACHE_IN_CONTAINER = "/dlm/cache"
 
 
 def prepare(job: Job, runtime: Runtime) -> ScriptWork:
@@ -53,11 +54,19 @@ def prepare(job: Job, runtime: Runtime) -> ScriptWork:
     if script.suffix not in (".sh", ".py") and not os.access(script, os.X_OK):
         raise SetupError(f"the script {script} is not executable", "Run chmod +x on it, or end its name in .sh or .py.")
     search_path = None if runtime.in_container else _search_path(job, runtime)
-    return ScriptWork(job, checksum, _obtain_files(spec), _exclusions(spec), search_path)
+    return ScriptWork(
+        job, checksum, _obtain_files(spec), _exclusions(spec), search_path, script_cache(spec.suite_folder)
+    )
 
 
 def preview(job: Job, context: LaunchContext) -> Command:
-    return _command(script_of(job), context, {})
+    spec = script_of(job)
+    return _command(spec, context, cache_variable(script_cache_path(spec.suite_folder), context))
+
+
+def cache_variable(folder: Path | None, context: LaunchContext) -> dict[str, str]:
+    """Let a job use its suite's lasting cache."""
+    return {"DLM_SCRIPT_CACHE": context.mount(folder, at=_CACHE_IN_CONTAINER, writable=True)} if folder else {}
 
 
 @dataclass(frozen=True)
@@ -67,13 +76,17 @@ class ScriptWork:
     files: dict[str, Path]
     excluded: tuple[str, ...]
     search_path: str | None
+    cache: Path | None = None
 
     def begin(self, context: LaunchContext) -> ScriptLaunch:
-        return ScriptLaunch(self, context.out, self.command(context, self.excluded))
+        launch = ScriptLaunch(self, context.out, self.command(context, self.excluded))
+        launch.is_one_of_several = context.nodes is not None
+        return launch
 
     def command(self, context: LaunchContext, left_out: tuple[str, ...]) -> Command:
         spec = script_of(self.job)
         env = {name: _mount_with_neighbours(path, context, f"/dlm/files/{name}") for name, path in self.files.items()}
+        env |= cache_variable(self.cache, context)
         if self.search_path:
             env["PATH"] = self.search_path
         if left_out:
@@ -105,6 +118,7 @@ class _EndedPart:
 class ScriptLaunch:
     def __init__(self, work: ScriptWork, out: Path, command: Command) -> None:
         self.command = command
+        self.is_one_of_several = False
         self._work = work
         self._spec = script_of(work.job)
         self._checksum, self._file_checksums = work.checksums()
@@ -118,6 +132,8 @@ class ScriptLaunch:
 
     def next_part(self, ending: Ending, context: LaunchContext) -> Part | None:
         self._end_part(ending)
+        if self.is_one_of_several:  # the other nodes would not start again
+            return None
         if not self._remaining.goes_on(self._output.gtest, ending, self._given_filters):
             if self._remaining.obstacle and self._evidence.tests_not_run:
                 self._evidence.note(f"dlm could not go on with the tests that remain: {self._remaining.obstacle}")
@@ -135,9 +151,8 @@ class ScriptLaunch:
                 evidence.side_fault(fault)
         if later:
             evidence.note(f"the script was started again {count_text(len(later), 'time')}, for the tests that remained")
-        verdict = judge_script(
-            evidence, ending, phase=first.phase, detail=first.detail, exit_code_only=self._spec.exit_code_only
-        )
+        exit_code_only = self._spec.exit_code_only or self.is_one_of_several
+        verdict = judge_script(evidence, ending, phase=first.phase, detail=first.detail, exit_code_only=exit_code_only)
         workload = {"script_sha256": self._checksum, "args": shlex.join(map(secrets.masked, self._spec.args))}
         return replace(
             verdict,

@@ -1,7 +1,7 @@
 """Bring the rows of madengine's perf.csv into a results folder, as runs that the history reads.
 
 The file has no dates and does not say where a run ends. A run ends where the build number or the machine changes, or
-where a model comes again. Row n counts as made n seconds after a start that lies before every run of dlm's own.
+where a result comes again. Row n counts as made n seconds after a start that lies before every run of dlm's own.
 """
 
 from __future__ import annotations
@@ -19,6 +19,16 @@ from runner import __version__
 from runner.errors import UsageError
 from runner.kinds.mad.keys import DOCKERFILE, option_value
 from runner.kinds.mad.perf_csv.reading import PerfRow, read_perf_rows
+from runner.kinds.mad.perf_csv.writing import COLUMNS
+from runner.kinds.mad.points import (
+    OWN_STATUS,
+    is_known_setting,
+    may_be_setting,
+    point_columns,
+    point_of,
+    unit_in,
+    with_point,
+)
 from runner.kinds.script.evidence.collected import Evidence
 from runner.machine.gpus import discover_gpus
 from runner.records import Attempt, Gpu, Host, Plan, Status, Verdict
@@ -32,6 +42,7 @@ from runner.support import stopping
 from runner.support.cache import content_key
 from runner.support.files import locked, remove_tree
 from runner.support.numbers import parse_number
+from runner.support.units import names_text
 
 _TIME_FORMAT = "%Y%m%d-%H%M%S"
 _RUN_NAME = re.compile(r"(\d{8}-\d{6})-(?:perf-(\w+)|\w+)")
@@ -115,21 +126,46 @@ def _options(arguments: str) -> list[str]:
 
 def _runs(keyed: Sequence[_Keyed]) -> Iterator[list[_Keyed]]:
     group: list[_Keyed] = []
-    measured: dict[str, set[str]] = {}
+    launches: dict[str, _Launch] = {}
     for row, variant in keyed:
         job = job_id(row["model"], OWN_RELEASE, variant)
-        # Rows of one launch stand together, and each has a metric of its own.
-        same_launch = bool(group) and (group[-1][0]["model"], group[-1][1]) == (row["model"], variant)
-        comes_again = job in measured and not (
-            same_launch and row["metric"] and not {"", row["metric"]} & measured[job]
-        )
+        comes_again = job in launches and not launches[job].takes(row, previous=group[-1][0])
         if group and (comes_again or any(row[key] != group[-1][0][key] for key in ("build_number", "machine_name"))):
             yield group
-            group, measured = [], {}
+            group, launches = [], {}
         group.append((row, variant))
-        measured.setdefault(job, set()).add(row["metric"])
+        launches.setdefault(job, _Launch()).add(row)
     if group:
         yield group
+
+
+class _Launch:
+    """The rows that one launch of a job has written so far."""
+
+    def __init__(self) -> None:
+        self._rows: dict[str, list[PerfRow]] = defaultdict(list)
+
+    def add(self, row: PerfRow) -> None:
+        self._last = row
+        self._rows[row["metric"]].append(row)
+
+    def takes(self, row: PerfRow, *, previous: PerfRow) -> bool:
+        """A launch's rows stand together or share its duration, and each has a metric or a point of its own."""
+        took, earlier = _number(row["test_duration"]), _number(self._last["test_duration"])
+        is_as_long = bool(took) and took == earlier
+        if not (previous is self._last or is_as_long) or not row["metric"] or "" in self._rows:
+            return False
+        same_metric = self._rows.get(row["metric"], [])
+        if same_metric and took != earlier:
+            return False
+        is_setting = may_be_setting if is_as_long else is_known_setting
+        columns = list(filter(is_setting, _own_cells(row) | _own_cells(self._last)))
+        return all(point_of(other.cells, columns) != point_of(row.cells, columns) for other in same_metric)
+
+
+def _own_cells(row: PerfRow) -> dict[str, str]:
+    """The cells that a results file added to madengine's."""
+    return {column: text for column, text in row.cells.items() if column not in COLUMNS}
 
 
 def _store(
@@ -173,22 +209,28 @@ def _job(identity: str, row: PerfRow, variant: Variant) -> Job:
 
 
 def _attempt(identity: str, rows: Sequence[PerfRow], plan: Plan, gpu_names: dict[str, str]) -> Attempt:
-    evidence, first = Evidence(), rows[0]
+    first, evidence = rows[0], _measured(rows)
     statuses = {row["status"] for row in rows}
-    for row in rows:
-        if row.performance is not None:
-            evidence.add_metric(row["metric"].partition("\n")[0] or UNNAMED_METRIC, row.performance)
+    notes = ["imported from perf.csv, which has no dates and no logs"]
+    # madengine writes FAILURE for a value that a script left blank, and passes the job.
+    blank = [row for row in rows if row.is_blank and row["metric"] and not row[OWN_STATUS]]
+    if blank and "SUCCESS" in statuses:
+        statuses = {row["status"] for row in rows if row not in blank}
+        notes.append(f"perf.csv has no value for {names_text([row['metric'] for row in blank])}")
+    if textual := [row["performance"] for row in rows if row.performance is None and not row.is_blank]:
+        notes.append(f"perf.csv has text, which is not compared: {names_text(textual)}")
     if statuses == {"SKIPPED"}:
         status, reason = Status.SKIPPED, "perf.csv says SKIPPED"
     elif "FAILURE" in statuses:
         status, reason = Status.FAIL, "perf.csv says FAILURE"
     else:
-        status, reason = (Status.PASS, "") if evidence.metrics else (Status.INCONCLUSIVE, "perf.csv has no value")
+        status, reason = (
+            (Status.PASS, "") if evidence.metrics or textual else (Status.INCONCLUSIVE, "perf.csv has no value")
+        )
     software = {key: first[key] for key in ("git_commit", "base_docker") if first[key]}
-    notes = ("imported from perf.csv, which has no dates and no logs",)
     return Attempt(
         job=identity,
-        verdict=Verdict(status, reason, metrics=evidence.metrics, notes=notes, software=software),
+        verdict=Verdict(status, reason, metrics=evidence.metrics, notes=tuple(notes), software=software),
         started=plan.started,
         seconds=_number(first["test_duration"]),
         gpus=_gpus(first, gpu_names),
@@ -197,6 +239,20 @@ def _attempt(identity: str, rows: Sequence[PerfRow], plan: Plan, gpu_names: dict
         image_digest=first["docker_sha"] or None,
         build_seconds=_number(first["build_duration"]),
     )
+
+
+def _measured(rows: Sequence[PerfRow]) -> Evidence:
+    by_metric: dict[str, list[PerfRow]] = defaultdict(list)
+    for row in rows:
+        by_metric[row["metric"].partition("\n")[0] or UNNAMED_METRIC].append(row)
+    evidence = Evidence()
+    for metric, points in by_metric.items():
+        columns = point_columns(list(map(_own_cells, points))) if len(points) > 1 else []
+        for row in points:
+            if row.performance is not None:
+                name = with_point(metric, row.cells, columns)
+                evidence.add_metric(name, row.performance, unit_in(row.cells) or None, point_of=metric)
+    return evidence
 
 
 def _gpus(row: PerfRow, names: dict[str, str]) -> tuple[Gpu, ...]:

@@ -31,9 +31,12 @@ _STATUSES = {
     "FAILED": "FAILURE",
     "ERROR": "FAILURE",
     "TIMEOUT": "FAILURE",
+    "OOM": "FAILURE",
     "SKIPPED": "SKIPPED",
 }
-_NO_VALUE = ("", "none", "nan", "n/a", "null", "-")
+_NO_VALUE = ("", "none", "nan", "null")
+_SPOILT_NUMBER = re.compile(r"[-+$]?\d[\d.,\s]*(%|[^\W\d][\w/]*)?|#{2,}|#[A-Z/0]+[!?]")
+"""A number with a unit or a spreadsheet's marks. Other text, such as `0-3`, is a script's own result."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,10 @@ class PerfRow:
 
     def __getitem__(self, column: str) -> str:
         return self.cells.get(column, "")
+
+    @property
+    def is_blank(self) -> bool:
+        return self["performance"].lower() in _NO_VALUE
 
 
 def is_perf_csv(path: Path) -> bool:
@@ -156,7 +163,7 @@ def _with_numbers(row: dict[str, str], place: str, decimal_comma: bool) -> PerfR
             raise UsageError(cause, "Write it without a comma.") from error
     performance = plain.pop("performance")
     value = parse_number(performance)
-    if value is None and performance.lower() not in _NO_VALUE:
+    if value is None and _SPOILT_NUMBER.fullmatch(performance):
         cause = f"{place}: the performance '{performance[:40]}' is not a plain number"
         raise UsageError(cause, "Write it as 1234.5, or empty it.")
     return PerfRow(row | {column: text for column, text in plain.items() if text}, value)

@@ -168,12 +168,12 @@ def _lines(row: Row, plan: Plan) -> Iterator[_Line]:
     for result in results:
         own = {_text(name): text for name, text in result.items() if name not in COLUMNS}
         # Where the job failed for another cause than a row's own, no row of it can be believed.
-        stands = result["status"] == "SUCCESS" and (common["status"] == "SUCCESS" or _only_rows_failed(row))
+        stands = result["status"] == "SKIPPED" or common["status"] == "SUCCESS" or _only_rows_failed(row)
         measured = {
-            "model": f"{row.job.model}_{result['model']}",
+            "model": result["model"] if row.job.starts_own_tasks else f"{row.job.model}_{result['model']}",
             "performance": result["performance"],
             "metric": result["metric"],
-            "status": "SUCCESS" if stands else "FAILURE",
+            "status": result["status"] if stands else "FAILURE",
         }
         yield common | own | measured
     if not results:
@@ -197,13 +197,13 @@ def _measurements(row: Row) -> list[_Line]:
 
 def _common_cells(row: Row, attempt: Attempt, plan: Plan) -> _Line:
     job, work = row.job, row.job.work
-    gpus = str(len(attempt.gpus) or (-1 if job.gpus == "all" else job.gpus))
+    gpus_per_node = len(attempt.gpus) // job.nodes or (-1 if job.gpus == "all" else job.gpus)
     project = work.project_folder if isinstance(work, MadSpec) else os.path.dirname(plan.suite or "")
     cells = {
         "model": job.model,
-        "n_gpus": gpus,
-        "nnodes": "1",
-        "gpus_per_node": gpus,
+        "n_gpus": str(max(-1, gpus_per_node * job.nodes)),
+        "nnodes": str(job.nodes),
+        "gpus_per_node": str(gpus_per_node),
         "pipeline": plan.labels.get("pipeline", ""),
         "args": " ".join(filter(None, (*display_of(job).arguments(job), variant_text(job.variant)))),
         "tags": ",".join(job.tags),
@@ -214,7 +214,7 @@ def _common_cells(row: Row, attempt: Attempt, plan: Plan) -> _Line:
         "git_commit": attempt.verdict.software.get("git_commit", ""),
         "machine_name": attempt.host.name or plan.host.name,
         "deployment_type": plan.cluster.name if plan.cluster else "local",
-        "launcher": "docker" if job.in_container else "native",
+        "launcher": job.executor if job.in_container else "native",
         "gpu_architecture": attempt.gpus[0].arch if attempt.gpus else "",
         "status": _STATUS_WORDS.get(row.status, "FAILURE"),
         "build_duration": f"{attempt.build_seconds:.3f}" if attempt.image else "",
@@ -230,10 +230,11 @@ def _mad_cells(work: MadSpec, attempt: Attempt, cells: _Line) -> _Line:
         "training_precision": work.training_precision,
         "pipeline": cells["pipeline"] or work.pipeline,
         "args": work.all_args,
+        "launcher": work.distributed.get("launcher", cells["launcher"]),
         "base_docker": work.base_docker or (cells["base_docker"] if not work.refusal else ""),
         "test_duration": seconds.get("run", ""),
         "dataname": ",".join(work.data),
-        "data_provider_type": ",".join(data.provider for data in work.providers),
+        "data_provider_type": ",".join(data.provider for data in work.providers if data.home),
         "data_download_duration": seconds.get("data", ""),
         "build_number": work.build_number if cells["build_number"] == "0" else cells["build_number"],
         "additional_docker_run_options": work.docker_run_options,

@@ -49,6 +49,8 @@ class Evidence:
         self.unreadable: list[str] = []
         """Reports that could have held a failure."""
         self.notes: list[str] = []
+        self.doubts: list[str] = []
+        """Notes that a reader must not miss."""
         self.expects_tests = False
         """A test program ran, so its having no tests is not a pass."""
         self.unlisted_passes = 0
@@ -110,25 +112,36 @@ class Evidence:
         is_duration = seconds is not None and 0 <= seconds < math.inf
         self.tests[name] = CaseResult(name, status, message, seconds if is_duration else None)
 
-    def add_metric(self, name: str, value: float, unit: str | None = None, better: Better | None = None) -> None:
-        """Add or replace a metric. Its unit and direction are the suite's, else the script's, else the name's."""
+    def add_metric(
+        self, name: str, value: float, unit: str | None = None, better: Better | None = None, *, point_of: str = ""
+    ) -> None:
+        """Add or replace a metric. Its unit and direction are the suite's, else the script's, else the name's.
+
+        `point_of` is the plain name of a metric that is one point of a sweep.
+        """
         name = kept_text(name, LONGEST_NAME)
-        spec = self._specs.get(name, MetricSpec())
+        plain = point_of or name
+        spec = self._specs.get(name) or self._specs.get(plain, MetricSpec())
         # A limit on `step_ms` is in milliseconds, whatever the line says.
-        if unit and spec.has_limit and spec.unit is None and converted(value, unit, unit_of(name)) not in (None, value):
-            spec = replace(spec, unit=unit_of(name))
+        if (
+            unit
+            and spec.has_limit
+            and spec.unit is None
+            and converted(value, unit, unit_of(plain)) not in (None, value)
+        ):
+            spec = replace(spec, unit=unit_of(plain))
         if not math.isfinite(value):
             self.fail(f"the script reported {value} for {name}")
-        elif len(self.metrics) >= MAX_METRICS and name not in self.metrics and name not in self._specs:
+        elif len(self.metrics) >= MAX_METRICS and name not in self.metrics and not {name, plain} & self._specs.keys():
             self.note(f"only the first {MAX_METRICS:,} metrics are kept")
         elif spec.unit is None:
-            unit = kept_text(unit or unit_of(name), _SHORT_MESSAGE)
-            self.metrics[name] = Metric(value, unit, spec.better or better or direction_of(name, unit))
-        elif (in_unit := _in_unit(value, unit, name, spec.unit)) is not None:
-            self.metrics[name] = Metric(in_unit, spec.unit, spec.better or better or direction_of(name, spec.unit))
+            unit = kept_text(unit or unit_of(plain), _SHORT_MESSAGE)
+            self.metrics[name] = Metric(value, unit, spec.better or better or direction_of(plain, unit))
+        elif (in_unit := _in_unit(value, unit, plain, spec.unit)) is not None:
+            self.metrics[name] = Metric(in_unit, spec.unit, spec.better or better or direction_of(plain, spec.unit))
         else:
             self.metrics.pop(name, None)
-            reported = f"the script reports {name} in {unit or unit_of(name)}"
+            reported = f"the script reports {name} in {unit or unit_of(plain)}"
             self.cannot_read(f"{reported}, which cannot be converted to the entry's {spec.unit}. Change one of them.")
 
     def fail(self, reason: str) -> None:
@@ -148,6 +161,9 @@ class Evidence:
 
     def cannot_read(self, reason: str) -> None:
         _remark(self.unreadable, reason)
+
+    def doubt(self, fact: str) -> None:
+        _remark(self.doubts, fact)
 
     def note(self, fact: str) -> None:
         _remark(self.notes, fact)

@@ -7,7 +7,7 @@ from collections import Counter
 
 from runner.kinds.script.evidence.collected import Evidence
 from runner.kinds.script.evidence.metric_names import must_be_positive
-from runner.records import OUTSIDE_ANY_TEST, CaseResult, Status, Verdict
+from runner.records import OUTSIDE_ANY_TEST, CaseResult, Status, Verdict, without_point
 from runner.support.processes import Ending
 from runner.support.units import count_text, names_text
 
@@ -32,7 +32,7 @@ def as_its_program_ended(ending: Ending) -> Ending:
 def judge_script(evidence: Evidence, ending: Ending, *, phase: str, detail: str, exit_code_only: bool) -> Verdict:
     """Give a script its verdict. `detail` is the log's most relevant line. If it died, the launcher says how."""
     status, reason = _status_of(evidence, ending, phase, detail, exit_code_only)
-    notes = [*evidence.notes, *(problem for problem in evidence.unreadable if problem not in reason)]
+    notes = [*evidence.notes, *evidence.doubts, *(problem for problem in evidence.unreadable if problem not in reason)]
     if evidence.tests_not_run:
         notes.append(_not_run_text(evidence))
     if evidence.excluded_failures:
@@ -51,6 +51,7 @@ def judge_script(evidence: Evidence, ending: Ending, *, phase: str, detail: str,
         notes=tuple(notes),
         warnings=(*evidence.warnings, *_impossible_values(evidence)),
         software=evidence.software,
+        doubts=tuple(evidence.doubts),
     )
 
 
@@ -88,7 +89,7 @@ def _impossible_values(evidence: Evidence) -> list[str]:
     values = [
         f"{name} is {metric.value:g}"
         for name, metric in evidence.metrics.items()
-        if metric.value <= 0 and must_be_positive(name, metric.unit)
+        if metric.value <= 0 and must_be_positive(without_point(name), metric.unit)
     ]
     if not values:
         return []

@@ -1,0 +1,125 @@
+"""Make one attempt of what the nodes of a launch have left, and name the node that went wrong."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from runner.clusters.slurm.nodes.steps import Step
+from runner.kinds.registry import kind_of
+from runner.records import Attempt, Status, Verdict
+from runner.results.store import LOG
+from runner.scheduling import verdicts
+from runner.specs.job import Job
+from runner.support.files import read_tail
+from runner.support.units import names_text
+
+# How PyTorch, Gloo, NCCL and plain sockets say that the other side has gone.
+_PEER_IS_GONE = re.compile(
+    r"(?i)connection ?(reset|closed|refused|aborted)|broken ?pipe|closed by peer|remote process exited|DistNetworkError"
+)
+
+
+def joined_attempt(job: Job, steps: Sequence[Step], blank: Attempt, folder: Path) -> Attempt:
+    """`blank` has the launch's start and the first node's host."""
+    wrong = sorted(
+        (step for step in steps if _verdict_of(step).status not in (Status.PASS, Status.CANCELLED)), key=_blame
+    )
+    others = [step for step in steps if step not in wrong and step.attempt]
+    verdict = kind_of(job).joined(job, [_verdict_of(step) for step in (*wrong, *others)])
+    if wrong:
+        verdict = replace(verdict, reason=_reason(wrong, steps))
+    attempts = [step.attempt for step in steps if step.attempt]
+    remarks = {field: _remarks(getattr(verdict, field), steps, field) for field in ("notes", "warnings", "doubts")}
+    verdict = replace(
+        verdict,
+        **remarks,
+        workload=verdict.workload | {"nodes": str(len(steps))},
+        details=verdict.details | {"nodes": node_details(steps)},
+    )
+    if len({attempt.image_digest for attempt in attempts if attempt.image_digest}) > 1:
+        difference = "the nodes ran different images. Build once, with `dlm build --push`, and give --registry"
+        verdict = replace(verdict, notes=(*verdict.notes, difference), doubts=(*verdict.doubts, difference))
+    write_log([*(step for step in steps if step not in wrong), *reversed(wrong)], folder)
+    shown = next((step.attempt for step in (*wrong, *others) if step.attempt), blank)
+    return replace(
+        shown,
+        verdict=verdicts.fit_to_store(verdicts.with_limits(job, verdict)),
+        started=blank.started,
+        host=blank.host,
+        seconds=max((attempt.seconds for attempt in attempts), default=0.0),
+        build_seconds=max((attempt.build_seconds for attempt in attempts), default=0.0),
+        gpus=tuple(gpu for attempt in attempts for gpu in attempt.gpus),
+    )
+
+
+def node_details(steps: Sequence[Step]) -> list[dict[str, object]]:
+    return [
+        {
+            "rank": step.rank,
+            "name": step.name,
+            "status": str(_verdict_of(step).status),
+            "gpus": [gpu.index for gpu in step.attempt.gpus] if step.attempt else [],
+            "log": f"{step.folder.name}/{LOG}",
+        }
+        for step in steps
+    ]
+
+
+def write_log(steps: Sequence[Step], folder: Path) -> None:
+    """Write the job's log from the end of each node's."""
+    with (folder / LOG).open("a", encoding="utf-8") as log:
+        for step in steps:
+            status = _verdict_of(step).status
+            log.write(
+                f"[dlm: node {step.name}, rank {step.rank}: {status}. Its whole log is {step.folder.name}/{LOG}]\n"
+            )
+            for text in (read_tail(step.folder / LOG), step.output if step.loss else ""):
+                if text:
+                    log.write(f"{text.rstrip()}\n")
+
+
+def _verdict_of(step: Step) -> Verdict:
+    if step.attempt:
+        return step.attempt.verdict
+    return Verdict(Status.ERROR, step.loss, "cluster") if step.loss else Verdict(Status.CANCELLED)
+
+
+def _blame(step: Step) -> tuple[object, ...]:
+    """Sort the likeliest cause first: a node that died, then one with a fault of its own, then by who fell silent."""
+    verdict = _verdict_of(step)
+    has_died = bool(step.loss) or verdict.status in (Status.CRASH, Status.OOM)
+    try:
+        last_output = (step.folder / LOG).stat().st_mtime
+    except OSError:
+        last_output = -math.inf
+    return not verdict.status.is_red, not has_died, bool(_PEER_IS_GONE.search(verdict.reason)), last_output
+
+
+def _reason(wrong: Sequence[Step], steps: Sequence[Step]) -> str:
+    first, verdict = wrong[0], _verdict_of(wrong[0])
+    parts = [f"on node {first.name} (rank {first.rank}): {verdict.reason.rstrip('.')}"]
+    if later := [step.name for step in wrong[1:] if _verdict_of(step).status.is_red]:
+        if verdict.status is Status.TIMEOUT:
+            parts.append(f"{names_text(later)} did not finish either, but wrote output later")
+        else:
+            parts.append(f"{names_text(later)} went wrong too")
+    if stopped := [step.name for step in steps if _verdict_of(step).status is Status.CANCELLED]:
+        parts.append(f"dlm stopped {names_text(stopped)}")
+    return "; ".join(parts)
+
+
+def _remarks(joined: Sequence[str], steps: Sequence[Step], field: str) -> tuple[str, ...]:
+    """Collect the nodes' remarks. One that only some of them make gets their names."""
+    heard = [step for step in steps if step.attempt]
+    makers: dict[str, list[str]] = {text: [] for text in joined}
+    for step in heard:
+        for text in getattr(_verdict_of(step), field):
+            makers.setdefault(text, []).append(step.name)
+    return tuple(
+        text if len(names) in (0, len(heard)) else f"on {names_text(names)}: {text}" for text, names in makers.items()
+    )

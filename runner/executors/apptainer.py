@@ -1,0 +1,161 @@
+"""The executor for Apptainer, which needs no daemon. A container is a process tree below dlm, as a local job is."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from runner.errors import SetupError
+from runner.executors.container_options import HOME, INIT_SCRIPT, REPORT, ContainerOptions
+from runner.executors.interface import Executor
+from runner.executors.launch import Launch, Limit, with_shell_signal
+from runner.executors.local import run_locally
+from runner.specs.job import ContainerSpec, Mount
+from runner.support import apptainer, secrets
+from runner.support.files import UnsafeFile, read_untrusted, remove_tree
+from runner.support.processes import Ending, run_on_death
+
+_CONTROL = "/dlm/control"
+# The first process ends all others with `kill -1`, which must never reach the host's. Its lease is a pipe that stays
+# silent: dlm's supervisor ends the container from outside.
+_START = f"""
+[ $$ = 1 ] || {{ echo "FATAL: this site's Apptainer gives a container no process namespace"; exit 255; }}
+while [ "$1" != -- ]; do
+    [ -e "$1" ] || {{ echo "FATAL: Apptainer did not give the container $1"; exit 255; }}
+    shift
+done
+shift
+: >{_CONTROL}/started
+exec "$@" <>{_CONTROL}/lease 2>{_CONTROL}/report
+"""
+_REMOVE_LATER = ("/bin/sh", "-c", 'sleep 2; chmod -R u+rwx "$0"; rm -rf "$0"')
+_KEPT_OUTPUT_BYTES = 8192
+
+
+class ApptainerExecutor(Executor):
+    def open(self) -> None:
+        apptainer.find_program()
+
+    def close(self) -> None:
+        """Each container has ended with its job."""
+
+    def run(self, launch: Launch, on_output: Callable[[bytes], None], on_dropped: Callable[[Limit], None]) -> Ending:
+        start_of_output = bytearray()
+
+        def pass_on(chunk: bytes) -> None:
+            start_of_output.extend(chunk[: _KEPT_OUTPUT_BYTES - len(start_of_output)])
+            on_output(chunk)
+
+        with _scratch() as scratch:
+            control = scratch / "control"
+            devices = [inside for _, inside in ContainerOptions(launch).devices]
+            init = ("/bin/sh", "-c", INIT_SCRIPT.read_text(), "dlm", "0", "-", "0", "0")
+            command = ("/bin/sh", "-c", _START, "dlm", *devices, "--", *init, *_with_home(launch))
+            private = ["--no-init", "--workdir", str(scratch), *_bind(Mount(str(control), _CONTROL, writable=True))]
+            argv = (*_options(launch), *private, launch.image, *command)
+            env = apptainer.environment(_variables(launch))
+            ending = run_locally(replace(launch, argv=argv, workdir=str(scratch), env=env), pass_on)
+            report = None
+            with suppress(UnsafeFile):
+                report = REPORT.search(read_untrusted(control, "report", limit_bytes=1 << 20) or b"")
+            has_started = (control / "started").exists()
+
+        if ending.timed_out or ending.out_of_memory:
+            return ending
+        if report:
+            status, _, *supervised = map(int, report.groups())
+            return with_shell_signal(replace(ending, exit_code=status, signal_number=None).as_supervised(*supervised))
+        if has_started:
+            raise SetupError("the container was ended from outside", "Run the job again; --retries does so by itself.")
+        said = secrets.masked(apptainer.complaint(start_of_output.decode(errors="replace")))
+        raise SetupError(f"Apptainer could not start the container: {said or ending}", "Ask `dlm doctor`.")
+
+    @staticmethod
+    def command_line(launch: Launch) -> list[str]:
+        variables = [f"APPTAINERENV_{name}={value}" for name, value in _variables(launch).items()]
+        return ["env", *variables, *_options(launch), launch.image, *_with_home(launch)]
+
+    @staticmethod
+    def notes(options: ContainerSpec) -> list[str]:
+        is_caller = options.user in (None, str(os.getuid()), f"{os.getuid()}:{os.getgid()}")
+        settings = {
+            "network": options.network not in (None, "host", "none"),
+            "user": not (is_caller or (os.getuid() == 0 and _asks_for_root(options))),
+            "shm_size": options.shm_bytes,
+            "ipc": options.ipc not in (None, "host", "private"),
+            "cap_add": options.cap_add,
+            "security_opt": options.security_opt,
+            "ulimits": options.ulimits,
+        }
+        unapplied = [key for key, is_set in settings.items() if is_set]
+        return [f"not applied under Apptainer: {', '.join(unapplied)}"] if unapplied else []
+
+
+def _options(launch: Launch) -> list[str]:
+    container, options = ContainerOptions(launch), launch.options
+    words = [*apptainer.exec_command(), "--home", HOME, "--pwd", launch.workdir]
+    words += _bind(Mount("/dev/shm", "/dev/shm", writable=True)) if options.ipc == "host" else ["--ipc"]
+    if options.network == "none":
+        words += ["--net", "--network", "none"]
+    if _asks_for_root(options):  # such a script expects to write anywhere in its image
+        words.append("--writable-tmpfs")
+    if launch.nvidia_uuids:
+        words.remove("--no-nv")
+        words.append("--nv")
+    words += _bind(Mount("/dev/full", "/dev/full", writable=True))
+    for path, inside in container.devices:
+        words += _bind(Mount(os.path.realpath(path), inside, writable=True))
+    for mount in sorted(container.mounts, key=lambda mount: mount.target.count("/")):
+        words += _bind(mount)
+    return words
+
+
+def _asks_for_root(options: ContainerSpec) -> bool:
+    return options.user in ("root", "0", "0:0")
+
+
+def _bind(mount: Mount) -> list[str]:
+    """Spell a mount as a line of CSV, the one form in which a path may hold a comma or a colon."""
+    fields = ["type=bind", f"source={mount.source}", f"destination={mount.target}", *([] if mount.writable else ["ro"])]
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(fields)
+    return ["--mount", line.getvalue()]
+
+
+def _variables(launch: Launch) -> dict[str, str]:
+    variables = {name: value for name, value in ContainerOptions(launch).env.items() if name != "HOME"}
+    if launch.nvidia_uuids:  # --nv gives every NVIDIA device
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(launch.nvidia_uuids)
+    return variables
+
+
+def _with_home(launch: Launch) -> tuple[str, ...]:
+    """Apptainer refuses HOME as a variable."""
+    if "HOME" not in launch.env:
+        return launch.argv
+    return ("/bin/sh", "-c", 'HOME=$0; export HOME; mkdir -p "$HOME"; exec "$@"', launch.env["HOME"], *launch.argv)
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    """Holds the container's /tmp and home, which Apptainer would otherwise keep in 64 MiB of memory."""
+    folder = Path(tempfile.mkdtemp(prefix="dlm-apptainer-"))
+    with ExitStack() as stack:
+        removal = ExitStack()
+        removal.enter_context(run_on_death([*_REMOVE_LATER, str(folder)]))
+        stack.callback(removal.close)  # called off also after an exception, since the next line has done its work
+        stack.callback(_remove, folder)
+        (folder / "control").mkdir()
+        os.mkfifo(folder / "control" / "lease")
+        yield folder
+
+
+def _remove(folder: Path) -> None:
+    with suppress(OSError, RecursionError):
+        remove_tree(folder)
