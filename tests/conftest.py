@@ -71,8 +71,16 @@ def base_image(docker_client):
     return ensure_base_image(docker_client)
 
 
+@pytest.fixture
+def apptainer(monkeypatch):
+    from tests.rigs.apptainer import apptainer_folder
+
+    monkeypatch.setenv("PATH", f"{apptainer_folder()}:{os.environ['PATH']}")
+    return apptainer_folder()
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "docker_client" in item.fixturenames:
+        if {"docker_client", "apptainer"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import math
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -16,14 +17,15 @@ from runner.executors.container_options import HOME, INIT_SCRIPT, REPORT, Contai
 from runner.executors.interface import Executor
 from runner.executors.launch import Launch, Limit, with_shell_signal
 from runner.executors.local import run_locally
+from runner.specs.images import is_only_for_apptainer
 from runner.specs.job import ContainerSpec, Mount
 from runner.support import apptainer, secrets
 from runner.support.files import UnsafeFile, read_untrusted, remove_tree
 from runner.support.processes import Ending, run_on_death
 
 _CONTROL = "/dlm/control"
-# The first process ends all others with `kill -1`, which must never reach the host's. Its lease is a pipe that stays
-# silent: dlm's supervisor ends the container from outside.
+# The first process ends all others with `kill -1`, which must never reach the host's. It keeps the job's deadline.
+# Its lease is a pipe that stays silent, since dlm's supervisor ends the container from outside.
 _START = f"""
 [ $$ = 1 ] || {{ echo "FATAL: this site's Apptainer gives a container no process namespace"; exit 255; }}
 while [ "$1" != -- ]; do
@@ -36,6 +38,7 @@ exec "$@" <>{_CONTROL}/lease 2>{_CONTROL}/report
 """
 _REMOVE_LATER = ("/bin/sh", "-c", 'sleep 2; chmod -R u+rwx "$0"; rm -rf "$0"')
 _KEPT_OUTPUT_BYTES = 8192
+_START_WITHIN_S = 60
 
 
 class ApptainerExecutor(Executor):
@@ -53,24 +56,27 @@ class ApptainerExecutor(Executor):
             on_output(chunk)
 
         with _scratch() as scratch:
-            control = scratch / "control"
+            control, deadline_s = scratch / "control", math.ceil(launch.timeout_s)
             devices = [inside for _, inside in ContainerOptions(launch).devices]
-            init = ("/bin/sh", "-c", INIT_SCRIPT.read_text(), "dlm", "0", "-", "0", "0")
+            init = ("/bin/sh", "-c", INIT_SCRIPT.read_text(), "dlm", str(deadline_s), "-", "0", "0")
             command = ("/bin/sh", "-c", _START, "dlm", *devices, "--", *init, *_with_home(launch))
             private = ["--no-init", "--workdir", str(scratch), *_bind(Mount(str(control), _CONTROL, writable=True))]
             argv = (*_options(launch), *private, launch.image, *command)
             env = apptainer.environment(_variables(launch))
-            ending = run_locally(replace(launch, argv=argv, workdir=str(scratch), env=env), pass_on)
+            backstop_s = deadline_s and deadline_s + _START_WITHIN_S
+            outside = replace(launch, argv=argv, workdir=str(scratch), env=env, timeout_s=backstop_s)
+            ending = run_locally(outside, pass_on)
             report = None
             with suppress(UnsafeFile):
                 report = REPORT.search(read_untrusted(control, "report", limit_bytes=1 << 20) or b"")
             has_started = (control / "started").exists()
 
-        if ending.timed_out or ending.out_of_memory:
+        if ending.out_of_memory or (ending.timed_out and has_started):
             return ending
         if report:
             status, _, *supervised = map(int, report.groups())
-            return with_shell_signal(replace(ending, exit_code=status, signal_number=None).as_supervised(*supervised))
+            ending = replace(ending, exit_code=status, signal_number=None, timed_out=bool(deadline_s))
+            return with_shell_signal(ending.as_supervised(*supervised))
         if has_started:
             raise SetupError("the container was ended from outside", "Run the job again; --retries does so by itself.")
         said = secrets.masked(apptainer.complaint(start_of_output.decode(errors="replace")))
@@ -79,7 +85,8 @@ class ApptainerExecutor(Executor):
     @staticmethod
     def command_line(launch: Launch) -> list[str]:
         variables = [f"APPTAINERENV_{name}={value}" for name, value in _variables(launch).items()]
-        return ["env", *variables, *_options(launch), launch.image, *_with_home(launch)]
+        image = launch.image if is_only_for_apptainer(launch.image) else f"docker://{launch.image}"
+        return ["env", *variables, *_options(launch), image, *_with_home(launch)]
 
     @staticmethod
     def notes(options: ContainerSpec) -> list[str]:

@@ -29,7 +29,7 @@ find_writers() {
     for dlm_process in /proc/[0-9]*; do
         case ${dlm_process#/proc/} in $$ | "$dlm_listener") continue ;; esac
         dlm_piped=
-        for dlm_file in "$dlm_process"/fd/*; do
+        for dlm_file in "$dlm_process"/fd/? "$dlm_process"/fd/??; do # from 100 on they are dlm's own
             [ -p "$dlm_file" ] && dlm_piped=$dlm_file
             [ "$dlm_file" -ef /proc/$$/fd/1 ] && dlm_piped=$dlm_file dlm_writes=1
         done

@@ -14,9 +14,9 @@ from runner.releases.runtime import check_executor, describe_release, prepare_re
 from runner.results.log_causes import relevant_lines
 from runner.runs.selection import SelectedJobs, select_jobs
 from runner.specs.base import ExecutorName, Frozen
-from runner.specs.mad import MadSpec
 from runner.specs.release import Release
 from runner.specs.request import BuildOptions, RunRequest
+from runner.suite.rules import ProjectRules, rules_of
 from runner.support import progress
 from runner.support.cache import cache_in_use, cache_root, content_key
 from runner.support.files import write_atomically
@@ -70,15 +70,15 @@ def build_releases(request: RunRequest, options: BuildOptions) -> list[BuildResu
 
 
 def _manifest_text(selected: SelectedJobs, results: Mapping[str, BuildResult]) -> str:
-    from runner.kinds.mad.manifests import manifest_text
-
-    if selected.suite is None or not all(isinstance(job.work, MadSpec) for job in selected.jobs):
+    rules = rules_of(selected.jobs[0])
+    is_one_project = all(rules_of(job) is rules for job in selected.jobs)
+    if not (selected.suite and is_one_project and isinstance(rules, ProjectRules)):
         raise UsageError("--manifest-output is for MAD models", "Other suites find their images with --registry.")
     built = []
     for job in selected.jobs:
         result = results.get(content_key(job.release, job.executor))
         built.append((job, result.image or "", result.pushed) if result else (job, "", None))
-    return manifest_text(selected.suite.path, built)
+    return rules.manifest_text(selected.suite.path, built)
 
 
 def _write_manifest(path: Path, selected: SelectedJobs, results: Mapping[str, BuildResult]) -> None:

@@ -91,6 +91,10 @@ class ProjectRules(SuiteRules):
     def warning(self, job: Job) -> str:
         """What to say about a planned job before anything runs, if anything."""
 
+    def manifest_text(self, suite: Path, built: Sequence[tuple[Job, str, str | None]]) -> str:
+        """The tool's list of jobs, each with its image and the name that was pushed. Raises `UsageError`."""
+        raise UsageError("this kind of project has no build manifest")
+
     def closing_hint(self, run_folder: str) -> str:
         """What to say after a run that wrote no report, where the other tool would have left one."""
         return ""

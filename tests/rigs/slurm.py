@@ -16,6 +16,7 @@ from tests.rigs.needs import need_program, need_root
 
 NODES = ("n1", "n2")
 ARRAY_LIMIT = 4
+ON_SLURM = ("run", "--cluster", "slurm", "--format", "json")
 
 
 class Cluster:

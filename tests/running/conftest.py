@@ -11,6 +11,9 @@ def executor(request):
 @pytest.fixture
 def release(request, executor):
     """The options that choose a release on this executor."""
+    if executor == "apptainer":
+        request.getfixturevalue("apptainer")
+        return "--image", request.getfixturevalue("base_image"), "--executor", "apptainer"
     return ("--image", request.getfixturevalue("base_image")) if executor == "docker" else ("--release", "local")
 
 

@@ -4,7 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.rigs.executors import executor
 from tests.rigs.leftovers import containers_of, marked_processes, new_mark
+
+__all__ = ["executor"]
 
 
 def test_each_ending_has_its_status_and_the_run_goes_on(dlm, release, executor, request):

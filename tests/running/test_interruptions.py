@@ -6,7 +6,10 @@ import signal
 import pytest
 
 from tests.rigs.command import wait_until
+from tests.rigs.executors import executor
 from tests.rigs.leftovers import containers_of, marked_processes, new_mark
+
+__all__ = ["executor"]
 
 
 def start_stuck_run(dlm, *options):

@@ -11,8 +11,11 @@ import pytest
 from runner.machine.gpus import discover_gpus
 from runner.machine.leases import try_lease
 from tests.rigs.command import wait_until
+from tests.rigs.executors import executor
 from tests.rigs.leftovers import marked_processes, new_mark
 from tests.rigs.registry import ensure_tiny_image
+
+__all__ = ["executor"]
 
 METRIC = "echo 'performance: 1 fps'"
 ENDS = {

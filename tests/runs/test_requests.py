@@ -21,7 +21,7 @@ EVERY_RUN_OPTION = """
     --rocm 6.0 --image lab/ort:1 --release local --executor docker --device cpu --timeout 1000h --env A=1=2 --env B=
     --secret TOKEN --wrap 'perf stat -o "a b"' --base-image lab/base --wheel-url https://lab/x.whl --build-arg K=v
     -c '{"a": "b c"}' -f c.json --data-config d.json --tools-config t.json --force-mirror-local m --keep-model-dir
-    --clean-docker-cache --skip-model-run --disable-skip-gpu-arch --ignore-deprecated
+    --clean-docker-cache --skip-model-run --disable-skip-gpu-arch --ignore-deprecated --manifest-file b.json
     --gpus 0,2-3 -j 2 --rounds auto --rounds-budget 0.00001 --retries 0 --build-timeout 1h --baseline latest
     --label a=b --results out -l --keep-alive --strict --resume
     --generate --scenario server --profile
@@ -68,7 +68,7 @@ def test_every_option_of_run_is_in_the_request_or_is_about_output():
 
     left_out = set(options) - {name for group in groups for name in group.__struct_fields__}
 
-    of_argparse, refused = {"command", "main", "parser"}, {"manifest_file", "manifest_output", "summary_output"}
+    of_argparse, refused = {"command", "main", "parser"}, {"manifest_output", "summary_output"}
     assert left_out - of_argparse - refused == {"format", "output", "output_formats", "dry_run", "always_so"}
 
 

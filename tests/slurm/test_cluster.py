@@ -6,24 +6,9 @@ import pytest
 
 from tests.rigs.command import wait_until
 from tests.rigs.leftovers import SPAN, containers_of, marked_processes, new_mark, overlaps, spans
-from tests.rigs.slurm import two_node_cluster
+from tests.rigs.slurm import ON_SLURM
 
 pytestmark = pytest.mark.slow
-
-ON_SLURM = ("run", "--cluster", "slurm", "--format", "json")
-
-
-@pytest.fixture(scope="module")
-def rig():
-    with two_node_cluster() as started:
-        yield started
-
-
-@pytest.fixture
-def cluster(rig):
-    rig.mend()
-    yield rig
-    rig("scancel", "--user=root")
 
 
 def rows(result):
@@ -179,7 +164,7 @@ def test_a_detached_run_shows_how_far_it_is_and_its_pre_empted_task(dlm, cluster
         (["--results", "{unshared}/results"], {}, "cannot see the results folder"),
         ([], {"DLM_CACHE": "{unshared}/cache"}, "cannot see the cache"),
         (["--release", "cuda"], {}, "needs an NVIDIA GPU"),
-        (["--image", "dlm-absent:1"], {"NODES_LACK_AN_ENGINE": "1"}, "dlm cannot use Apptainer or enroot"),
+        (["--image", "dlm-absent:1"], {"NODES_LACK_AN_ENGINE": "1"}, "or Apptainer with --executor apptainer"),
     ],
 )
 def test_what_keeps_a_task_from_running_is_its_rows_reason(dlm, cluster, options, env, words):

@@ -102,4 +102,4 @@ models:
     tf: {prepare: dlm:prepare/quantize.py, args: $m, sources: {m: m.pb}, pip: [six], output: q.pb, timeout: 5}
     test_data: sets
     golden: golden
-  - {name: script, script: run.sh, args: [a], exit_code_only: true, exclude_tests: [A.*], files: {M: m.onnx}}
+  - {name: script, script: run.sh, args: [a], exit_code_only: true, exclude_tests: [A.*], files: {M: m.onnx}, nodes: 2}

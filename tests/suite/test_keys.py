@@ -55,7 +55,8 @@ def test_every_field_of_every_spec_has_a_key():
     without = {f"{s.__name__}.{name}" for s in specs for name in s.__struct_fields__ if (s, name) not in found}
     set_by_commands = {"EngineSpec.verbose", "ModelSpec.profile_operators", "Release.named_contexts", "Release.rebuild"}
     set_by_commands |= {"ModelSpec.matrix_dims", "Release.builtin", "Release.verification", "ClusterSpec.name"}
-    assert without == set_by_commands
+    set_for_mad = {"ContainerSpec.busy_host_network", "Job.cluster_options", "Job.starts_own_tasks"}
+    assert without == set_by_commands | set_for_mad
 
 
 def test_values_reach_their_fields(tmp_path):

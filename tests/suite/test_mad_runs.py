@@ -56,7 +56,7 @@ def night(base_image, tmp_path_factory):
     for stale in (project.folder, idle):
         (stale / "shared.csv").write_text(f"{HEADER}\nold,9,fps\n")
     project.add("m", 'echo "performance: $2 fps"')
-    rows = f"{HEADER},batch\\ngood,5,fps,8\\nbad,,fps,16\\n"
+    rows = f"{HEADER},batch\\ngood,5,fps,8\\nbad,OOM,fps,16\\n"
     project.add("parts", f"printf '{rows}' >$MAD_OUTPUT_CSV; touch big.bin a_output.csv", multiple_results="r.csv")
     project.add("counts", "echo '10 PASSED, 0 FAILED'; echo 'performance: 3 fps'")
     project.add("scanned", "echo '9 PASSED, 10 FAILED'; echo 'performance: 3 fps'")

@@ -105,6 +105,11 @@ class MadRules(ProjectRules):
         context = options.context_on(options.context_of(request), releases, secret_names)
         return planning.completed(reading.updated(selected), suite.entries, context)
 
+    def manifest_text(self, suite: Path, built: Sequence[tuple[Job, str, str | None]]) -> str:
+        from runner.kinds.mad.manifests import manifest_text
+
+        return manifest_text(suite, built)
+
     def closing_hint(self, run_folder: str) -> str:
         return f"dlm writes perf.csv only when asked: `dlm report {shlex.quote(run_folder)} -o perf.csv`"
 

@@ -217,7 +217,7 @@ def _attempt(identity: str, rows: Sequence[PerfRow], plan: Plan, gpu_names: dict
     if blank and "SUCCESS" in statuses:
         statuses = {row["status"] for row in rows if row not in blank}
         notes.append(f"perf.csv has no value for {names_text([row['metric'] for row in blank])}")
-    if textual := [row["performance"] for row in rows if row.performance is None and not row.is_blank]:
+    if textual := [row["performance"] for row in rows if row.is_text]:
         notes.append(f"perf.csv has text, which is not compared: {names_text(textual)}")
     if statuses == {"SKIPPED"}:
         status, reason = Status.SKIPPED, "perf.csv says SKIPPED"

@@ -34,7 +34,7 @@ _STATUSES = {
     "OOM": "FAILURE",
     "SKIPPED": "SKIPPED",
 }
-_NO_VALUE = ("", "none", "nan", "null")
+_NO_VALUE = ("", "none", "null")
 _SPOILT_NUMBER = re.compile(r"[-+$]?\d[\d.,\s]*(%|[^\W\d][\w/]*)?|#{2,}|#[A-Z/0]+[!?]")
 """A number with a unit or a spreadsheet's marks. Other text, such as `0-3`, is a script's own result."""
 
@@ -50,6 +50,10 @@ class PerfRow:
     @property
     def is_blank(self) -> bool:
         return self["performance"].lower() in _NO_VALUE
+
+    @property
+    def is_text(self) -> bool:
+        return self.performance is None and not (self.is_blank or self["performance"].lower() == "nan")
 
 
 def is_perf_csv(path: Path) -> bool:
@@ -163,7 +167,7 @@ def _with_numbers(row: dict[str, str], place: str, decimal_comma: bool) -> PerfR
             raise UsageError(cause, "Write it without a comma.") from error
     performance = plain.pop("performance")
     value = parse_number(performance)
-    if value is None and _SPOILT_NUMBER.fullmatch(performance):
+    if value is None and row["status"] == "SUCCESS" and _SPOILT_NUMBER.fullmatch(performance):
         cause = f"{place}: the performance '{performance[:40]}' is not a plain number"
         raise UsageError(cause, "Write it as 1234.5, or empty it.")
     return PerfRow(row | {column: text for column, text in plain.items() if text}, value)

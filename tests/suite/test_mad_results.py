@@ -1,0 +1,142 @@
+"""A results file's rows: their verdicts, their names, and which earlier row each is compared with."""
+
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from runner.analysis.comparison import compare_runs
+from runner.kinds.mad.output import MadOutput
+from runner.kinds.mad.perf_csv import writing
+from runner.kinds.mad.perf_csv.importing import import_perf_csv
+from runner.kinds.mad.results_file import read_results
+from runner.kinds.mad.work import results_details
+from runner.kinds.script.evidence.collected import Evidence
+from runner.kinds.script.evidence.verdict import judge_script
+from runner.records import Attempt, Metric, Plan, Run, Schedule, Status, Verdict
+from runner.results.rows import row_of
+from runner.results.store import read_run
+from runner.scheduling.verdicts import with_limits
+from runner.specs.job import Job
+from runner.specs.mad import MadSpec
+from runner.specs.release import Release
+from runner.specs.script import MetricSpec
+from runner.support.processes import Ending
+
+JOB = Job("id", "serve", Release("mad"), MadSpec("/project"))
+HEADER = "model,performance,metric"
+
+
+def judged(text, job=JOB):
+    evidence = Evidence(job.metrics)
+    rows = read_results(text.encode(), "r.csv", evidence)
+    verdict = judge_script(evidence, Ending(0), phase="", detail="", exit_code_only=False)
+    details = results_details(rows, only_rows_failed=verdict.status is Status.FAIL)
+    return with_limits(job, replace(verdict, details=details | {"step_seconds": {"run": 2.5}}))
+
+
+def sweep(points, column="max_concurrency", slow=1.0, night=0):
+    lines = (f"llm,{100 * point * slow},step,ms,{point},{night}.{point}1,r{night}{point}" for point in points)
+    return "\n".join([f"{HEADER},unit,{column},spread,run_id", *lines])
+
+
+def run_of(verdict, name="a"):
+    def launch(number):
+        metrics = {key: replace(one, value=one.value * (1 + number / 1e4)) for key, one in verdict.metrics.items()}
+        return Attempt("id", replace(verdict, metrics=metrics), round=number)
+
+    schedule = Schedule(rounds=5)
+    row = row_of(JOB, [launch(number) for number in range(1, 6)], schedule=schedule)
+    return Run(Plan(name, "", (JOB,), schedule), f"/results/{name}", (row,))
+
+
+def changes(before, after):
+    found = compare_runs(run_of(before), run_of(after, "b"), {}).changes
+    return {(one.metric.partition("@")[2], one.verdict) for one in found if one.kind == "metric"}
+
+
+@pytest.mark.parametrize(
+    ("cells", "status", "word"),
+    [
+        *((f"5,fps,{word}", Status.PASS, "SUCCESS") for word in ("SUCCESS", "passed", "OK", "")),
+        *((f"5,fps,{word}", Status.FAIL, "FAILURE") for word in ("TIMEOUT", "OOM", "partial", "0", "not ok")),
+        *((f"{text},fps,", Status.FAIL, "FAILURE") for text in ("nan", "-inf", "1e999", "OOM", "timed out", "FAILED")),
+        *((f"{text},fps,", Status.PASS, "SUCCESS") for text in ("0-3", "N/A")),
+        (",fps,", Status.PASS, "FAILURE"),
+        (",fps,TIMEOUT", Status.FAIL, "FAILURE"),
+        ("0,fps,SKIPPED", Status.PASS, "SKIPPED"),
+    ],
+)
+def test_a_rows_verdict_is_the_same_in_the_job_and_after_an_import(cells, status, word):
+    verdict = judged(f"{HEADER},status\na,1,other,SUCCESS\na,{cells}\n")
+    Path("perf.csv").write_text(writing.render(run_of(verdict)))
+    (folder,) = import_perf_csv(Path("perf.csv"), Path("results"))
+
+    assert (verdict.status, verdict.details["results"][1]["status"]) == (status, word)
+    assert read_run(folder).rows[0].status is status
+    assert ("a: fps" in verdict.metrics) == (cells[0] == "5" and status is Status.PASS)
+    assert bool(verdict.doubts) == (status is Status.PASS and cells[0] != "5" and word != "SKIPPED")
+
+
+@pytest.mark.parametrize(("rows", "status"), [("a,,x,", Status.FAIL), ("a,0,x,SKIPPED", Status.INCONCLUSIVE)])
+def test_a_file_with_no_result_is_no_pass(rows, status):
+    assert judged(f"{HEADER},status\n{rows}\n").status is status
+
+
+@pytest.mark.parametrize(("line", "fails"), [("nan loss", True), ("-Inf", True), ("inference done", False)])
+def test_a_metric_line_that_is_not_finite_fails(line, fails):
+    evidence = Evidence()
+    MadOutput(JOB.work, evidence).feed(f"performance: 1 fps\nperformance: {line}\n".encode())
+    assert bool(evidence.failures) == fails
+
+
+def test_a_row_is_named_by_its_point_and_has_its_columns_unit():
+    assert judged(sweep([1, 8])).metrics == {
+        "llm: step@max_concurrency=1": Metric(100, "ms", "lower"),
+        "llm: step@max_concurrency=8": Metric(800, "ms", "lower"),
+    }
+    assert list(judged(sweep([8])).metrics) == ["llm: step"]
+
+
+@pytest.mark.parametrize("column", ["max_concurrency", "Image Side"])
+@pytest.mark.parametrize(("before", "after"), [([1, 8], [8, 4, 1]), ([8], [1, 8]), ([1, 8], [8, 1])])
+def test_a_point_is_compared_with_itself_wherever_it_stands(column, before, after):
+    points = {f"{column.lower().replace(' ', '_')}={point}" for point in before}
+    old = judged(sweep(before, column))
+
+    assert changes(old, judged(sweep(after, column, night=1))) == {(point, "unchanged") for point in points}
+    assert changes(old, judged(sweep(after, column, slow=2))) == {(point, "regressed") for point in points}
+
+
+def test_a_single_point_that_has_changed_is_missing_and_no_regression():
+    assert changes(judged(sweep([1])), judged(sweep([8]))) == {("max_concurrency=1", "inconclusive")}
+
+
+def test_a_run_that_numbered_its_rows_and_ignored_the_unit_still_compares():
+    rows = judged(sweep([1, 8])).details["results"]
+    metrics = {"llm: step": Metric(100), "llm: step #2": Metric(800)}
+    stored = Verdict(Status.PASS, metrics=metrics, details={"results": rows})
+
+    assert changes(stored, judged(sweep([4, 8, 1], slow=2))) == {(f"max_concurrency={n}", "regressed") for n in (1, 8)}
+
+
+def test_a_limit_on_the_plain_name_holds_for_each_point():
+    job = replace(JOB, metrics={"llm: step": MetricSpec(max=0.5, unit="s")})
+
+    assert judged(sweep([1, 4]), job).status is Status.PASS
+    assert judged(sweep([1, 8]), job).reason == "llm: step@max_concurrency=8 is 0.8 s, over the limit 0.5"
+
+
+@pytest.mark.parametrize("column", ["max_concurrency", "side"])
+def test_each_night_of_a_sweep_is_imported_as_one_run(column):
+    for night, points in enumerate(([1, 8], [1, 4, 8], [1, 4, 8])):
+        text = sweep(points, column) + "\n" + sweep(points, column).partition("\n")[2].replace("llm", "other")
+        lines = text.splitlines()
+        verdict = judged("\n".join([lines[0], *sorted(lines[1:], key=lambda line: line.split(",")[4])]))
+        run = replace(run_of(verdict), folder=str(Path(f"night{night}").absolute()))
+        writing.append(Path("perf.csv"), run)
+
+    runs = [read_run(folder) for folder in import_perf_csv(Path("perf.csv"), Path("results"))]
+
+    assert [[len(row.metrics) for row in run.rows] for run in runs] == [[2, 2], [3, 3], [3, 3]]
+    assert {run.rows[0].metrics[f"step@{column}=8"] for run in runs} == {Metric(800, "ms", "lower")}
