@@ -27,7 +27,7 @@ FILE_CHECKSUMS = "files_sha256"
 
 
 def without_point(metric: str) -> str:
-    """The name that a metric such as `llm: ttft@tp=2 bs=8` shares with the other points of its sweep."""
+    """The name that a metric such as `llm: ttft@bs=8 tp=2` shares with the other points of its sweep."""
     return re.split(r"@\w+=", metric, maxsplit=1)[0]
 
 

@@ -78,8 +78,8 @@ def point_of(row: Cells, columns: Iterable[str]) -> tuple[str, ...]:
 
 
 def with_point(name: str, row: Cells, columns: Sequence[str]) -> str:
-    pairs = zip(columns, point_of(row, columns), strict=True)
-    point = " ".join(f"{_spelling(column)}={value}" for column, value in pairs if value)
+    pairs = sorted(zip(map(_spelling, columns), point_of(row, columns), strict=True))
+    point = " ".join(f"{column}={value}" for column, value in pairs if value)
     if not point:
         return name
     name = f"{name}@{point}"

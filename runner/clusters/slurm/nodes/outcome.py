@@ -23,6 +23,9 @@ _PEER_IS_GONE = re.compile(
     r"(?i)connection ?(reset|closed|refused|aborted)|broken ?pipe|closed by peer|remote process exited|DistNetworkError"
 )
 
+# How torchrun reports a worker that a signal killed. It sends TERM itself, and NCCL aborts one that lost its peer.
+_KILLED_WORKER = re.compile(r"Signal \d+ \((SIG(?!TERM|ABRT)\w+)\) received by PID")
+
 
 def joined_attempt(job: Job, steps: Sequence[Step], blank: Attempt, folder: Path) -> Attempt:
     """`blank` has the launch's start and the first node's host."""
@@ -92,7 +95,7 @@ def _verdict_of(step: Step) -> Verdict:
 def _blame(step: Step) -> tuple[object, ...]:
     """Sort the likeliest cause first: a node that died, then one with a fault of its own, then by who fell silent."""
     verdict = _verdict_of(step)
-    has_died = bool(step.loss) or verdict.status in (Status.CRASH, Status.OOM)
+    has_died = bool(step.loss) or verdict.status in (Status.CRASH, Status.OOM) or bool(_worker_signal(step))
     try:
         last_output = (step.folder / LOG).stat().st_mtime
     except OSError:
@@ -100,14 +103,26 @@ def _blame(step: Step) -> tuple[object, ...]:
     return not verdict.status.is_red, not has_died, bool(_PEER_IS_GONE.search(verdict.reason)), last_output
 
 
+def _worker_signal(step: Step) -> str:
+    found = _KILLED_WORKER.search(read_tail(step.folder / LOG))
+    return found[1] if found else ""
+
+
 def _reason(wrong: Sequence[Step], steps: Sequence[Step]) -> str:
     first, verdict = wrong[0], _verdict_of(wrong[0])
-    parts = [f"on node {first.name} (rank {first.rank}): {verdict.reason.rstrip('.')}"]
-    if later := [step.name for step in wrong[1:] if _verdict_of(step).status.is_red]:
-        if verdict.status is Status.TIMEOUT:
-            parts.append(f"{names_text(later)} did not finish either, but wrote output later")
-        else:
-            parts.append(f"{names_text(later)} went wrong too")
+    later = [step for step in wrong[1:] if _verdict_of(step).status.is_red]
+    what = verdict.reason.rstrip(".")
+    if verdict.status is Status.FAIL and (signal_name := _worker_signal(first)):
+        what = f"a worker was killed by {signal_name}, and the script {what}"
+    waiting = [step.name for step in steps if _verdict_of(step).status is Status.TIMEOUT]
+    if verdict.status is Status.TIMEOUT and len(waiting) > 1:
+        # Ranks wait for each other, so from outside the one that hangs looks like the rest.
+        parts = [f"{names_text(waiting)} did not finish; the log of {first.name} ends first: {what}"]
+        later = [step for step in later if step.name not in waiting]
+    else:
+        parts = [f"on node {first.name} (rank {first.rank}): {what}"]
+    if later:
+        parts.append(f"{names_text([step.name for step in later])} went wrong too")
     if stopped := [step.name for step in steps if _verdict_of(step).status is Status.CANCELLED]:
         parts.append(f"dlm stopped {names_text(stopped)}")
     return "; ".join(parts)
