@@ -43,13 +43,14 @@ class Pair(Frozen, frozen=True):
     @classmethod
     def from_results(cls, old: Result | None, new: Row | None, old_timed: Result | None = None) -> Pair:
         """Pair them, with the earlier tests and metrics under the names that they have now."""
-
-        def aligned(result: Result | None) -> Result | None:
-            if result and new and (kind := known_kind(new.job)):
-                return replace(result, row=kind.aligned(result.row, new))
-            return result
-
-        return cls(aligned(old), new, aligned(old_timed))
+        kind = known_kind(new.job) if new else None
+        if new is None or kind is None:
+            return cls(old, new, old_timed)
+        new = kind.current(new)
+        old, old_timed = (
+            one and replace(one, row=kind.aligned(kind.current(one.row), new)) for one in (old, old_timed)
+        )
+        return cls(old, new, old_timed)
 
     @property
     def measured_against(self) -> Result | None:

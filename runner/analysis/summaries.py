@@ -12,11 +12,12 @@ import msgspec
 
 from runner.analysis.environments import Environment, environment_of, gpu_of, machine_of
 from runner.analysis.metrics import Readings, headlines, min_change, min_difference, watched_readings
+from runner.kinds.registry import known_kind
 from runner.records import Plan, Row, Run
 from runner.specs.base import Better, Frozen, RunInfo, Variant
 from runner.specs.baseline import job_name
 
-SUMMARY_FORMAT = 2
+SUMMARY_FORMAT = 3
 """Raise this when a summary's layout or meaning changes. Stored ones are then made again."""
 
 
@@ -70,6 +71,8 @@ def job_key(row: Row, plan: Plan) -> JobKey:
 def summarize(run: Run) -> RunSummary:
     layouts, environments, values, hidden_variances = [], [], array("d"), array("d")
     for row in run.rows:
+        if kind := known_kind(row.job):
+            row = kind.current(row)
         readings = watched_readings(row)
         if not readings:
             continue

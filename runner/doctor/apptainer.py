@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+from contextlib import suppress
 from pathlib import Path
 
 from runner.errors import MachineError
@@ -10,6 +12,10 @@ from runner.support import apptainer
 from runner.support.processes import run_process
 
 _TIMEOUT_S = 60
+_NEEDED = re.compile(r"^(allow pid ns|mount (proc|dev|tmp)) *= *no", re.MULTILINE)
+_NEEDED_BY_USERS = re.compile(
+    r"^((user bind control|allow container sif) *= *no|limit container \w+ *= *\S.*)", re.MULTILINE
+)
 
 
 def apptainer_version() -> str:
@@ -22,10 +28,13 @@ def apptainer_version() -> str:
 
 
 def apptainer_obstacle() -> MachineError | None:
-    """Find what keeps an Apptainer without setuid from starting a container for a user other than root."""
-    configuration = run_process(["apptainer", "buildcfg"], timeout_s=_TIMEOUT_S).output
-    settings = dict(line.partition("=")[::2] for line in configuration.splitlines())
-    if os.getuid() == 0 or Path(settings.get("LIBEXECDIR", "/"), "apptainer/bin/starter-suid").exists():
+    """Find what would keep it from starting one of dlm's containers."""
+    file = apptainer.build_settings().get("APPTAINER_CONF_FILE", "")
+    with suppress(OSError):
+        configuration = Path(file).read_text(errors="replace")
+        if found := _NEEDED.search(configuration) or (os.getuid() != 0 and _NEEDED_BY_USERS.search(configuration)):
+            return MachineError(f"{file} says `{found[0]}`, which may stop dlm's jobs", "Ask the site about it.")
+    if os.getuid() == 0 or apptainer.runs_setuid():
         return None
     remedy = "Ask the site to allow that, or to install apptainer-suid."
     namespaces = Path("/proc/sys/user/max_user_namespaces")

@@ -20,6 +20,7 @@ from runner.executors.local import run_locally
 from runner.specs.images import is_only_for_apptainer
 from runner.specs.job import ContainerSpec, Mount
 from runner.support import apptainer, secrets
+from runner.support.cache import file_sha256
 from runner.support.files import UnsafeFile, read_untrusted, remove_tree
 from runner.support.processes import Ending, run_on_death
 
@@ -33,9 +34,13 @@ while [ "$1" != -- ]; do
     shift
 done
 shift
+export DLM_JOB_PATH="$PATH" PATH="$PATH:/usr/bin:/bin"
 : >{_CONTROL}/started
 exec "$@" <>{_CONTROL}/lease 2>{_CONTROL}/report
 """
+# Gives the job its own PATH back, and its HOME, which Apptainer refuses as a variable.
+_RESTORE = 'PATH=$DLM_JOB_PATH HOME=${1:-$HOME}; unset DLM_JOB_PATH; shift; exec "$@"'
+_ALWAYS_THERE = ("/proc/uptime", "/dev/urandom", "/tmp")
 _REMOVE_LATER = ("/bin/sh", "-c", 'sleep 2; chmod -R u+rwx "$0"; rm -rf "$0"')
 _KEPT_OUTPUT_BYTES = 8192
 _START_WITHIN_S = 60
@@ -49,6 +54,8 @@ class ApptainerExecutor(Executor):
         """Each container has ended with its job."""
 
     def run(self, launch: Launch, on_output: Callable[[bytes], None], on_dropped: Callable[[Limit], None]) -> Ending:
+        if launch.image_digest not in ("", f"sha256:{file_sha256(Path(launch.image))}"):
+            raise SetupError(f"the image {launch.image} has changed since the run began", "Run the job again.")
         start_of_output = bytearray()
 
         def pass_on(chunk: bytes) -> None:
@@ -59,9 +66,11 @@ class ApptainerExecutor(Executor):
             control, deadline_s = scratch / "control", math.ceil(launch.timeout_s)
             devices = [inside for _, inside in ContainerOptions(launch).devices]
             init = ("/bin/sh", "-c", INIT_SCRIPT.read_text(), "dlm", str(deadline_s), "-", "0", "0")
-            command = ("/bin/sh", "-c", _START, "dlm", *devices, "--", *init, *_with_home(launch))
+            restore = ("/bin/sh", "-c", _RESTORE, "dlm", launch.env.get("HOME", ""))
+            command = ("/bin/sh", "-c", _START, "dlm", *_ALWAYS_THERE, *devices, "--", *init, *restore, *launch.argv)
             private = ["--no-init", "--workdir", str(scratch), *_bind(Mount(str(control), _CONTROL, writable=True))]
-            argv = (*_options(launch), *private, launch.image, *command)
+            _make_mount_points(launch, scratch)
+            argv = (*_options(launch), *private, *_writable_layer(launch, scratch), launch.image, *command)
             env = apptainer.environment(_variables(launch))
             backstop_s = deadline_s and deadline_s + _START_WITHIN_S
             outside = replace(launch, argv=argv, workdir=str(scratch), env=env, timeout_s=backstop_s)
@@ -76,7 +85,9 @@ class ApptainerExecutor(Executor):
         if report:
             status, _, *supervised = map(int, report.groups())
             ending = replace(ending, exit_code=status, signal_number=None, timed_out=bool(deadline_s))
-            return with_shell_signal(ending.as_supervised(*supervised))
+            ending = ending.as_supervised(*supervised)
+            is_late = 0 < launch.timeout_s < ending.seconds  # `sleep` may know only whole seconds
+            return with_shell_signal(replace(ending, timed_out=ending.timed_out or is_late))
         if has_started:
             raise SetupError("the container was ended from outside", "Run the job again; --retries does so by itself.")
         said = secrets.masked(apptainer.complaint(start_of_output.decode(errors="replace")))
@@ -86,7 +97,7 @@ class ApptainerExecutor(Executor):
     def command_line(launch: Launch) -> list[str]:
         variables = [f"APPTAINERENV_{name}={value}" for name, value in _variables(launch).items()]
         image = launch.image if is_only_for_apptainer(launch.image) else f"docker://{launch.image}"
-        return ["env", *variables, *_options(launch), image, *_with_home(launch)]
+        return ["env", *variables, *_options(launch), image, *launch.argv]
 
     @staticmethod
     def notes(options: ContainerSpec) -> list[str]:
@@ -106,12 +117,12 @@ class ApptainerExecutor(Executor):
 
 def _options(launch: Launch) -> list[str]:
     container, options = ContainerOptions(launch), launch.options
-    words = [*apptainer.exec_command(), "--home", HOME, "--pwd", launch.workdir]
+    words = [*apptainer.exec_command(), "--pwd", launch.workdir]
+    # Root's home is the image's own, with whatever was installed there.
+    words += ["--home", "/root", "--no-mount", "home"] if _asks_for_root(options) else ["--home", HOME]
     words += _bind(Mount("/dev/shm", "/dev/shm", writable=True)) if options.ipc == "host" else ["--ipc"]
     if options.network == "none":
         words += ["--net", "--network", "none"]
-    if _asks_for_root(options):  # such a script expects to write anywhere in its image
-        words.append("--writable-tmpfs")
     if launch.nvidia_uuids:
         words.remove("--no-nv")
         words.append("--nv")
@@ -142,11 +153,25 @@ def _variables(launch: Launch) -> dict[str, str]:
     return variables
 
 
-def _with_home(launch: Launch) -> tuple[str, ...]:
-    """Apptainer refuses HOME as a variable."""
-    if "HOME" not in launch.env:
-        return launch.argv
-    return ("/bin/sh", "-c", 'HOME=$0; export HOME; mkdir -p "$HOME"; exec "$@"', launch.env["HOME"], *launch.argv)
+def _writable_layer(launch: Launch, scratch: Path) -> list[str]:
+    """A script for root expects to write anywhere in its image. A setuid Apptainer takes no folder for that."""
+    if not _asks_for_root(launch.options):
+        return []
+    if apptainer.runs_setuid():
+        return ["--writable-tmpfs"]
+    (scratch / "overlay").mkdir()
+    return ["--overlay", str(scratch / "overlay")]
+
+
+def _make_mount_points(launch: Launch, scratch: Path) -> None:
+    """Apptainer makes them in the image, but not in the folders that it lays over it."""
+    for mount in ContainerOptions(launch).mounts:
+        target = Path(os.path.normpath(mount.target))
+        for inside, name in ((HOME, "home"), ("/tmp", "tmp"), ("/var/tmp", "var_tmp")):
+            if target.is_relative_to(inside):
+                point = scratch / name / target.relative_to(inside)
+                (point.parent if os.path.isfile(mount.source) else point).mkdir(parents=True, exist_ok=True)
+                point.touch()
 
 
 @contextmanager

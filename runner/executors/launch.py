@@ -31,6 +31,9 @@ class Launch:
     gpu_keys: tuple[str, ...] = ()
     lease_fds: tuple[int, ...] = ()
     job_id: str = ""
+    image_digest: str = ""
+    grace_s: float = 0.0
+    """How long its processes get between TERM and KILL, on the host. Default: half a second."""
 
 
 def device_paths(device: str) -> tuple[str, str]:

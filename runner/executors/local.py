@@ -56,6 +56,7 @@ def run_locally(launch: Launch, on_output: Callable[[bytes], None]) -> Ending:
         on_output=on_output,
         cores=launch.cores,
         held_fds=launch.lease_fds,
+        grace_s=launch.grace_s,
         should_end=is_over_limit if limit else None,
     )
     ending = with_shell_signal(ending)

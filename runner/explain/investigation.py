@@ -71,6 +71,8 @@ class Investigation:
         progress.say(self.case.job.title)
         before = self._experiments.launches
         try:
+            if self.case.job.needs_cluster:
+                raise MachineError("it needs a Slurm allocation", "Read the logs of its nodes.")
             self._experiments.begin_turn(share)
             self._confirmed = self._confirmed or self._confirm()
             for name, search in list(self._searches.items()):

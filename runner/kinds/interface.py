@@ -60,6 +60,10 @@ class Kind(ABC):
         """Make one verdict of those of a job's nodes. The first is that of the node that went wrong, if any did."""
         return verdicts[0]
 
+    def current(self, row: Row) -> Row:
+        """A stored row with the names and units that its metrics would get today, for comparisons and the history."""
+        return row
+
     def aligned(self, baseline: Row, candidate: Row) -> Row:
         """The baseline with its tests and metrics under the names that the same ones have in the candidate."""
         return baseline

@@ -10,7 +10,7 @@ from runner.errors import SetupError, UsageError
 from runner.releases import migraphx_ref
 from runner.releases.local import local_runtime
 from runner.specs.base import ExecutorName, runs_in_container
-from runner.specs.images import image_file
+from runner.specs.images import image_file, is_archive
 from runner.specs.mad import OWN_RELEASE
 from runner.specs.release import Release, Runtime
 from runner.support.environments import has_environment
@@ -51,7 +51,7 @@ def check_executor(release: Release, executor: ExecutorName) -> None:
 def describe_release(release: Release, executor: ExecutorName) -> str:
     """Say in one line where the release would come from, for a dry run."""
     if release.image and (path := image_file(release.image)):
-        return f"the file {path}" if path.endswith(".sif") else f"the archive {path}, converted for Apptainer once"
+        return f"the archive {path}, converted for Apptainer once" if is_archive(release.image) else f"the file {path}"
     if runs_in_container(executor):
         from runner.releases.recipes import describe_image
 

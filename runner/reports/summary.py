@@ -150,7 +150,7 @@ def next_steps(run: Run, comparisons: Sequence[Comparison]) -> list[tuple[str, s
     accepted = accepted_failures(comparisons)
     regressed = {change.candidate_job for each in comparisons for change in each.changes if change.fails_gate}
     wrong = [row for row in run.rows if row.job.id in regressed or (row.status.is_red and row.job.id not in accepted)]
-    if wrong:
+    if any(not row.job.needs_cluster for row in wrong):
         steps.append(("To find the cause", f"dlm explain --run {name}" + (" --merged" if run.reruns else "")))
     if wrong and any(each.choice == ACCEPTED and each.fails_gate for each in comparisons):
         words = ["dlm", "accept", *run_words(run.folder), *(["--merged"] if run.reruns else [])]

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
 from runner.specs.base import Setting, setting_text
+from runner.specs.images import image_file
 from runner.specs.job import Job
 from runner.specs.mad import OWN_RELEASE
 
@@ -54,7 +55,7 @@ def selecting_words(jobs: Sequence[Job]) -> Mapping[str, list[str]]:
 def release_words(job: Job, *, has_choice: bool) -> tuple[str, ...]:
     """The option that names the job's release. The default needs none where the run chose no release."""
     release = job.release
-    if release.name == release.image:
+    if release.name == release.image or (release.image and image_file(release.name)):
         return option_words("--image", release.name)
     if not has_choice and release.name in ("local", OWN_RELEASE):
         return ()

@@ -91,7 +91,7 @@ def _check_keep_alive(launcher: Launcher, jobs: Sequence[Job]) -> None:
     if not kept:
         raise UsageError("--keep-alive keeps containers, and these jobs run in none", "Add --executor docker.")
     if any(job.executor == "apptainer" for job in kept):
-        remedy = "Enter the image with the command that --dry-run shows."
+        remedy = "Look into the image with `apptainer shell`."
         raise UsageError("--keep-alive cannot keep an Apptainer container, which ends with its job", remedy)
     kept = [job for job in kept if needs_gpus(job) and not launcher.pool.shortage(job)]
     schedule = launcher.schedule

@@ -40,15 +40,17 @@ def _named_releases(options: ReleaseOptions, suite: Suite | None) -> list[Releas
     own = suite.releases if suite else {}
     if options.release_choices:
         return [
-            _located(one) if isinstance(one, Release) else find_release(one, own) for one in options.release_choices
+            located(one, os.getcwd()) if isinstance(one, Release) else find_release(one, own)
+            for one in options.release_choices
         ]
     if suite and suite.default_releases:
         return [_default_release(name, node, own) for name, node in suite.default_releases]
     return [find_release("local", own)]
 
 
-def _located(release: Release) -> Release:
-    return replace(release, image=with_whole_path(release.image, os.getcwd())) if release.image else release
+def located(release: Release, folder: str) -> Release:
+    """Find an image that is a file from the folder in which it was named."""
+    return replace(release, image=with_whole_path(release.image, folder)) if release.image else release
 
 
 def _default_release(name: str, node: Node, own: Mapping[str, Release]) -> Release:

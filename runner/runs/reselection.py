@@ -13,9 +13,11 @@ from msgspec.structs import asdict, replace
 from runner.errors import DlmError, UsageError
 from runner.records import Plan
 from runner.runs.given_secrets import provide_secrets, without_secrets
+from runner.runs.release_choice import located
 from runner.runs.selection import SelectedJobs, select_jobs
 from runner.specs.base import Frozen, setting_text
 from runner.specs.job import Job
+from runner.specs.release import Release
 from runner.specs.request import Assignments, RunRequest, given_fields
 from runner.suite.loading import load_suite
 from runner.suite.settings import canonical_key
@@ -142,6 +144,8 @@ def _usable_here(earlier: RunRequest, plan: Plan) -> RunRequest:
         # The results may have been moved together with these files. madengine's defaults need not exist.
         return whole if os.path.exists(whole) else path
 
+    choices = (located(one, plan.folder) if isinstance(one, Release) else one for one in releases.release_choices)
+    releases = replace(releases, release_choices=tuple(choices))
     data = tuple((name, from_its_folder(path)) for name, path in selection.data)
     selection = replace(selection, data=data, settings=_with_whole_paths(selection.settings, plan))
     files = {name: from_its_folder(path) for name, path in asdict(earlier.mad).items() if name in _MAD_FILES and path}

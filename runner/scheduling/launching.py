@@ -20,6 +20,9 @@ from runner.specs.release import Runtime
 from runner.support import secrets
 from runner.support.telemetry import telemetry_env
 
+# Only the script can end the containers that it has started.
+_OWN_CLEAN_UP_S = 30.0
+
 
 def launch_of(
     job: Job, command: Command, context: LaunchContext, *, lease_fds: tuple[int, ...] = (), dry_run: bool = False
@@ -48,6 +51,8 @@ def launch_of(
         gpu_keys=tuple(map(gpu_key, context.gpus)),
         lease_fds=lease_fds,
         job_id=job.id,
+        image_digest=runtime.image_digest or "",
+        grace_s=_OWN_CLEAN_UP_S if job.starts_own_tasks else 0,
     )
 
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import re
 
-_IMAGE_FILE = re.compile(r"(?:(?:docker|oci)-archive:)(.+)|((?:.*/)?[^/:]*\.(?:sif|tar|tar\.gz|tgz))")
+_ARCHIVE = re.compile(r"(?:docker|oci)-archive:.+|.*\.(?:tar|tar\.gz|tgz)")
+# No registry's name starts as a path does, and a tag may end in anything.
+_IMAGE_FILE = re.compile(r"(?:docker|oci)-archive:(.+)|((?:/|~|\.\.?/).+|(?:.*/)?[^/:]*\.(?:sif|simg|tar|tar\.gz|tgz))")
 _OWN_SOURCES = ("docker://", "oras://", "library://", "docker-daemon:")
 
 
@@ -13,6 +15,10 @@ def image_file(image: str) -> str | None:
     """The path in an image's name, where that names a .sif file or an archive."""
     match = None if image.startswith(_OWN_SOURCES) else _IMAGE_FILE.fullmatch(image)
     return (match[1] or match[2]) if match else None
+
+
+def is_archive(image: str) -> bool:
+    return bool(image_file(image) and _ARCHIVE.fullmatch(image))
 
 
 def is_only_for_apptainer(image: str) -> bool:

@@ -8,7 +8,10 @@ import shutil
 from collections.abc import Mapping
 
 from runner.errors import MachineError
+from runner.support import run_memory
+from runner.support.processes import run_process
 
+_TIMEOUT_S = 60
 # Any other, such as APPTAINER_BIND, APPTAINER_ROCM or http_proxy, would change what the job sees.
 _KEPT_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "HOME", "USER", "TMPDIR", "APPTAINER_TMPDIR", "APPTAINER_CONFIGDIR")
 
@@ -21,6 +24,20 @@ def find_program() -> str:
     if (program := shutil.which("apptainer")) is None:
         raise MachineError("there is no `apptainer` on PATH", "Install it, or load its module.")
     return program
+
+
+def build_settings() -> dict[str, str]:
+    """How this Apptainer was installed: its folders and its configuration file."""
+    known = run_memory.remembered("apptainer")
+    if "build" not in known:
+        lines = run_process(["apptainer", "buildcfg"], timeout_s=_TIMEOUT_S).output.splitlines()
+        known["build"] = dict(line.partition("=")[::2] for line in lines)
+    return dict(known["build"])
+
+
+def runs_setuid() -> bool:
+    """Whether it gets its rights from a setuid program. Otherwise it uses a user namespace, or the caller is root."""
+    return os.getuid() != 0 and os.path.exists(f"{build_settings().get('LIBEXECDIR')}/apptainer/bin/starter-suid")
 
 
 def exec_command() -> list[str]:

@@ -99,12 +99,13 @@ def run_process(
     cores: Sequence[int] = (),
     held_fds: Sequence[int] = (),
     should_end: Callable[[int], bool] | None = None,
+    grace_s: float = 0.0,
 ) -> Ending:
     """Run a command to its end, with standard error merged into standard output. A timeout of 0 is none.
 
     `env` is the whole environment (default: dlm's), but for the opt-out from telemetry. `held_fds`, such as locks, stay
     open until the last process of the tree has gone. `should_end` is asked now and then, with the id of the tree's
-    root. Raises `Interrupted`.
+    root. `grace_s` lengthens the time between TERM and KILL. Raises `Interrupted`.
     """
     stopping.check()
     kept = bytearray()
@@ -121,7 +122,7 @@ def run_process(
         environment = _environment_file(stack, _without_telemetry(os.environ if env is None else env))
         deadline_s = timeout_s + _SUPERVISOR_LAG_S if timeout_s else 0
         files = ",".join(map(str, (environment.fileno(), *held_fds)))
-        settings = (lease_reader.fileno(), report_writer.fileno(), deadline_s, files)
+        settings = (lease_reader.fileno(), report_writer.fileno(), f"{deadline_s},{grace_s}", files)
         started, deadline = time.monotonic(), stopping.Deadline(timeout_s)
         with on_cores(cores):
             supervisor = subprocess.Popen(
@@ -144,12 +145,18 @@ def run_process(
         try:
             ends_early = (lambda: should_end(supervisor.pid)) if should_end else None
             timed_out = follow(
-                output.fileno(), on_output or keep, deadline, let_go, ends_early, on_held_up=pauses.append
+                output.fileno(),
+                on_output or keep,
+                deadline,
+                let_go,
+                ends_early,
+                on_held_up=pauses.append,
+                grace_s=grace_s,
             )
         finally:
             lease.close()
             with suppress(subprocess.TimeoutExpired):
-                supervisor.wait(_UNKILLABLE_AFTER_S)
+                supervisor.wait(grace_s + _UNKILLABLE_AFTER_S)
         stopping.check()
         os.set_blocking(report.fileno(), False)
         reported = (report.read() or b"").split()
@@ -205,6 +212,7 @@ def follow(
     should_end: Callable[[], bool] | None = None,
     read: Callable[[], bytes] | None = None,
     on_held_up: Callable[[float], None] = lambda _: None,
+    grace_s: float = 0.0,
 ) -> bool:
     """Pass on a stream until it closes, and say whether the deadline passed first.
 
@@ -241,7 +249,7 @@ def follow(
                 next_check = stopping.Deadline(_WATCH_INTERVAL_S)
             if ends:
                 poller.unregister(stopping.wake_fd())
-                giving_up = stopping.Deadline(_UNKILLABLE_AFTER_S)
+                giving_up = stopping.Deadline(grace_s + _UNKILLABLE_AFTER_S)
                 end()
     return timed_out
 

@@ -1,8 +1,8 @@
 """The parent of a child process, which ends that child's whole tree when dlm lets go of a pipe or dies.
 
-Run as `supervisor.py LEASE_FD REPORT_FD DEADLINE_S ENVIRONMENT_FD[,HELD_FD...] COMMAND...`. It splits in two: a guard,
-and below it the supervisor proper. If either is killed, the other ends the tree. Every local launch pays for its
-start-up, so it imports next to nothing. `executors/container_init.sh` does the same work in a container.
+Run as `supervisor.py LEASE_FD REPORT_FD DEADLINE_S[,GRACE_S] ENVIRONMENT_FD[,HELD_FD...] COMMAND...`. It splits in two:
+a guard, and below it the supervisor proper. If either is killed, the other ends the tree. Every local launch pays for
+its start-up, so it imports next to nothing. `executors/container_init.sh` does the same work in a container.
 """
 
 import ctypes
@@ -33,7 +33,13 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 def main(
-    lease: int, report: int, deadline_s: float, environment_fd: int, command: list[str], held: tuple[int, ...] = ()
+    lease: int,
+    report: int,
+    deadline_s: float,
+    environment_fd: int,
+    command: list[str],
+    held: tuple[int, ...] = (),
+    grace_s: float = 0.0,
 ) -> None:
     # As their reaper, a process stays the ancestor of daemons that leave their parent or session.
     prctl = ctypes.CDLL(None).prctl
@@ -57,7 +63,7 @@ def main(
         watch.wait(min(ends - time.monotonic(), 60))
     seconds, cut_short = time.monotonic() - began, tree.outcome is None
     output = _ALL_READ if cut_short else _drain(tree, watch)
-    tree.end()
+    tree.end(grace_s if cut_short else 0)
     assert tree.outcome is not None
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.write(report, b"%d %d %d %d %d" % (*tree.outcome, cut_short, seconds * 1000, output))
@@ -131,10 +137,10 @@ class _Tree:
             if pid == self._child:
                 self.outcome = os.waitstatus_to_exitcode(status), usage.ru_maxrss
 
-    def end(self) -> None:
+    def end(self, grace_s: float = 0.0) -> None:
         if self.reap():
             _send(_descendants(), signal.SIGTERM)
-        grace_ends = time.monotonic() + _GRACE_S
+        grace_ends = time.monotonic() + (grace_s or _GRACE_S)
         while self.reap():
             if time.monotonic() >= grace_ends:
                 _send(_descendants(), signal.SIGKILL)
@@ -218,5 +224,6 @@ def _send(pids: list[int], number: int) -> None:
 
 if __name__ == "__main__":
     environment_fd, *held_fds = map(int, sys.argv[4].split(","))
-    main(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]), environment_fd, sys.argv[5:], tuple(held_fds))
+    deadline, *grace = map(float, sys.argv[3].split(","))
+    main(int(sys.argv[1]), int(sys.argv[2]), deadline, environment_fd, sys.argv[5:], tuple(held_fds), *grace)
     os._exit(0)

@@ -1,7 +1,9 @@
 """Real Apptainer: where its images come from, and what its jobs see. The tests of endings run under it too."""
 
+import gzip
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sysconfig
@@ -14,7 +16,7 @@ from tests.rigs.apptainer import with_own_dev
 from tests.rigs.command import DLM
 from tests.rigs.gpus import GpuHost
 from tests.rigs.needs import need_program
-from tests.rigs.registry import Registry, ensure_tiny_image
+from tests.rigs.registry import Registry, ensure_tiny_image, import_tiny_image
 from tests.rigs.suites import MadProject
 
 pytestmark = pytest.mark.usefixtures("apptainer")
@@ -59,7 +61,8 @@ def test_a_model_passes_with_no_network(dlm, base_image):
 
 
 def test_an_archive_is_converted_once_and_a_sif_file_never(dlm, suite, tiny, docker_client, empty_cache):
-    saved(docker_client, tiny, dlm.folder / "my image:1.tar")
+    archive = saved(docker_client, tiny, dlm.folder / "my image:1.tar")
+    archive.write_bytes(gzip.compress(archive.read_bytes(), 1))
     image = ("--image", "docker-archive:my image:1.tar")
 
     first, second = (dlm("run", *image, "--format", "json", env=NO_ENGINE) for _ in range(2))
@@ -92,8 +95,8 @@ def test_a_registrys_image_is_pulled_once_with_no_engine(dlm, suite, tiny, docke
 
 
 def test_a_dockerfile_is_built_where_there_is_an_engine_and_found_where_there_is_none(dlm, suite, tiny, empty_cache):
-    dlm.write("Dockerfile", f"FROM {tiny}\nENV FROM_IMAGE=7\n")
-    dlm.write("s.sh", 'echo "performance: $FROM_IMAGE fps"')
+    dlm.write("Dockerfile", f"FROM {tiny}\nENV ODD='a`b` $HOME' FROM_IMAGE=7\n")
+    dlm.write("s.sh", """[ "$ODD" = 'a`b` $HOME' ] && echo performance: $FROM_IMAGE fps""")
     dlm.write("models.yaml", "releases: {r: {dockerfile: Dockerfile}}\nmodels: [{name: m, script: s.sh}]")
 
     before = dlm(*RUN, "--release", "r", env=NO_ENGINE).job
@@ -102,6 +105,43 @@ def test_a_dockerfile_is_built_where_there_is_an_engine_and_found_where_there_is
 
     assert (before["status"], "Apptainer builds no Dockerfile" in before["reason"]) == ("error", True)
     assert (built.status, after["status"], after["metrics"]["fps"]["value"]) == (0, "pass", 7)
+
+
+def test_a_new_push_under_the_same_name_is_taken(dlm, docker_client, empty_cache, tmp_path):
+    dlm.write("s.sh", "echo performance: $(cat /version) version")
+    dlm.write("models.yaml", "models: [{name: m, script: s.sh}]")
+    seen = []
+    with Registry(tmp_path / "registry") as registry:
+        name = f"{registry.address}/lab/moving:1"
+        for version in "12":
+            import_tiny_image(docker_client, name, {"version": version})
+            built = dlm("build", "--image", name, "--push", registry.address, "--format", "json")
+            for tag in (name, built.json["releases"][0]["pushed"]):
+                docker_client.api.remove_image(tag)
+            seen.append(dlm(*RUN, "--image", name, "--registry", registry.address, env=NO_ENGINE))
+    seen.append(dlm(*RUN, "--image", name, "--registry", registry.address, env=NO_ENGINE))
+
+    assert [one.job["metrics"].get("version", {}).get("value") for one in seen] == [1, 2, 2], seen
+    assert "pulled before is used" in seen[-1].stderr
+
+
+def test_a_file_is_found_again_by_the_repeat_command_and_from_another_folder(dlm, tiny, docker_client):
+    saved(docker_client, tiny, dlm.folder / "i.tar")
+    dlm.write("s.sh", "/bin/sleep $1; echo performance: 1 fps")
+    entry = {"name": "m", "script": "s.sh", "args": "0.6", "timeout": 0.3}
+    dlm.write(
+        "models.yaml", json.dumps({"models": [entry, entry | {"name": "lost", "args": "9", "env": {"PATH": "/no"}}]})
+    )
+    elsewhere = dlm.write("other/i.tar", "another").parent
+
+    first = dlm("run", "--image", "i.tar", "--format", "json")
+    repeated = dlm(*shlex.split(first.jobs[0]["repeat"])[1:], "--format", "json")
+    rerun = dlm(
+        "run", "--rerun-failed", first.json["run"], "--results", "../dlm-results", "--format", "json", cwd=elsewhere
+    )
+
+    assert [job["status"] for job in (*first.jobs, repeated.job, *rerun.jobs)] == ["timeout"] * 5
+    assert "performance" not in log_of(first.jobs[1])
 
 
 @pytest.mark.parametrize(
@@ -120,7 +160,10 @@ def test_a_bad_image_is_an_error_with_its_cause(dlm, suite, name, said):
 def test_a_job_gets_its_own_variables_as_typed_and_nothing_of_the_hosts(dlm, tiny):
     odd = "$(touch hit) `id` $HOME 'a' \"b\", c=d\\\ne"
     entry = {"name": "m", "script": "s.sh", "env": {"ODD": odd, "HOME": "/tmp/mine"}, "cap_add": ["SYS_PTRACE"]}
-    dlm.write("models.yaml", json.dumps({"models": [entry | {"shm_size": "1g", "user": "777"}]}))
+    dlm.write(
+        "models.yaml",
+        json.dumps({"models": [entry | {"shm_size": "1g", "user": "777", "mounts": ["s.sh:/tmp/dlm-home/a/s.sh"]}]}),
+    )
     dlm.write("s.sh", 'printf %s "$ODD" >odd; env; ls /etc/leak /root/.cache; echo "performance: 1 fps"')
     host = {"LEAK": "1", "APPTAINERENV_LEAK": "1", "APPTAINER_BIND": "/etc:/etc/leak", "https_proxy": "http://leak"}
 
@@ -147,11 +190,13 @@ def test_another_user_sees_only_the_leased_gpu_and_owns_the_files(dlm, tiny, doc
     os.chown(home, OTHER_USER, OTHER_USER)
     saved(docker_client, tiny, home / "tiny.tar")
     (home / "s.sh").write_text(
-        'set -e; ls /dev/kfd /dev/dri; cat /dev/dri/*; touch f /tmp/f ~/f; echo "performance: $(id -u) uid"; sleep $1'
+        "set -e; ls /dev/kfd /dev/dri; cat /dev/dri/*; touch f /tmp/f\n"
+        "if [ $1 = 0 ]; then touch ~/f; else head -c 70M /dev/zero >/large; fi\n"
+        'echo "performance: $(id -u) uid"; sleep $1'
     )
     entries = [
         {"name": "m", "script": "s.sh", "args": "0"},
-        {"name": "late", "script": "s.sh", "args": "600", "timeout": 3},
+        {"name": "late", "script": "s.sh", "args": "600", "timeout": 3, "user": "root"},
     ]
     (home / "models.yaml").write_text(json.dumps({"models": entries}))
     # The right to read, so that an installation under root's home serves. Apptainer does not get it.
@@ -184,11 +229,11 @@ def test_a_gpu_that_apptainer_leaves_out_is_an_error(dlm, suite, tiny, gpu_host)
 
 
 def test_a_mad_model_may_write_in_its_image(dlm, base_image):
-    MadProject(dlm.folder).add("m", "mkdir /data_of_mine && pwd && echo performance: 1 fps")
+    MadProject(dlm.folder).add("m", "mkdir /data_of_mine && ls -d ~/.bashrc && pwd && echo performance: 1 fps")
 
     job = dlm(*RUN, "--image", base_image, "--device", "cpu").job
 
-    assert (job["status"], "/myworkspace/run_directory" in log_of(job)) == ("pass", True)
+    assert (job["status"], "/root/.bashrc\n/myworkspace/run_directory" in log_of(job)) == ("pass", True)
 
 
 def test_doctor_knows_it(dlm, apptainer):

@@ -119,6 +119,32 @@ def test_a_mad_model_on_two_nodes_gets_its_launcher_and_one_line_of_perf_csv(dlm
     ]
 
 
+def test_one_nodes_known_failure_or_lost_connection_does_not_hide_anothers_fault(dlm, cluster):
+    known = "echo 'FAILED: known'; exit 1"
+    cases = {
+        "beside a known test": (known, "echo 'ValueError: new'; exit 7", {"test": "known"}),
+        "a later test": (known, "sleep 5; echo 'FAILED: new'; exit 1", {"test": "known"}),
+        "beside a known crash": ("kill -SEGV $$", "echo 'ValueError: new'; exit 1", {"status": "crash"}),
+        "beside an abort": ("echo Connection reset by peer; kill -ABRT $$", "echo 'ValueError: new'; exit 1", None),
+        "only the known": (known, "echo 'PASSED: other'", {"test": "known"}),
+    }
+    dlm.write("s.sh", 'shift $NODE_RANK; eval "$1"')
+    entries = [
+        {"name": name, "script": "s.sh", "nodes": 2, "args": ranks, "xfail": xfail and {"reason": "T-1", **xfail}}
+        for name, (*ranks, xfail) in cases.items()
+    ]
+    dlm.write("models.yaml", json.dumps({"models": entries}))
+    # As if dlm itself ran in an allocation, whose settings srun must not take.
+    outer = {"SLURM_JOB_ID": "1", "SLURM_GPUS": "1"}
+
+    *red, tolerated = dlm(*ON_SLURM, "--sbatch=--cpus-per-task=1", env=cluster.env | outer).jobs
+
+    assert [(job["status"], job["reason"][:10], "new" in job["reason"]) for job in red] == [
+        ("fail", "on node n2", True)
+    ] * 4
+    assert tolerated["status"] == "xfail"
+
+
 def of_rank_1(mark, program):
     def is_wanted(process):
         env, words = process.info["environ"] or {}, process.info["cmdline"] or [""]
@@ -169,13 +195,18 @@ def test_a_script_that_calls_srun_itself_is_judged_by_its_own_new_rows(dlm, clus
     on_each_node = "docker run --rm --network none $DOCKER_IMAGE_NAME echo $SLURMD_NODENAME"
     counting = f"nodes=$(srun sh -c '{on_each_node}' | sort -u | wc -l)"
     project.add("served", f'{counting}; echo "llm $1 $xP,4,2,$nodes,tok/s (con=8),SUCCESS" >>{shared}', **fields)
-    project.add("idle", "echo performance: 1 fps", **fields)
+    anothers = (
+        f"{shared.parent}/perf_$(squeue --noheader --states=all --format=%A | grep -vx $SLURM_JOB_ID | head -1).csv"
+    )
+    project.add("idle", f"cp {shared} {anothers}; echo performance: 1 fps", **fields)
+    project.add("late", "trap 'sleep 1.5; echo tidied; exit' TERM; sleep 600 & wait", **fields, timeout=1)
 
-    served, idle = dlm(*ON_SLURM, env=cluster.env).jobs
+    served, idle, late = dlm(*ON_SLURM, "--jobs", "1", env=cluster.env).jobs
 
     assert (served["status"], values_of(served), len(served["gpus"])) == ("pass", {"llm a b 1: tok/s (con=8)": 2}, 4)
     assert any("neither pins nor ends" in note for note in served["notes"])
     assert (idle["status"], "wrote no perf.csv" in idle["reason"]) == ("fail", True)
+    assert (late["status"], "tidied" in Path(late["log"]).read_text()) == ("timeout", True)
 
 
 def test_apptainer_runs_as_a_task_on_nodes_with_no_engine(dlm, cluster, base_image, apptainer):

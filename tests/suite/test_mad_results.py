@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from runner.analysis.comparison import compare_runs
+from runner.analysis.summaries import summarize
 from runner.kinds.mad.output import MadOutput
 from runner.kinds.mad.perf_csv import writing
 from runner.kinds.mad.perf_csv.importing import import_perf_csv
@@ -36,8 +37,11 @@ def judged(text, job=JOB):
 
 
 def sweep(points, column="max_concurrency", slow=1.0, night=0):
-    lines = (f"llm,{100 * point * slow},step,ms,{point},{night}.{point}1,r{night}{point}" for point in points)
-    return "\n".join([f"{HEADER},unit,{column},spread,run_id", *lines])
+    lines = (
+        f"llm,{100 * point * slow},step,ms,{993 + point + night},{point},{night}.{point}1,r{night}{point}"
+        for point in points
+    )
+    return "\n".join([f"{HEADER},unit,done,{column},accept_length,run_id", *lines])
 
 
 def run_of(verdict, name="a"):
@@ -60,10 +64,14 @@ def changes(before, after):
     [
         *((f"5,fps,{word}", Status.PASS, "SUCCESS") for word in ("SUCCESS", "passed", "OK", "")),
         *((f"5,fps,{word}", Status.FAIL, "FAILURE") for word in ("TIMEOUT", "OOM", "partial", "0", "not ok")),
-        *((f"{text},fps,", Status.FAIL, "FAILURE") for text in ("nan", "-inf", "1e999", "OOM", "timed out", "FAILED")),
-        *((f"{text},fps,", Status.PASS, "SUCCESS") for text in ("0-3", "N/A")),
+        *(
+            (f"{text},fps,", Status.FAIL, "FAILURE")
+            for text in ("nan", "-inf", "1e999", "OOM", "timed out", "CUDA_OOM", "OOMKilled")
+        ),
+        *((f"{text},fps,", Status.PASS, "SUCCESS") for text in ("0-3", "N/A", "default")),
         (",fps,", Status.PASS, "FAILURE"),
         (",fps,TIMEOUT", Status.FAIL, "FAILURE"),
+        ("SKIP,fps,TIMEOUT", Status.FAIL, "FAILURE"),
         ("0,fps,SKIPPED", Status.PASS, "SKIPPED"),
     ],
 )
@@ -98,7 +106,7 @@ def test_a_row_is_named_by_its_point_and_has_its_columns_unit():
     assert list(judged(sweep([8])).metrics) == ["llm: step"]
 
 
-@pytest.mark.parametrize("column", ["max_concurrency", "Image Side"])
+@pytest.mark.parametrize("column", ["max_concurrency", "Image Side", "qps"])
 @pytest.mark.parametrize(("before", "after"), [([1, 8], [8, 4, 1]), ([8], [1, 8]), ([1, 8], [8, 1])])
 def test_a_point_is_compared_with_itself_wherever_it_stands(column, before, after):
     points = {f"{column.lower().replace(' ', '_')}={point}" for point in before}
@@ -118,6 +126,7 @@ def test_a_run_that_numbered_its_rows_and_ignored_the_unit_still_compares():
     stored = Verdict(Status.PASS, metrics=metrics, details={"results": rows})
 
     assert changes(stored, judged(sweep([4, 8, 1], slow=2))) == {(f"max_concurrency={n}", "regressed") for n in (1, 8)}
+    assert summarize(run_of(stored)).layouts == summarize(run_of(judged(sweep([1, 8])))).layouts
 
 
 def test_a_limit_on_the_plain_name_holds_for_each_point():
@@ -132,7 +141,7 @@ def test_each_night_of_a_sweep_is_imported_as_one_run(column):
     for night, points in enumerate(([1, 8], [1, 4, 8], [1, 4, 8])):
         text = sweep(points, column) + "\n" + sweep(points, column).partition("\n")[2].replace("llm", "other")
         lines = text.splitlines()
-        verdict = judged("\n".join([lines[0], *sorted(lines[1:], key=lambda line: line.split(",")[4])]))
+        verdict = judged("\n".join([lines[0], *sorted(lines[1:], key=lambda line: line.split(",")[5])]))
         run = replace(run_of(verdict), folder=str(Path(f"night{night}").absolute()))
         writing.append(Path("perf.csv"), run)
 

@@ -143,7 +143,7 @@ def test_a_night_goes_to_perf_csv_and_comes_back(night, tmp_path):
         ("m", "--bs 1", "1", "fps", "SUCCESS"),
         ("m", "--bs 2", "2", "fps", "SUCCESS"),
         ("parts_good", "", "5", "fps", "SUCCESS"),
-        ("parts_bad", "", "", "fps", "FAILURE"),
+        ("parts_bad", "", "OOM", "fps", "FAILURE"),
     ]
     assert night.dlm("history", "import", tmp_path / "perf.csv").status == 0
     series = night.dlm("history", "--format", "json").json["series"]

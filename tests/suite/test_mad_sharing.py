@@ -28,9 +28,9 @@ SERVE = """
     server = socket.create_server(("127.0.0.1", 38917))
     open("$DLM_SCRIPT_CACHE/$MAD_MODEL_NAME", "w").close()
     for _ in range(int("$PATIENCE") * 10):
-        if len(os.listdir("$DLM_SCRIPT_CACHE")) > 2: break
+        if len(os.listdir("$DLM_SCRIPT_CACHE")) > 1: break
         time.sleep(0.1)
-    print("performance:", len(os.listdir("$DLM_SCRIPT_CACHE")) - 1, "begun")
+    print("performance:", len(os.listdir("$DLM_SCRIPT_CACHE")), "begun")
     END
 """
 
@@ -67,6 +67,25 @@ def test_weights_are_fetched_once_and_results_stay_with_their_job(dlm, project, 
         1,
     )
     assert "scripts keep" in dlm("clean", "--cache", "--dry-run").stdout
+
+
+def test_what_a_job_writes_beside_its_weights_is_its_own(dlm, project, empty_cache):
+    script = """
+        cd /myworkspace; mkdir -p llama hf/hub/models--a--b; echo secret >hf/token; echo $1 >llama/score.txt
+        [ -e llama/model.bin ] && echo performance: $(head -1 llama/model.bin) found
+        { echo $1$NIGHT; head -c 2M /dev/zero; } >new; mv new llama/model.bin
+        echo performance: $(find llama -name score.txt | xargs cat) score
+    """
+    for name in "12":
+        project.add(name, script, args=name)
+
+    nights = [dlm("run", "--jobs", "2", "--env", f"NIGHT={night}", *ON_CPU).jobs for night in "123"]
+
+    values = [[{name: one["value"] for name, one in job["metrics"].items()} for job in jobs] for jobs in nights]
+    assert values[2] == [{"found": 12, "score": 1}, {"found": 22, "score": 2}]
+    assert [left_by(job) for job in nights[2]] == [["llama/score.txt"]] * 2
+    assert "began with what an earlier job left: llama" in " ".join(nights[1][0]["notes"])
+    assert not list(empty_cache.rglob("token"))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)

@@ -57,8 +57,13 @@ class Monitor(TaskMonitor[TaskState]):
         elif state and not state.is_final:
             return state.state.lower()
         status, reason = self._explain(state, has_started=task.files.log.exists())
+        if state and state.state == "PENDING" and (count := self._node_count(task)) > 1:
+            reason += f" It asks for {count} nodes."
         node = f" on {_blamed_nodes(state)}" if state and state.node else ""
         return Verdict(status, f"Slurm task {task.id}{node}: {reason}", "cluster")
+
+    def _node_count(self, task: Task) -> int:
+        return max((self._jobs[job_id].nodes for job_id in task.job_ids), default=1)
 
     def end_run(self) -> None:
         (cache_root() / "marks" / self._submission.name).unlink(missing_ok=True)

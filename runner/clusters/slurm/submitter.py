@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,6 +28,7 @@ from runner.support.processes import run_on_death
 from runner.support.units import count_text
 
 _TASK_SCRIPT = Path(__file__).with_name("task.sh")
+_OF_AN_ALLOCATION = re.compile(r"SRUN_|SLURM_(?!CONF|CLUSTERS$|JWT$)")
 
 
 def run_on_slurm(
@@ -113,7 +115,11 @@ def _submit_array(
 
 
 def _task_environment(jobs: Sequence[Job]) -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if name not in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS")}
+    inherited = dict(os.environ)
+    if "SLURM_JOB_ID" in inherited:  # srun would take the settings of dlm's own allocation for the task's
+        inherited = {name: value for name, value in inherited.items() if not _OF_AN_ALLOCATION.match(name)}
+    for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS"):
+        inherited.pop(name, None)
     names = {name for job in jobs for name in (*job.secrets, *job.release.secret_args) if secrets.is_known(name)}
     values = {name: secrets.value_of(name) for name in names}
     return {**inherited, **values, SECRETS_VARIABLE: secrets.for_another_process(), "DLM_CACHE": str(cache_root())}

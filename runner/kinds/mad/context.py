@@ -122,7 +122,8 @@ def read_context(*texts: tuple[str, str]) -> tuple[Values, dict[str, Node]]:
             elif not node.is_null:
                 value = key.shape.read(node)
                 if type(value) is dict:
-                    value = values.get(key.name, {}) | value
+                    given = {name: one for name, one in value.items() if name != "_comment"}
+                    value = values.get(key.name, {}) | given
                 values.put(key.name, value, node)
     return values, other
 

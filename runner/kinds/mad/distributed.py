@@ -93,7 +93,7 @@ def with_distribution(job: Job, spec: MadSpec, context: Mapping[str, Any], *, on
         job = replace(job, gpus="all" if count < 0 else count)
     options = [f"--{key}={slurm[key]}" for key in _SBATCH_KEYS if key in slurm]
     is_self_managed = spec.launcher == SELF_MANAGED
-    if on_cluster and slurm.get("exclusive", str(bool(slurm) or is_self_managed)) == "True":
+    if on_cluster and slurm.get("exclusive", str(bool(slurm) or nodes > 1 or is_self_managed)) == "True":
         options.append("--exclusive")
     return replace(job, work=spec, nodes=nodes, starts_own_tasks=is_self_managed, cluster_options=tuple(options))
 

@@ -34,7 +34,7 @@ class Hooks:
     wrapper: tuple[str, ...]
     env: dict[str, str]
     bundled: tuple[str, ...] = ()
-    """The names of the tools that the project does not define itself."""
+    """The names of the tools that the user has not defined."""
 
 
 def hooks_of(project_folder: str, context: Context) -> Hooks:
@@ -54,7 +54,7 @@ def hooks_of(project_folder: str, context: Context) -> Hooks:
         after += _steps(tool.get("post_scripts", ()), project_folder)
         prefix = f"{chosen.get('cmd', tool.get('cmd', ''))} {prefix}"
         env |= tool.get("env_vars", {}) | chosen.get("env_vars", {})
-    names = dict.fromkeys(chosen["name"] for chosen in values.get("tools", ()))
+    names = dict.fromkeys(chosen["name"] for chosen in values.get("tools", ()) if not chosen.get("cmd"))
     bundled = tuple(name for name in names if name in BUNDLED_TOOLS and name not in own)
     return Hooks(before, after, _as_wrapper(with_bundled_paths(prefix.strip(), project_folder)), env, bundled)
 

@@ -37,6 +37,11 @@ class MadKind(Kind):
 
         return direction_of(name, unit)
 
+    def current(self, row: Row) -> Row:
+        from runner.kinds.mad.points import current
+
+        return current(row)
+
     def aligned(self, baseline: Row, candidate: Row) -> Row:
         from runner.kinds.mad.points import aligned
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from runner.kinds.script.evidence.collected import LONGEST_NAME
 from runner.kinds.script.evidence.metric_names import direction_of
-from runner.records import Attempt, CaseResult, Metric, Row
+from runner.records import Attempt, Row, Verdict
 from runner.specs.mad import UNNAMED_METRIC
+from runner.specs.script import MetricSpec
 from runner.support.cache import content_key
 
 Cells = Mapping[str, str]
+_Named = TypeVar("_Named", Row, Verdict)
 
 RESULTS = "results"
 RESULT_NAMES = "result_names"
@@ -24,13 +27,16 @@ OWN_STATUS = "script_status"
 
 _SETTINGS = re.compile(
     r"benchmark|backend|dataset|scenario|mode|dtype|data_?type|quant(ization)?|[tpdec]p|inp|out|[io]sl|con|[mg]?bs"
-    r"|(\w+_)?(batch(_?size)?|concurrency|len|length)|num_(prompts|gpus|nodes)|request_rate"
+    r"|((micro|global|train|eval|max)_)?(batch(_?size)?|concurrency)|num_(prompts|gpus|nodes)|request_rate"
+    r"|(max_)?(seq|sequence|input|output|prompt|context|model)_?len(gth)?"
 )
 """The columns that hold a setting wherever they stand: those of MAD's sweeps, and their usual other names."""
 _NEVER_SETTINGS = re.compile(
-    r"model|performance|metric|units?|(\w+_)?(status|date|time|timestamp|duration|(run|job|slurm)_?id|uuid|pid|sha)"
-    r"|host(_?name)?|machine_name|cmd|command|logs?|comments?|notes?|std\w*|build_number|relative_change"
+    r"model|performance|metric|(\w+_)?(status|date|time|timestamp|duration|(run|job|slurm)_?id|uuid|pid|sha)"
+    r"|host(_?name)?|machine_name|logs?|comments?|notes?|std\w*|build_number|relative_change"
 )
+_LAST_RESORTS = ("unit", "units", "cmd", "command")
+_LIKELY_MEASURED = re.compile(r"(\w+_)?(avg|mean|median|total|actual|completed|failed|accept\w*|p\d\d)(_\w+)?")
 _WHOLE_NUMBER = re.compile(r"(\d+)\.0")
 
 
@@ -52,10 +58,13 @@ def is_known_setting(column: str) -> bool:
     return bool(_SETTINGS.fullmatch(_spelling(column)))
 
 
-def may_be_setting(column: str) -> bool:
-    if is_known_setting(column) or _spelling(column) == "precision":
+def may_be_setting(column: str, rows: Iterable[Cells]) -> bool:
+    """A column that is named as a measurement, as `qps` is, counts only while its values look chosen."""
+    if is_known_setting(column):
         return True
-    return not _NEVER_SETTINGS.fullmatch(_spelling(column)) and direction_of(column) is None
+    if _NEVER_SETTINGS.fullmatch(_spelling(column)):
+        return False
+    return not _sounds_measured(column) or all(_looks_chosen(row.get(column, "")) for row in rows)
 
 
 def point_columns(rows: Sequence[Cells]) -> list[str]:
@@ -63,11 +72,15 @@ def point_columns(rows: Sequence[Cells]) -> list[str]:
 
     Any other column may be a measurement, which would give a row another name every night.
     """
+
+    def unlikelihood(column: str) -> tuple[bool, ...]:
+        is_uneven = not all(_looks_chosen(row.get(column, "")) for row in rows)
+        return _spelling(column) in _LAST_RESORTS, is_uneven, _sounds_measured(column)
+
     columns = list(dict.fromkeys(column for row in rows for column in row))
     chosen = [column for column in columns if is_known_setting(column)]
-    others = [column for column in columns if column not in chosen and may_be_setting(column)]
-    others.sort(key=lambda column: any(_is_fraction(row.get(column, "")) for row in rows))
-    for column in others:
+    others = [column for column in columns if column not in chosen and may_be_setting(column, rows)]
+    for column in sorted(others, key=unlikelihood):
         if _count_points(rows, [*chosen, column]) > _count_points(rows, chosen):
             chosen.append(column)
     return chosen
@@ -87,70 +100,79 @@ def with_point(name: str, row: Cells, columns: Sequence[str]) -> str:
     return name if len(name) < LONGEST_NAME - 10 else f"{name[: LONGEST_NAME - 30]}...{content_key(name)[:8]}"
 
 
+def current(row: Row) -> Row:
+    """Give today's names and units to the results of dlm 1.0, which went by their place and had no unit."""
+
+    def renaming(launch: Attempt) -> dict[str, str]:
+        rows = _stored_rows(launch)
+        return dict(zip(rows, names_of(list(rows.values())), strict=True))
+
+    def with_units(launch: Attempt) -> Attempt:
+        metrics, rows = dict(launch.verdict.metrics), _stored_rows(launch)
+        for name in metrics.keys() & rows.keys():
+            spec = row.job.metrics.get(name, MetricSpec())
+            if (unit := unit_in(rows[name])) and spec.unit is None:
+                better = spec.better or direction_of(rows[name]["metric"], unit) or metrics[name].better
+                metrics[name] = replace(metrics[name], unit=unit, better=better)
+        return replace(launch, verdict=replace(launch.verdict, metrics=metrics))
+
+    if row.shown is None or RESULT_NAMES in row.shown.verdict.details or not _stored_rows(row.shown):
+        return row
+    shown = with_units(row.shown)
+    metrics = {name: replace(shown.verdict.metrics[name], value=one.value) for name, one in row.metrics.items()}
+    return _renamed(replace(row, shown=shown, metrics=metrics, launches=tuple(map(with_units, row.launches))), renaming)
+
+
 def aligned(baseline: Row, candidate: Row) -> Row:
     """Give each result of the baseline the name that the same point has in the candidate."""
-    latest = candidate.shown
-    if latest is None or not _stored_rows(latest) or baseline.shown is None:
-        return baseline
-    renaming = _Renaming(baseline.shown, latest)
-    return replace(
-        baseline,
-        metrics=renaming.metrics(baseline.metrics),
-        tests=renaming.tests(baseline.tests),
-        launches=tuple(_Renaming(launch, latest).attempt for launch in baseline.launches),
-    )
+    after = _named_groups(_stored_rows(candidate.shown)) if candidate.shown else {}
+
+    def renaming(launch: Attempt) -> dict[str, str]:
+        names: dict[str, str] = {}
+        for plain, before in _named_groups(_stored_rows(launch)).items():
+            if plain in after:
+                names |= _partners(before, after[plain])
+        return names
+
+    return _renamed(baseline, renaming) if after else baseline
 
 
-class _Renaming:
-    def __init__(self, old: Attempt, new: Attempt) -> None:
-        self._old, self._new = old, new
-        self._names: dict[str, str] = {}
-        self._same_unit: set[str] = set()
-        old_rows, new_rows = _stored_rows(old), _stored_rows(new)
-        before, after = _named_groups(old_rows), _named_groups(new_rows)
-        for name, rows in before.items():
-            self._match(rows, after.get(name, {}))
+def _partners(before: Mapping[str, Cells], after: Mapping[str, Cells]) -> dict[str, str]:
+    """Match rows of one plain name. One without a partner gets a name that the other side lacks."""
+    sides = [list(before.values()), list(after.values())]
+    named = list(dict.fromkeys(column for rows in sides for column in point_columns(rows)))
+    # A column that one side lacks, or leaves empty, is new to the script and says nothing of the point.
+    columns = [column for column in named if all(any(row.get(column) for row in rows) for rows in sides)]
+    waiting: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for name, row in after.items():
+        waiting[point_of(row, columns)].append(name)
+    counts = Counter(point_of(row, columns) for row in before.values())
+    free = {point: iter(names) for point, names in waiting.items() if len(names) == counts[point]}
+    partners = {}
+    for name, row in before.items():
+        partner = next(free.get(point_of(row, columns), iter(())), None)
+        if partner is None:
+            apart = with_point(plain_name(row), row, named) if name in after else name
+            partner = f"{apart} (earlier)" if apart in after else apart
+        partners[name] = partner
+    return partners
 
-    def _match(self, before: Mapping[str, Cells], after: Mapping[str, Cells]) -> None:
-        if not after:
-            return
-        sides = [list(before.values()), list(after.values())]
-        named = dict.fromkeys(column for rows in sides for column in point_columns(rows))
-        # A column that one side lacks, or leaves empty, is new to the script and says nothing of the point.
-        columns = [column for column in named if all(any(row.get(column) for row in rows) for rows in sides)]
-        waiting: dict[tuple[str, ...], list[str]] = defaultdict(list)
-        for name, row in after.items():
-            waiting[point_of(row, columns)].append(name)
-        counts = Counter(point_of(row, columns) for row in before.values())
-        partners = {point: iter(names) for point, names in waiting.items() if len(names) == counts[point]}
-        for name, row in before.items():
-            partner = next(partners.get(point_of(row, columns), iter(())), None)
-            if partner is None:
-                apart = with_point(plain_name(row), row, list(named)) if name in after else name
-                self._names[name] = f"{apart} (earlier)" if apart in after else apart
-                continue
-            self._names[name] = partner
-            # dlm 1.0 did not read the unit's column.
-            is_old = any(RESULT_NAMES not in side.verdict.details for side in (self._old, self._new))
-            if is_old and unit_in(row) and unit_in(row) == unit_in(after[partner]):
-                self._same_unit.add(name)
 
-    @property
-    def attempt(self) -> Attempt:
-        verdict = self._old.verdict
-        renamed = replace(verdict, metrics=self.metrics(verdict.metrics), tests=self.tests(verdict.tests))
-        return replace(self._old, verdict=renamed)
+def _renamed(row: Row, renaming: Callable[[Attempt], Mapping[str, str]]) -> Row:
+    def with_names(owner: _Named, names: Mapping[str, str]) -> _Named:
+        metrics = {names.get(name, name): metric for name, metric in owner.metrics.items()}
+        tests = tuple(replace(test, name=names.get(test.name, test.name)) for test in owner.tests)
+        return replace(owner, metrics=metrics, tests=tests)
 
-    def metrics(self, metrics: Mapping[str, Metric]) -> dict[str, Metric]:
-        renamed = {}
-        for name, metric in metrics.items():
-            new_name = self._names.get(name, name)
-            like = self._new.verdict.metrics.get(new_name) if name in self._same_unit else None
-            renamed[new_name] = replace(like, value=metric.value) if like else metric
-        return renamed
+    def renamed(launch: Attempt) -> Attempt:
+        names = renaming(launch)
+        details = launch.verdict.details | {RESULT_NAMES: [names.get(name, name) for name in _stored_rows(launch)]}
+        return replace(launch, verdict=replace(with_names(launch.verdict, names), details=details))
 
-    def tests(self, tests: Iterable[CaseResult]) -> tuple[CaseResult, ...]:
-        return tuple(replace(test, name=self._names.get(test.name, test.name)) for test in tests)
+    if row.shown is None:
+        return row
+    launches = tuple(map(renamed, row.launches))
+    return replace(with_names(row, renaming(row.shown)), shown=renamed(row.shown), launches=launches)
 
 
 def _stored_rows(attempt: Attempt) -> dict[str, Cells]:
@@ -197,5 +219,13 @@ def _setting(cell: str) -> str:
     return whole[1] if whole else cell
 
 
-def _is_fraction(cell: str) -> bool:
-    return bool(re.fullmatch(r"-?\d*\.\d+", _setting(cell)))
+def _sounds_measured(column: str) -> bool:
+    name = _spelling(column)
+    return name != "precision" and bool(direction_of(column) or _LIKELY_MEASURED.fullmatch(name))
+
+
+def _looks_chosen(cell: str) -> bool:
+    """Whether it is text, a power of two, or a number of at most two significant digits."""
+    if not re.fullmatch(r"-?[0-9.]{1,30}", text := _setting(cell)):
+        return True
+    return len(text.replace(".", "").strip("-0")) <= 2 or (text.isdecimal() and int(text).bit_count() == 1)

@@ -23,6 +23,7 @@ from runner.support import run_memory
 GENERATOR = "get_models_json.py"
 GENERATOR_TIMEOUT_S = 300
 
+_RUNNABLE = ("scripts", "dockerfile")
 _NO_MODELS = re.compile(r"\..*|node_modules|__pycache__|(models|datasets)--.*")
 _NATIVE_NAMES = {"tags": "tags", "owner": "owner", "skip_gpu_arch": "skip_archs", "env_vars": "env"}
 _MAD_FIELDS = {name for key in MAD_KEYS for name in (key.name, *key.also)} - {"folder", "script"}
@@ -52,11 +53,16 @@ def find_models(path: Path, text: str) -> list[MadModel]:
     for folder in _model_folders(path.parent / "scripts"):
         place = folder.relative_to(path.parent).as_posix()
         try:
-            models += _models_in(folder, project, place)
+            found = _models_in(folder, project, place)
         except SuiteError as error:
             if folder.parent == path.parent / "scripts":
                 raise
             run_memory.warn_once(f"{folder} gives no models: {error}")  # that deep, the file may be another tool's
+            continue
+        if folder.parent == path.parent / "scripts" or any(one.fields.keys() & _RUNNABLE for one in found):
+            models += found
+        elif found:
+            run_memory.warn_once(f"{folder} gives no models: none of its entries names `scripts` or a `dockerfile`")
     return models
 
 
@@ -142,6 +148,8 @@ def model_from(fields: Any, origin: Origin, line: int | None, place: str, genera
     for key, native in _NATIVE_NAMES.items():
         if given.get(key):
             entry[native] = given[key]
+    if isinstance(entry.get("env"), dict):
+        entry["env"] = {name: value for name, value in entry["env"].items() if name != "_comment"}
     entry["gpus"] = _gpus(next((fields[key] for key in GPU_FIELDS if key in fields), ""))
     if "timeout" in given:
         entry["timeout"] = "0" if re.fullmatch(r"-\d+(\.\d*)?", str(given["timeout"]).strip()) else given["timeout"]

@@ -27,7 +27,8 @@ _SKIP_WORDS = ("SKIP", "SKIPPED")
 _NO_VALUE = ("", "none", "null")
 _FAILED_VALUE = re.compile(
     r"[-+]?(nan(\(ind\))?|inf(inity)?|[\d.]+e\+?\d+)"
-    r"|.*\b(fail(ed|ure)?|\w*error|time[d _]*out|oom|out of memory|crash(ed)?|killed|abort(ed)?)\b.*",
+    r"|.*(fail|(?<!de)fault|error|exception|traceback|time[d _]*out|out.of.memory|crash|killed|abort|core dumped"
+    r"|(?<![a-z])(oom|err)(?![a-z])).*",
     re.IGNORECASE,
 )
 """What stands in place of a finite number and tells of a fault."""
@@ -64,6 +65,14 @@ def read_results(content: bytes, file_name: str, evidence: Evidence) -> list[dic
     return rows
 
 
+def has_no_result(content: bytes) -> bool:
+    """Whether it is only a header, or rows without values, as a node writes that collects nothing."""
+    evidence = Evidence()
+    rows = read_results(content, "", evidence)
+    only_skipped = bool(rows) and all(test.status is Status.SKIPPED for test in evidence.tests.values())
+    return only_skipped or len(content.strip().splitlines()) < 2
+
+
 class _RowReader:
     def __init__(self, evidence: Evidence, decimal_comma: bool) -> None:
         self.blank: list[str] = []
@@ -74,11 +83,12 @@ class _RowReader:
     def add(self, name: str, row: dict[str, str]) -> str:
         """Judge a row, and return perf.csv's word for it."""
         status, text = row.get("status", ""), row["performance"]
-        if status.upper() in _SKIP_WORDS or text.upper() in _SKIP_WORDS:
+        is_success = status.upper() in ("", *_SUCCESS_WORDS)
+        if status.upper() in _SKIP_WORDS or (is_success and text.upper() in _SKIP_WORDS):
             self._evidence.add_test(name, Status.SKIPPED, "the script skipped it")
             return "SKIPPED"
         is_blank = text.lower() in _NO_VALUE
-        if status and status.upper() not in _SUCCESS_WORDS:
+        if not is_success:
             if is_blank:
                 row[OWN_STATUS] = status
             return self._failed(name, f"its status is {status}")

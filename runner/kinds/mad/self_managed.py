@@ -5,6 +5,7 @@ from __future__ import annotations
 import getpass
 import os
 import posixpath
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
@@ -29,10 +30,11 @@ from runner.specs.job import Job
 from runner.specs.mad import MadSpec
 from runner.specs.release import Runtime
 from runner.support.files import UnsafeFile, read_untrusted
-from runner.support.processes import Ending
+from runner.support.processes import Ending, run_process
 from runner.support.units import names_text
 
 _NOT_OURS = "its script starts its own containers, which dlm neither pins nor ends, and whose image it cannot confirm"
+_TIMEOUT_S = 120
 _SITE_FOLDER = Path("/shared_inference")
 """Where MAD's own scripts write, below the user's name."""
 
@@ -57,6 +59,7 @@ def preview(job: Job, context: LaunchContext) -> Command:
         env |= {variable: spec.distributed.get(key, "1") for variable, key in roles.items()}
     env = {variable: value for variable, value in env.items() if variable not in job.env}
     env |= {"DOCKER_IMAGE_NAME": context.runtime.image or "", "DLM_OUT": str(context.out)}
+    env["SLURM_SUBMIT_DIR"] = str(context.out)  # a script that goes there is to stay in its copy
     interpreter = "python3" if name.endswith(".py") else "bash"
     return Command((interpreter, f"./{name}", *arguments), str(context.out / folder), env)
 
@@ -121,10 +124,7 @@ class SelfManagedLaunch:
             evidence.cannot_read(str(error))
             return []
         written = {path: content for path, content in found.items() if content}
-        named = {
-            path: content for path, content in written.items() if _slurm_id() in path.stem.replace("-", "_").split("_")
-        }
-        written = named or written
+        written = _of_this_job(written)
         if not written:
             evidence.fail("it wrote no perf.csv in the project's folder, its script's folder or slurm.results_dir")
         elif len(set(written.values())) > 1:
@@ -134,6 +134,8 @@ class SelfManagedLaunch:
             )
         else:
             path, content = written.popitem()
+            if not (path.is_relative_to(self._root) or _slurm_id() in _numbers_in(path)):
+                evidence.doubt(f"its results are the new rows of {path}, to which other jobs may have added")
             return read_results(content, path.name, evidence)
         return []
 
@@ -164,6 +166,21 @@ def _shared(spec: MadSpec, root: Path) -> Iterator[Path]:
     with suppress(KeyError, OSError):
         for below in ("", "model_blog_logs"):
             yield from (_SITE_FOLDER / getpass.getuser() / below / _slurm_id()).glob("perf.csv")
+
+
+def _of_this_job(written: dict[Path, bytes]) -> dict[Path, bytes]:
+    """Keep the files that bear this job's id or, where none does, those that bear no other Slurm job's."""
+    if own := {path: content for path, content in written.items() if _slurm_id() in _numbers_in(path)}:
+        return own
+    if not any(map(_numbers_in, written)):
+        return written
+    listing = run_process(["squeue", "--noheader", "--all", "--states=all", "--format=%A"], timeout_s=_TIMEOUT_S)
+    others = set(listing.output.split())
+    return {path: content for path, content in written.items() if listing.succeeded and not others & _numbers_in(path)}
+
+
+def _numbers_in(path: Path) -> set[str]:
+    return set(re.findall(r"(?<![^\W_])\d+(?![^\W_])", path.stem)) | ({path.parent.name} & {_slurm_id()})
 
 
 def _slurm_id() -> str:

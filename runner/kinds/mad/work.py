@@ -11,13 +11,14 @@ from msgspec.structs import replace
 
 from runner.errors import SetupError
 from runner.kinds.mad.bundled_tools import TOOLS_FOLDER, TOOLS_MOUNT
+from runner.kinds.mad.first_fetch import FirstFetch, may_fetch_weights
 from runner.kinds.mad.gpu_logs import GPU_LOGS, gpu_log
 from runner.kinds.mad.kind import mad_model_of
 from runner.kinds.mad.launchers import HOST_FILE, host_file_text, launcher_variables
 from runner.kinds.mad.output import MadOutput
 from runner.kinds.mad.points import RESULT_NAMES, RESULTS, names_of
-from runner.kinds.mad.results_file import LARGEST_RESULTS_BYTES, read_results
-from runner.kinds.mad.weights import FirstFetch, KeptWeights, may_fetch_weights
+from runner.kinds.mad.results_file import LARGEST_RESULTS_BYTES, has_no_result, read_results
+from runner.kinds.mad.weights import KeptWeights
 from runner.kinds.mad.workspace import PROJECT_MOUNT, Workspace
 from runner.kinds.script import nodes
 from runner.kinds.script.evidence.collected import Evidence
@@ -78,7 +79,7 @@ def joined(job: Job, verdicts: Sequence[Verdict]) -> Verdict:
         return nodes.joined(verdicts)
     with_file = next((verdict for verdict in verdicts if verdict.details.get(RESULTS)), None)
     if with_file is None:
-        reason = f"no node wrote its multiple_results file, {spec.multiple_results}"
+        reason = f"no node wrote a result to its multiple_results file, {spec.multiple_results}"
         return replace(nodes.joined(verdicts), status=Status.FAIL, reason=reason)
     sensors = [
         replace(
@@ -87,6 +88,9 @@ def joined(job: Job, verdicts: Sequence[Verdict]) -> Verdict:
         for verdict in verdicts
         if verdict is not with_file
     ]
+    if sum(bool(verdict.details.get(RESULTS)) for verdict in verdicts) > 1:
+        note = f"several nodes wrote {spec.multiple_results}, and the first one's counts"
+        with_file = replace(with_file, notes=(*with_file.notes, note))
     return nodes.joined([with_file, *sensors])
 
 
@@ -116,10 +120,12 @@ class MadWork:
         launch.is_one_of_several = context.nodes is not None
         if self.cache:
             private = (spec.work_folder, *_results_paths(spec))
-            launch.weights = KeptWeights(self.cache, cache["DLM_SCRIPT_CACHE"], workspace, private)
-            launch.weights.link(shares_locks=self.fetches_weights)
+            launch.weights = KeptWeights(
+                self.cache, cache["DLM_SCRIPT_CACHE"], workspace, job_id=job.id, private=private
+            )
+            launch.weights.provide()
             launch.first_fetch = first_fetch
-            tidying.callback(launch.keep_weights, succeeded=False)
+            tidying.callback(launch.keep_weights, passed=False)
         return launch
 
     def _workspace(self, context: LaunchContext) -> Workspace:
@@ -152,18 +158,26 @@ class MadLaunch:
         self._evidence = Evidence(work.job.metrics)
         self._output = MadOutput(self._spec, self._evidence)
 
-    def keep_weights(self, *, succeeded: bool) -> None:
+    def keep_weights(self, *, passed: bool) -> list[str]:
+        """Returns notes for the row. Only the first call does anything."""
         weights, self.weights = self.weights, None
         if weights is None:
-            return
+            return []
+        notes = (
+            [f"its workspace began with what an earlier job left: {names_text(weights.reused)}"]
+            if weights.reused
+            else []
+        )
         try:
-            if kept := weights.keep(succeeded=succeeded):
-                self._evidence.note(f"kept for later jobs, in {weights.cache}: {names_text(kept)}")
+            if kept := weights.keep(passed=passed):
+                notes.append(f"kept for later jobs, in {weights.cache}: {names_text(kept)}")
+            if not self._spec.keep_model_dir:
+                weights.drop_from(self._spec.work_folder)
         except (OSError, RecursionError) as error:
-            self._evidence.doubt(f"the weights in its workspace could not be kept: {error}")
-        else:
-            if succeeded and self.first_fetch:
-                self.first_fetch.mark_done()
+            return [*notes, f"the weights in its workspace could not be kept: {error}"]
+        if passed and self.first_fetch:
+            self.first_fetch.mark_done()
+        return notes
 
     def read(self, lines: bytes) -> None:
         self._output.feed(lines)
@@ -172,14 +186,18 @@ class MadLaunch:
         spec, output = self._spec, self._output
         output.finish()
         results = self._read_results(expected=ending.succeeded) if spec.multiple_results else []
-        self.keep_weights(succeeded=ending.succeeded)
         verdict = self._verdict(ending)
         has_failed_rows = any(test.status.is_red for test in verdict.tests)
         only_rows = has_failed_rows and ending.succeeded and not self._evidence.failures
+        notes = self.keep_weights(passed=verdict.status is Status.PASS or only_rows)
         absent = [name for name in spec.data if name not in {data.name for data in spec.providers}]
         return replace(
             verdict,
-            notes=(*verdict.notes, *(f"it ran without the data '{name}': no provider is available" for name in absent)),
+            notes=(
+                *verdict.notes,
+                *notes,
+                *(f"it ran without the data '{name}': no provider is available" for name in absent),
+            ),
             software={"git_commit": output.git_commit} if output.git_commit else {},
             workload={"script_sha256": self._work.checksum} | ({"args": spec.all_args} if spec.all_args else {}),
             details={"step_seconds": output.step_seconds, **results_details(results, only_rows_failed=only_rows)},
@@ -213,7 +231,7 @@ class MadLaunch:
             except UnsafeFile as error:
                 self._evidence.cannot_read(str(error))
                 return []
-            if content is not None:
+            if content is not None and not (self.is_one_of_several and has_no_result(content)):
                 return read_results(content, name, self._evidence if expected else Evidence())
         if expected and not (self._spec.skip_model_run or self.is_one_of_several):
             self._evidence.fail(f"it did not write its multiple_results file, {name}")

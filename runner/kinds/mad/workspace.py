@@ -52,10 +52,16 @@ class Workspace:
             copied[name] = _stamp(root / name)
         return cls(root, copied)
 
-    def add_link(self, name: str, target: str) -> None:
-        """Add a link that `tidy` removes again."""
-        (self.root / name).symlink_to(target)
+    def note_as_copied(self, name: str) -> None:
+        """Have `tidy` remove a path, unless the job changes it."""
         self.copied[name] = _stamp(self.root / name)
+
+    def note_folders_as_copied(self, name: str) -> None:
+        for parent, _, _ in os.walk(self.root / name):
+            self.note_as_copied(os.path.relpath(parent, self.root))
+
+    def is_unchanged(self, path: Path) -> bool:
+        return self.copied.get(str(path.relative_to(self.root))) == _stamp(path)
 
     def move_to(self, folder: Path) -> None:
         """Move what is left into the job's own folder. What cannot be read, or is no file, stays behind."""

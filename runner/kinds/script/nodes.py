@@ -8,6 +8,7 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
+from runner.kinds.script.evidence.collected import Evidence
 from runner.records import SENSOR_METRICS, CaseResult, Metric, Status, Verdict, without_point
 from runner.support.metric_units import is_rate, is_time
 from runner.support.units import names_text
@@ -36,10 +37,20 @@ def joined(verdicts: Sequence[Verdict], *, needs_evidence: bool = True) -> Verdi
         return whole
     if mixed := [name for name, readings in by_name.items() if len({one.unit for one in readings}) > 1]:
         return replace(whole, status=Status.ERROR, reason=f"the nodes report {mixed[0]} in different units")
+    if whole.tests and all(test.status is Status.SKIPPED for test in whole.tests):
+        return replace(whole, status=Status.INCONCLUSIVE, reason="no test ran on any node")
     if needs_evidence and not (whole.tests or metrics.keys() - set(SENSOR_METRICS)):
         reason = "every node exited with status 0, and none reported a result. Print `performance: <number> <name>`."
         return replace(whole, status=Status.INCONCLUSIVE, reason=reason)
     return whole
+
+
+def as_share(verdict: Verdict, evidence: Evidence) -> Verdict:
+    """A node whose tests were all skipped has done its share. `joined` asks that some node ran one."""
+    only_skipped = verdict.tests and all(test.status is Status.SKIPPED for test in verdict.tests)
+    if verdict.status is Status.INCONCLUSIVE and only_skipped and not evidence.undecided:
+        return replace(verdict, status=Status.PASS, reason="")
+    return verdict
 
 
 def _combined(name: str, readings: Sequence[Metric]) -> tuple[str, float]:

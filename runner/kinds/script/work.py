@@ -17,6 +17,7 @@ from runner.kinds.script.evidence.output import OutputReader
 from runner.kinds.script.evidence.result_files import OUT_IN_CONTAINER
 from runner.kinds.script.evidence.verdict import as_its_program_ended, faults_of_ending, judge_script
 from runner.kinds.script.kind import script_of
+from runner.kinds.script.nodes import as_share
 from runner.kinds.script.remaining_tests import (
     FILTER_FLAG,
     LONGEST_FILTER,
@@ -153,6 +154,8 @@ class ScriptLaunch:
             evidence.note(f"the script was started again {count_text(len(later), 'time')}, for the tests that remained")
         exit_code_only = self._spec.exit_code_only or self.is_one_of_several
         verdict = judge_script(evidence, ending, phase=first.phase, detail=first.detail, exit_code_only=exit_code_only)
+        if self.is_one_of_several:
+            verdict = as_share(verdict, evidence)
         workload = {"script_sha256": self._checksum, "args": shlex.join(map(secrets.masked, self._spec.args))}
         return replace(
             verdict,

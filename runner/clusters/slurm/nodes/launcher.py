@@ -76,7 +76,7 @@ class NodesLauncher(TaskLauncher):
             only_prepare=job.starts_own_tasks,
         )
         write_atomically(folder / files.ORDER, msgspec.json.encode(order), durable=True)
-        return [Step(name, rank, folder, self._shared_paths) for rank, name in enumerate(names)]
+        return [Step(job, name, rank, folder, self._shared_paths) for rank, name in enumerate(names)]
 
     def _launch_on_host(
         self, job: Job, ready: PreparedJob, allocation: Allocation, folder: Path, steps: list[Step]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,17 +12,12 @@ from msgspec.structs import replace
 
 from runner.clusters.slurm.nodes.steps import Step
 from runner.kinds.registry import kind_of
-from runner.records import Attempt, Status, Verdict
+from runner.records import OUTSIDE_ANY_TEST, SENSOR_METRICS, Attempt, CaseResult, Status, Verdict
 from runner.results.store import LOG
 from runner.scheduling import verdicts
 from runner.specs.job import Job
 from runner.support.files import read_tail
 from runner.support.units import names_text
-
-# How PyTorch, Gloo, NCCL and plain sockets say that the other side has gone.
-_PEER_IS_GONE = re.compile(
-    r"(?i)connection ?(reset|closed|refused|aborted)|broken ?pipe|closed by peer|remote process exited|DistNetworkError"
-)
 
 # How torchrun reports a worker that a signal killed. It sends TERM itself, and NCCL aborts one that lost its peer.
 _KILLED_WORKER = re.compile(r"Signal \d+ \((SIG(?!TERM|ABRT)\w+)\) received by PID")
@@ -35,13 +31,15 @@ def joined_attempt(job: Job, steps: Sequence[Step], blank: Attempt, folder: Path
     others = [step for step in steps if step not in wrong and step.attempt]
     verdict = kind_of(job).joined(job, [_verdict_of(step) for step in (*wrong, *others)])
     if wrong:
-        verdict = replace(verdict, reason=_reason(wrong, steps))
+        verdict = replace(verdict, reason=_reason(wrong, steps), tests=(*verdict.tests, *_beside_tests(wrong, verdict)))
+    else:  # a sum over some of the nodes says nothing of the whole
+        verdict = verdicts.with_limits(job, verdict)
     attempts = [step.attempt for step in steps if step.attempt]
     remarks = {field: _remarks(getattr(verdict, field), steps, field) for field in ("notes", "warnings", "doubts")}
     verdict = replace(
         verdict,
         **remarks,
-        workload=verdict.workload | {"nodes": str(len(steps))},
+        workload=verdict.workload | {"nodes": str(len(steps)), "number of reporting nodes": _reporting(attempts)},
         details=verdict.details | {"nodes": node_details(steps)},
     )
     if len({attempt.image_digest for attempt in attempts if attempt.image_digest}) > 1:
@@ -51,13 +49,34 @@ def joined_attempt(job: Job, steps: Sequence[Step], blank: Attempt, folder: Path
     shown = next((step.attempt for step in (*wrong, *others) if step.attempt), blank)
     return replace(
         shown,
-        verdict=verdicts.fit_to_store(verdicts.with_limits(job, verdict)),
+        verdict=verdicts.fit_to_store(verdict),
         started=blank.started,
         host=blank.host,
         seconds=max((attempt.seconds for attempt in attempts), default=0.0),
         build_seconds=max((attempt.build_seconds for attempt in attempts), default=0.0),
         gpus=tuple(gpu for attempt in attempts for gpu in attempt.gpus),
     )
+
+
+def _beside_tests(wrong: Sequence[Step], whole: Verdict) -> list[CaseResult]:
+    """List a node's new failure among the others' failed tests, so that an xfail for those does not cover it."""
+    faults = [
+        f"on node {step.name}: {_verdict_of(step).reason}"
+        for step in wrong
+        if _is_new(step) and not any(test.status.is_red for test in _verdict_of(step).tests)
+    ]
+    has_failed_tests = any(test.status.is_red for test in whole.tests)
+    return [CaseResult(OUTSIDE_ANY_TEST, Status.FAIL, "\n".join(faults))] if faults and has_failed_tests else []
+
+
+def _is_new(step: Step) -> bool:
+    return _verdict_of(step).status.is_red and not (step.fails_as_known or step.lost_its_peer)
+
+
+def _reporting(attempts: Sequence[Attempt]) -> str:
+    """How many nodes report each metric. Where that changes, so does the combined value, with nothing faster."""
+    counts = Counter(name for attempt in attempts for name in attempt.verdict.metrics if name not in SENSOR_METRICS)
+    return " or ".join(map(str, sorted(set(counts.values()))))
 
 
 def node_details(steps: Sequence[Step]) -> list[dict[str, object]]:
@@ -93,14 +112,15 @@ def _verdict_of(step: Step) -> Verdict:
 
 
 def _blame(step: Step) -> tuple[object, ...]:
-    """Sort the likeliest cause first: a node that died, then one with a fault of its own, then by who fell silent."""
+    """Sort the likeliest cause first: a new fault of a node's own, then a death, then by who fell silent."""
     verdict = _verdict_of(step)
-    has_died = bool(step.loss) or verdict.status in (Status.CRASH, Status.OOM) or bool(_worker_signal(step))
+    has_died = bool(step.loss) or verdict.status in (Status.CRASH, Status.OOM)
+    is_cause = bool(_worker_signal(step)) or not step.lost_its_peer
     try:
         last_output = (step.folder / LOG).stat().st_mtime
     except OSError:
         last_output = -math.inf
-    return not verdict.status.is_red, not has_died, bool(_PEER_IS_GONE.search(verdict.reason)), last_output
+    return not verdict.status.is_red, not is_cause, step.fails_as_known, not (has_died and is_cause), last_output
 
 
 def _worker_signal(step: Step) -> str:

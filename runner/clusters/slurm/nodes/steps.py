@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 import threading
 import time
@@ -15,15 +16,26 @@ from runner.clusters.slurm.submission import FIRST_MISSING_PATH_STATUS, SharedPa
 from runner.clusters.tasks import SECRETS_VARIABLE
 from runner.errors import Interrupted
 from runner.records import Attempt, Status
+from runner.results.known_failures import with_known_failures
+from runner.results.store import LOG
+from runner.specs.job import Job
 from runner.support import secrets, stopping
+from runner.support.files import read_tail
 from runner.support.processes import Ending, run_process
 from runner.support.units import duration_text
 
-SILENCE_LIMIT_S = 120.0
+_SILENCE_LIMIT_S = 120.0
+_START_LIMIT_S = 300.0
 _PROGRAM = "runner.clusters.slurm.nodes.node"
 _POLL_S = 0.1
 # A node that has crashed may be slower to say so than the others, which only lost their connection to it.
 _GRACE_S = 3.0
+_GRACE_FOR_THE_CAUSE_S = 20.0
+# How PyTorch, Gloo, NCCL and plain sockets say that the other side has gone.
+_PEER_IS_GONE = re.compile(
+    r"(?i)connection ?(reset|closed|aborted)|broken ?pipe|closed by peer|remote process exited|DistNetworkError"
+)
+_END_OF_LOG_BYTES = 16 * 1024
 _STOP_TIMEOUT_S = 20.0
 _CONTAINER_ENDS_WITHIN_S = 1.0
 
@@ -31,7 +43,10 @@ _CONTAINER_ENDS_WITHIN_S = 1.0
 class Step:
     """dlm's process on one node."""
 
-    def __init__(self, name: str, rank: int, attempt_folder: Path, shared_paths: Sequence[SharedPath]) -> None:
+    def __init__(
+        self, job: Job, name: str, rank: int, attempt_folder: Path, shared_paths: Sequence[SharedPath]
+    ) -> None:
+        self.job = job
         self.name = name
         self.rank = rank
         self.folder = files.node_folder(attempt_folder, rank)
@@ -54,18 +69,32 @@ class Step:
 
     @property
     def ends_the_job(self) -> bool:
-        status = self.attempt.verdict.status if self.attempt else Status.PASS
-        return bool(self.loss) or status.is_red or status is Status.SKIPPED
+        if self.attempt is None:
+            return bool(self.loss)
+        verdict = self.attempt.verdict
+        if verdict.status is Status.FAIL and verdict.tests and self.fails_as_known:  # the others' tests must still run
+            return False
+        return verdict.status.is_red or verdict.status is Status.SKIPPED
+
+    @property
+    def fails_as_known(self) -> bool:
+        return self.attempt is not None and with_known_failures(self.job, self.attempt).status is Status.XFAIL
+
+    @property
+    def lost_its_peer(self) -> bool:
+        """Whether it may have gone wrong only because another node did."""
+        return not self.loss and bool(_PEER_IS_GONE.search(read_tail(self.folder / LOG, _END_OF_LOG_BYTES)))
 
     def listen(self) -> None:
-        """Give a node up that has been heard from, and no longer is."""
+        """Give a node up that has been silent for too long."""
         heartbeat = self._heartbeat
         with suppress(OSError):
             heartbeat = (self.folder / files.HEARTBEAT).read_text() or heartbeat
-        if heartbeat != self._heartbeat or not heartbeat:
+        limit_s = _SILENCE_LIMIT_S if heartbeat else _START_LIMIT_S
+        if heartbeat != self._heartbeat:
             self._heartbeat, self._heard_at = heartbeat, time.monotonic()
-        elif time.monotonic() - self._heard_at > SILENCE_LIMIT_S and not self.has_ended:
-            self.loss = f"it gave no sign of life for {duration_text(SILENCE_LIMIT_S)}"
+        elif time.monotonic() - self._heard_at > limit_s and not self.has_ended:
+            self.loss = f"it gave no sign of life for {duration_text(limit_s)}"
             self._given_up = True
 
     def give_up(self) -> None:
@@ -123,6 +152,9 @@ def run_steps(steps: Sequence[Step], attempt_folder: Path) -> None:
             (attempt_folder / files.START).touch()
             wait_until(went_wrong)
             wait_until(lambda: False, _GRACE_S)
+            wait_until(
+                lambda: any(step.ends_the_job and not step.lost_its_peer for step in steps), _GRACE_FOR_THE_CAUSE_S
+            )
         (attempt_folder / files.STOP).touch()
         wait_until(lambda: False, _STOP_TIMEOUT_S)
     finally:

@@ -61,6 +61,7 @@ def import_perf_csv(path: Path, results: Path) -> list[Path]:
         raise UsageError(f"{path} has no rows")
     chain = list(accumulate(rows, _linked, initial=""))[1:]
     keyed = list(zip(rows, _variants(rows), strict=True))
+    swept = _swept_models(rows)
     names_here = {gpu.arch: gpu.name for gpu in discover_gpus()}
     with locked(results / ".import.lock"):
         done, start = _earlier_import(chain, results, path)
@@ -70,8 +71,17 @@ def import_perf_csv(path: Path, results: Path) -> list[Path]:
             done += len(group)
             started = start + timedelta(seconds=done)
             run_id = f"{started:{_TIME_FORMAT}}-perf-{chain[done - 1]}"
-            folders.append(_store(results, run_id, started, group, path.name, names_here))
+            folders.append(_store(results, run_id, started, group, path.name, names_here, swept))
     return folders
+
+
+def _swept_models(rows: Sequence[PerfRow]) -> set[str]:
+    """Find the models that the file has at several points. A night with only one of them must name it too."""
+    points = defaultdict(set)
+    for row in rows:
+        if columns := sorted(filter(is_known_setting, _own_cells(row))):
+            points[row["model"]].add(with_point("", row.cells, columns))
+    return {model for model, seen in points.items() if len(seen) > 1}
 
 
 def _linked(earlier: str, row: PerfRow) -> str:
@@ -158,8 +168,9 @@ class _Launch:
         same_metric = self._rows.get(row["metric"], [])
         if same_metric and took != earlier:
             return False
-        is_setting = may_be_setting if is_as_long else is_known_setting
-        columns = list(filter(is_setting, _own_cells(row) | _own_cells(self._last)))
+        rows = [one.cells for one in (*same_metric, row)]
+        own = _own_cells(row) | _own_cells(self._last)
+        columns = [name for name in own if is_known_setting(name) or (is_as_long and may_be_setting(name, rows))]
         return all(point_of(other.cells, columns) != point_of(row.cells, columns) for other in same_metric)
 
 
@@ -169,7 +180,13 @@ def _own_cells(row: PerfRow) -> dict[str, str]:
 
 
 def _store(
-    results: Path, run_id: str, started: datetime, group: Sequence[_Keyed], source: str, gpu_names: dict[str, str]
+    results: Path,
+    run_id: str,
+    started: datetime,
+    group: Sequence[_Keyed],
+    source: str,
+    gpu_names: dict[str, str],
+    swept: set[str],
 ) -> Path:
     launches: dict[str, list[_Keyed]] = defaultdict(list)
     for row, variant in group:
@@ -189,7 +206,7 @@ def _store(
     remove_tree(staging)
     with RunFolder.create(staging, plan) as folder:
         for identity, rows in launches.items():
-            folder.record(_attempt(identity, [row for row, _ in rows], plan, gpu_names))
+            folder.record(_attempt(identity, [row for row, _ in rows], plan, gpu_names, swept))
     stored = folder.path.rename(results / run_id)
     staging.rmdir()
     return stored
@@ -208,8 +225,8 @@ def _job(identity: str, row: PerfRow, variant: Variant) -> Job:
     return Job(identity, row["model"], Release(OWN_RELEASE), work, variant, tags)
 
 
-def _attempt(identity: str, rows: Sequence[PerfRow], plan: Plan, gpu_names: dict[str, str]) -> Attempt:
-    first, evidence = rows[0], _measured(rows)
+def _attempt(identity: str, rows: Sequence[PerfRow], plan: Plan, gpu_names: dict[str, str], swept: set[str]) -> Attempt:
+    first, evidence = rows[0], _measured(rows, is_swept=rows[0]["model"] in swept)
     statuses = {row["status"] for row in rows}
     notes = ["imported from perf.csv, which has no dates and no logs"]
     # madengine writes FAILURE for a value that a script left blank, and passes the job.
@@ -241,13 +258,13 @@ def _attempt(identity: str, rows: Sequence[PerfRow], plan: Plan, gpu_names: dict
     )
 
 
-def _measured(rows: Sequence[PerfRow]) -> Evidence:
+def _measured(rows: Sequence[PerfRow], *, is_swept: bool) -> Evidence:
     by_metric: dict[str, list[PerfRow]] = defaultdict(list)
     for row in rows:
         by_metric[row["metric"].partition("\n")[0] or UNNAMED_METRIC].append(row)
     evidence = Evidence()
     for metric, points in by_metric.items():
-        columns = point_columns(list(map(_own_cells, points))) if len(points) > 1 else []
+        columns = point_columns(list(map(_own_cells, points))) if len(points) > 1 or is_swept else []
         for row in points:
             if row.performance is not None:
                 name = with_point(metric, row.cells, columns)

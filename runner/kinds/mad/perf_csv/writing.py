@@ -167,6 +167,8 @@ def _lines(row: Row, plan: Plan) -> Iterator[_Line]:
     results: list[_Line] = attempt.verdict.details.get("results", []) if isinstance(row.job.work, MadSpec) else []
     for result in results:
         own = {_text(name): text for name, text in result.items() if name not in COLUMNS}
+        if row.job.starts_own_tasks:  # only its script knows where and in what it ran
+            own |= {name: text for name, text in result.items() if name in COLUMNS and text}
         # Where the job failed for another cause than a row's own, no row of it can be believed.
         stands = result["status"] == "SKIPPED" or common["status"] == "SUCCESS" or _only_rows_failed(row)
         measured = {
