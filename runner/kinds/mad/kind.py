@@ -28,9 +28,9 @@ class MadKind(Kind):
         return self_managed.preview(job, context) if job.starts_own_tasks else work.preview(job, context)
 
     def joined(self, job: Job, verdicts: Sequence[Verdict]) -> Verdict:
-        from runner.kinds.mad import work
+        from runner.kinds.mad import nodes
 
-        return work.joined(job, verdicts)
+        return nodes.joined(job, verdicts)
 
     def direction_of(self, name: str, unit: str) -> Better | None:
         from runner.kinds.script.evidence.metric_names import direction_of

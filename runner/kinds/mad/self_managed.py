@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from runner.errors import SetupError
 from runner.kinds.mad import work
+from runner.kinds.mad.command import script_of
 from runner.kinds.mad.kind import mad_model_of
 from runner.kinds.mad.output import MadOutput
 from runner.kinds.mad.results_file import LARGEST_RESULTS_BYTES, read_results
@@ -48,7 +49,7 @@ def preview(job: Job, context: LaunchContext) -> Command:
     spec = mad_model_of(job)
     if spec.refusal:
         raise SetupError(spec.refusal)
-    folder, name = posixpath.split(work.script_of(spec))
+    folder, name = posixpath.split(script_of(spec))
     try:
         arguments = shlex.split(spec.all_args)
     except ValueError as error:
@@ -149,7 +150,7 @@ class SelfManagedLaunch:
 
 
 def _in_workspace(spec: MadSpec, root: Path) -> Iterator[Path]:
-    for folder in dict.fromkeys((root, root / posixpath.dirname(work.script_of(spec)))):
+    for folder in dict.fromkeys((root, root / posixpath.dirname(script_of(spec)))):
         candidates = [folder / "perf.csv", *folder.glob(f"slurm_output/perf_csv/*{_slurm_id()}*.csv")]
         if spec.multiple_results:
             candidates.append(folder / spec.multiple_results)
@@ -161,7 +162,7 @@ def _in_workspace(spec: MadSpec, root: Path) -> Iterator[Path]:
 def _shared(spec: MadSpec, root: Path) -> Iterator[Path]:
     """Yield the files outside the workspace that may be the results, which other jobs may write too."""
     if name := spec.slurm.get("results_dir"):
-        for start in (spec.project_folder, root, root / posixpath.dirname(work.script_of(spec))):
+        for start in (spec.project_folder, root, root / posixpath.dirname(script_of(spec))):
             yield from Path(start, os.path.expanduser(name)).glob("perf*.csv")
     with suppress(KeyError, OSError):
         for below in ("", "model_blog_logs"):

@@ -80,7 +80,7 @@ class KeptWeights:
             is_hub = _is_hub_cache(name, path)
             if is_hub or (passed and (name in self._shelves or _holds_weights(name, path))):
                 shelf = self._shelves.get(name, _SHARED if is_hub or _FOR_ALL_JOBS.search(name) else self._own_shelf)
-                if self._store(name, shelf, changed, leaves_small_files=not is_hub):
+                if self._store(name, shelf, changed, leaves_small_files=not is_hub) and name != ".locks":
                     kept.append(name)
         return kept
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from runner.errors import SetupError
 from runner.results.store import PLAN
 from runner.specs.request import DEFAULT_RESULTS
-from runner.support import stopping
+from runner.support import progress, stopping
 from runner.support.cache import cache_root
 from runner.support.files import remove_tree
 
@@ -64,10 +64,12 @@ class Workspace:
         return self.copied.get(str(path.relative_to(self.root))) == _stamp(path)
 
     def move_to(self, folder: Path) -> None:
-        """Move what is left into the job's own folder. What cannot be read, or is no file, stays behind."""
+        """Move what is left into the job's own folder."""
         for path in list(self.root.iterdir()):
-            with suppress(OSError, RecursionError):
+            try:
                 shutil.move(path, folder / path.name)
+            except (OSError, RecursionError) as error:
+                progress.warn(f"{path.name}, which a job left, could not be moved to {folder}: {error}")
 
     def tidy(self, work_folder: str, *, keep_work: bool, results: Collection[str]) -> None:
         """Leave what the job made or changed. The job has ended, and no link that it left is followed."""
