@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from runner.analysis.changes import VERDICT_ORDER, Change, ChangeVerdict, Comparison, Difference
 from runner.reports.baselines import run_text
+from runner.reports.points import short_names
 from runner.reports.text import first_lines, one_line, quantity_text, shortened, some_names
 from runner.specs.base import variant_text
 from runner.support.units import count_text
@@ -37,6 +38,7 @@ class ChangeLine:
     tests: tuple[str, ...] = ()
     against: str = ""
     """The release that it is held against, within one run."""
+    short_name: str = ""
 
     @property
     def label(self) -> str:
@@ -91,7 +93,7 @@ class ChangeLine:
 
     @property
     def subject(self) -> str:
-        return count_text(len(self.tests), "test") if self.tests else self.change.metric
+        return count_text(len(self.tests), "test") if self.tests else self.short_name or self.change.metric
 
     @property
     def before(self) -> str:
@@ -148,12 +150,20 @@ def change_lines(comparison: Comparison) -> list[ChangeLine]:
         elif change.kind == "status" or change.headline or ChangeLine(change).is_news:
             groups[position] = [change]
     against = _name(comparison.baseline.name) if comparison.paired else ""
+    names: dict[str | None, set[str]] = {}
+    for change in comparison.changes:
+        names.setdefault(change.candidate_job, set()).add(change.metric)
+    short = {(job, name): text for job, own in names.items() for name, text in short_names(own).items()}
+
+    def name_of(change: Change) -> str:
+        return short.get((change.candidate_job, change.metric), change.metric)
+
     lines: list[ChangeLine] = []
     for alike in groups.values():
         if len(alike) > _MAX_TESTS_APART:
-            lines.append(ChangeLine(alike[0], tuple(test.metric for test in alike), against))
+            lines.append(ChangeLine(alike[0], tuple(map(name_of, alike)), against))
         else:
-            lines += (ChangeLine(change, against=against) for change in alike)
+            lines += (ChangeLine(change, against=against, short_name=name_of(change)) for change in alike)
     return sorted(lines, key=_place_in_report)
 
 

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 
 from runner.kinds.registry import kind_name, module_of
 from runner.records import SENSOR_METRICS, Metric, Row, Status
+from runner.reports.points import short_names
 from runner.reports.text import number_text, one_line, quantity_text
 from runner.specs.job import Job
+from runner.support.units import count_text
 
 _MAX_METRICS = 8
 _TASK_SCORES = ("accuracy", "top1", "f1", "spearman", "top5", "exact_match")
@@ -72,6 +74,8 @@ class Display:
 
     def device_text(self, row: Row) -> str:
         """Say what did the work, as the launch recorded it."""
+        if row.job.nodes > 1 and row.shown and row.shown.command:
+            return f"{row.job.nodes} nodes, {count_text(len(row.shown.gpus), 'GPU') if row.shown.gpus else 'CPU'}"
         if indexes := gpu_indexes_text(row):
             return f"gpu{indexes}"
         return "CPU" if row.shown and row.shown.command else ""
@@ -81,10 +85,10 @@ class Display:
         names = self._own_metrics(row)
         if len(names) < 2:
             return []
-        parts = []
+        parts, short = [], short_names(names)
         for name in names[:_MAX_METRICS]:
             metric = row.metrics[name]
-            parts.append(Part(one_line(name), speed=quantity_text(metric.value, metric.unit)))
+            parts.append(Part(one_line(short.get(name, name)), speed=quantity_text(metric.value, metric.unit)))
         if len(names) > _MAX_METRICS:
             parts.append(Part(f"and {len(names) - _MAX_METRICS:,} more"))
         return parts

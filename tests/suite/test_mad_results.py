@@ -15,6 +15,7 @@ from runner.kinds.mad.work import results_details
 from runner.kinds.script.evidence.collected import Evidence
 from runner.kinds.script.evidence.verdict import judge_script
 from runner.records import Attempt, Metric, Plan, Run, Schedule, Status, Verdict
+from runner.reports.changes import change_lines
 from runner.results.rows import row_of
 from runner.results.store import read_run
 from runner.scheduling.verdicts import with_limits
@@ -149,3 +150,10 @@ def test_each_night_of_a_sweep_is_imported_as_one_run(column):
 
     assert [[len(row.metrics) for row in run.rows] for run in runs] == [[2, 2], [3, 3], [3, 3]]
     assert {run.rows[0].metrics[f"step@{column}=8"] for run in runs} == {Metric(800, "ms", "lower")}
+
+
+def test_tables_name_a_point_by_what_sets_it_apart():
+    run = run_of(judged(f"{HEADER},tp,bs\na,1,fps,2,1\na,2,fps,2,8\n"))
+
+    assert list(run.rows[0].metrics) == ["a: fps@bs=1 tp=2", "a: fps@bs=8 tp=2"]
+    assert [line.subject for line in change_lines(compare_runs(run, run, {}))] == ["a: fps @ bs=1", "a: fps @ bs=8"]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from runner.records import Attempt
+from runner.records import Attempt, Gpu
 from runner.specs.base import Frozen
 from runner.support import outlet
 from runner.support.files import write_atomically
@@ -37,6 +37,18 @@ def is_there(path: Path) -> bool:
         return path.name in os.listdir(path.parent)
     except OSError:
         return False
+
+
+def mark_ready(folder: Path, gpus: tuple[Gpu, ...]) -> None:
+    write_atomically(folder / READY, msgspec.json.encode(gpus))
+
+
+def leased_gpus(folder: Path) -> tuple[Gpu, ...]:
+    """Those of a node that got ready, even if it was stopped before it could leave an attempt."""
+    try:
+        return msgspec.json.decode((folder / READY).read_bytes(), type=tuple[Gpu, ...])
+    except (OSError, msgspec.DecodeError):
+        return ()
 
 
 def store_attempt(folder: Path, attempt: Attempt) -> None:

@@ -65,7 +65,7 @@ def _take_part(launcher: Launcher, job: Job, order: files.Order, rank: int, fold
 
     with launcher.allocate(job) as allocation:
         # All start together, so that one node's pull of the image counts against no other's timeout.
-        (folder / files.READY).touch()
+        files.mark_ready(folder, allocation.gpus)
         while not files.is_there(folder.with_name(files.START)):
             stopping.sleep(_POLL_S)
         nodes = Nodes(order.addresses, rank, order.port)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from runner.clusters.slurm.nodes import files
 from runner.clusters.slurm.nodes.steps import Step
 from runner.kinds.registry import kind_of
 from runner.records import OUTSIDE_ANY_TEST, SENSOR_METRICS, Attempt, CaseResult, Status, Verdict
@@ -54,7 +55,7 @@ def joined_attempt(job: Job, steps: Sequence[Step], blank: Attempt, folder: Path
         host=blank.host,
         seconds=max((attempt.seconds for attempt in attempts), default=0.0),
         build_seconds=max((attempt.build_seconds for attempt in attempts), default=0.0),
-        gpus=tuple(gpu for attempt in attempts for gpu in attempt.gpus),
+        gpus=tuple(gpu for step in steps for gpu in files.leased_gpus(step.folder)),
     )
 
 
@@ -85,7 +86,7 @@ def node_details(steps: Sequence[Step]) -> list[dict[str, object]]:
             "rank": step.rank,
             "name": step.name,
             "status": str(_verdict_of(step).status),
-            "gpus": [gpu.index for gpu in step.attempt.gpus] if step.attempt else [],
+            "gpus": [gpu.index for gpu in files.leased_gpus(step.folder)],
             "log": f"{step.folder.name}/{LOG}",
         }
         for step in steps
@@ -131,7 +132,7 @@ def _worker_signal(step: Step) -> str:
 def _reason(wrong: Sequence[Step], steps: Sequence[Step]) -> str:
     first, verdict = wrong[0], _verdict_of(wrong[0])
     later = [step for step in wrong[1:] if _verdict_of(step).status.is_red]
-    what = verdict.reason.rstrip(".")
+    what = verdict.reason.rstrip(".:")
     if verdict.status is Status.FAIL and (signal_name := _worker_signal(first)):
         what = f"a worker was killed by {signal_name}, and the script {what}"
     waiting = [step.name for step in steps if _verdict_of(step).status is Status.TIMEOUT]
