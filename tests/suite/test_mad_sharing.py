@@ -1,6 +1,7 @@
 """What the jobs of a MAD project share, in real containers: weights, ports, tools and built images."""
 
 import csv
+import hashlib
 import json
 import signal
 from pathlib import Path
@@ -86,6 +87,70 @@ def test_what_a_job_writes_beside_its_weights_is_its_own(dlm, project, empty_cac
     assert [left_by(job) for job in nights[2]] == [["llama/score.txt"]] * 2
     assert "began with what an earlier job left: llama" in " ".join(nights[1][0]["notes"])
     assert not list(empty_cache.rglob("token"))
+
+
+def test_no_job_finds_another_jobs_result_or_edit_beside_the_weights(dlm, project):
+    script = """
+        d=/myworkspace/models/llama; mkdir -p $d; cd $d
+        [ -f w.safetensors ] || { head -c 2M /dev/zero >w.safetensors; echo 80 >config.json; }
+        echo performance: $(cat config.json) layers; echo performance: $(ls | wc -l) files
+        echo 1 >result.txt; head -c 2M /dev/zero >>run.log
+        [ $1 != edits ] || { echo 4 >config.json; echo 2 >x.txt; }
+    """
+    for name in ("fetches", "edits", "reads"):
+        project.add(name, script, args=name)
+
+    jobs = [dlm("run", "--tags", name, *ON_CPU).job for name in ("fetches", "edits", "reads")]
+
+    assert [[one["value"] for one in job["metrics"].values()] for job in jobs] == [[80, 2]] * 3
+    assert left_by(jobs[1]) == [f"models/llama/{name}" for name in ("config.json", "result.txt", "run.log", "x.txt")]
+
+
+# Each lays out config.json as Hugging Face's client does, under the checksum that git gives it.
+CONFIG_SHA = hashlib.sha1(b"blob 3\0" + b"80\n").hexdigest()
+IN_LOCAL_DIR = f"""
+    mkdir -p /myworkspace/llm/.cache/huggingface/download; cd /myworkspace/llm
+    [ -e config.json ] || {{ echo fetching; echo 80 >config.json; }}
+    printf 'commit\\n{CONFIG_SHA}\\n1.5\\n' >.cache/huggingface/download/config.json.metadata
+"""
+IN_HUB_CACHE = f"""
+    d=/myworkspace/models--a--b; mkdir -p $d/blobs $d/snapshots/c; cd $d/snapshots/c
+    blob=../../blobs/{CONFIG_SHA}
+    [ -e config.json ] || {{ echo fetching; echo 80 >$blob; ln -s $blob config.json; }}
+    [ -e vocab.txt ] || {{ echo a >$d/blobs/v; ln -s ../../blobs/v vocab.txt; }}
+"""
+
+
+@pytest.mark.parametrize(
+    ("fetch", "edit"),
+    [
+        (IN_LOCAL_DIR, "sed -i s/80/4/ config.json"),
+        (IN_HUB_CACHE, "sed -i s/80/4/ config.json"),
+        (IN_HUB_CACHE, "echo 4 >config.json"),
+    ],
+    ids=["local_dir", "link replaced", "through the link"],
+)
+def test_a_download_that_one_model_edits_is_whole_for_the_others(dlm, project, fetch, edit):
+    report = "    echo performance: $(cat config.json) layers\n"
+    for name in ("cuts", "cuts_later"):
+        project.add(name, f"{fetch}    {edit}\n{report}")
+    project.add("full", fetch + report)
+
+    jobs = [dlm("run", "--tags", name, *ON_CPU).job for name in ("cuts", "full", "cuts_later", "full")]
+
+    assert [job["metrics"]["layers"]["value"] for job in jobs] == [4, 80, 4, 80]
+    assert ["fetching" in log_of(job) for job in jobs] == [True, True, False, False]
+
+
+def test_what_a_job_adds_to_a_cache_that_the_project_holds_is_kept_with_its_links(dlm, project):
+    project.write("models--a--b/blobs/old", "")
+    project.write("models--a--b/snapshots/c/old", "")
+    project.add("m", f"{IN_HUB_CACHE}    echo performance: $(cat config.json) layers\n")
+
+    jobs = [dlm("run", *ON_CPU).job for _ in range(2)]
+
+    assert [("fetching" in log_of(job), left_by(job)) for job in jobs] == [(True, []), (False, [])]
+    assert jobs[1]["metrics"]["layers"]["value"] == 80
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)

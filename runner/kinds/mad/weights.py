@@ -16,18 +16,20 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote, unquote
 
+from runner.kinds.mad.hub_files import HUB_ENTRY, HUB_MARKS, is_clients_own, is_edited, is_in_hub_entry
 from runner.kinds.mad.workspace import Workspace
 from runner.support.files import locked, remove_tree
 
 _SHARED = "workspace"
-_HUB_ENTRY = re.compile(r"(models|datasets|spaces)--.+")
-# Hugging Face's client marks a `local_dir` so, and since 2.0 the files that several entries share.
-_HUB_MARKS = (".cache/huggingface/download", "/.huggingface-shared-blobs")
 _WEIGHTS = re.compile(r".*\.(safetensors|gguf|bin|pt|pth|ckpt|distcp|onnx|h5|msgpack|nemo)")
 _FOR_ALL_JOBS = re.compile(r"(?i)(?<![a-z])(weights|models|cache|pretrained|downloads?|hub)(?![a-z])")
 _WRITTEN_BY_THE_RUN = re.compile(
     r"(?i)(?<![a-z])(out(puts?)?|results?|logs?|runs?|saved?|checkpoints?|ckpts?|traces?|trained|(fine)?tuned|work|tmp)"
     r"(?![a-z])"
+)
+_REPORT = re.compile(
+    r"(?i)(?<![a-z])(out(puts?)?|results?|logs?|reports?|perf(ormance)?|bench(marks?)?|metrics?|scores?|summary"
+    r"|timings?|latency|throughput|accuracy|fps|stdout|stderr)(?![a-z])"
 )
 _SMALLEST_WEIGHTS_BYTES = 1 << 20
 _NEVER_KEPT = re.compile(r"token|stored_tokens|.*\.incomplete")
@@ -66,7 +68,7 @@ class KeptWeights:
                     (root / name).parent.mkdir(parents=True, exist_ok=True)
                     self._shelves[name] = shelf
                     self._mirror(stored, name)
-                    if not _is_hub_cache(name, stored):
+                    if shelf != _SHARED or not _is_hub_cache(name, stored):
                         self.reused.append(name)
 
     def keep(self, *, passed: bool) -> list[str]:
@@ -79,17 +81,40 @@ class KeptWeights:
             # Hugging Face's client never leaves half a file under its final name. Another download may.
             is_hub = _is_hub_cache(name, path)
             if is_hub or (passed and (name in self._shelves or _holds_weights(name, path))):
-                shelf = self._shelves.get(name, _SHARED if is_hub or _FOR_ALL_JOBS.search(name) else self._own_shelf)
-                if self._store(name, shelf, changed, leaves_small_files=not is_hub) and name != ".locks":
+                edited = set(filter(self._is_edited, changed)) if is_hub else set()
+                if name in self._shelves:
+                    shelf, changed = self._shelves[name], [inner for inner in changed if inner not in edited]
+                else:  # a download that the job has edited is right for that job alone
+                    shelf = _SHARED if (is_hub or _FOR_ALL_JOBS.search(name)) and not edited else self._own_shelf
+                if self._store(name, shelf, self._lasting(name, changed), leaves_small_files=not is_hub):
                     kept.append(name)
-        return kept
+        return [name for name in kept if name != ".locks"]
 
     def drop_from(self, work_folder: str) -> None:
         """Remove the downloads from a work folder that is kept for a profiler's files."""
         work = self._workspace.root / work_folder
         if not work.is_symlink():
-            for inner in [inner for inner in _below(work) if _HUB_ENTRY.fullmatch(inner.name)]:
+            for inner in [inner for inner in _below(work) if HUB_ENTRY.fullmatch(inner.name)]:
                 remove_tree(inner)
+
+    def _is_edited(self, path: Path) -> bool:
+        root = self._workspace.root
+        return not _is_large(path) and is_edited(root, str(path.relative_to(root)))
+
+    def _lasting(self, name: str, changed: list[Path]) -> list[Path]:
+        """Leave out what a job wrote beside the weights, which a later one could take for its own result."""
+        root = self._workspace.root
+        has_fetched = name not in self._shelves or any(
+            _is_large(path) and not _is_report(path.relative_to(root)) for path in changed
+        )
+
+        def lasts(path: Path) -> bool:
+            inner = path.relative_to(root)
+            if _NEVER_KEPT.fullmatch(path.name) or is_clients_own(root, str(inner)):
+                return True
+            return has_fetched and not _is_report(inner)
+
+        return list(filter(lasts, changed))
 
     def _holds_private(self, name: str) -> bool:
         return any(f"{own}/".startswith(f"{name}/") for own in self._private)
@@ -97,11 +122,11 @@ class KeptWeights:
     def _new_entries(self, parent: str) -> Iterator[str]:
         for entry in sorted(os.scandir(self._workspace.root / parent), key=lambda entry: entry.name):
             name = parent + entry.name
-            if entry.is_symlink() or name in self._private or name in self._shelves:
+            if (entry.is_symlink() and not is_in_hub_entry(name)) or name in self._private or name in self._shelves:
                 continue
             if name not in self._workspace.copied and not self._holds_private(name):
                 yield name
-            elif entry.is_dir():
+            elif entry.is_dir(follow_symlinks=False):
                 yield from self._new_entries(f"{name}/")
 
     def _mirror(self, stored: Path, name: str) -> None:
@@ -112,7 +137,8 @@ class KeptWeights:
             path.mkdir()
             for inner in stored.iterdir():
                 self._mirror(inner, f"{name}/{inner.name}")
-        elif _is_large(stored) or stored.parent.name == "blobs":
+        # A data set may have too many small files to copy.
+        elif _is_large(stored) or (stored.parent.name == "blobs" and "models--" not in name):
             path.symlink_to(f"{self._cache_for_job}/{stored.relative_to(self.cache)}")
         elif stored.is_file():
             shutil.copy2(stored, path)
@@ -169,6 +195,11 @@ def _is_large(path: Path) -> bool:
     return False
 
 
+def _is_report(path: Path) -> bool:
+    has_such_name = bool(_REPORT.search(path.name)) and not _WEIGHTS.fullmatch(path.name)
+    return has_such_name or any(map(_REPORT.fullmatch, path.parent.parts[1:]))
+
+
 def _walked(path: Path) -> Iterator[Path]:
     yield path
     if not path.is_symlink():
@@ -184,9 +215,9 @@ def _files_in(path: Path) -> Iterator[Path]:
 
 
 def _is_hub_cache(name: str, path: Path) -> bool:
-    if any(map(_HUB_ENTRY.fullmatch, name.split("/"))):
+    if is_in_hub_entry(name):
         return True
-    return any(_HUB_ENTRY.fullmatch(inner.name) or str(inner).endswith(_HUB_MARKS) for inner in _below(path))
+    return any(HUB_ENTRY.fullmatch(inner.name) or str(inner).endswith(HUB_MARKS) for inner in _below(path))
 
 
 def _holds_weights(name: str, path: Path) -> bool:
