@@ -23,8 +23,10 @@ from runner.analysis.metrics import (
 )
 from runner.analysis.spreads import Spreads, around_level
 from runner.analysis.summaries import JobKey, MetricKey
-from runner.records import Row, Status
+from runner.kinds.registry import known_kind
+from runner.records import Row, Status, without_point
 from runner.specs.base import Better, Frozen
+from runner.support.metric_units import converted
 
 LARGE_CHANGE = 0.10
 """A main metric is undecided while it may be worse by this much, or by three times its smallest change."""
@@ -139,10 +141,15 @@ class MatchedMetrics:
 
     def _why_not_comparable(self, name: str) -> str:
         old, new = self._old[name], self._new[name]
-        if old.unit != new.unit:
+        if old.unit != new.unit and converted(1.0, old.unit, new.unit) != 1:
             return f"another unit ({old.unit or 'none'}, then {new.unit or 'none'})"
         if old.better and new.better and old.better != new.better:
             return f"another direction ({old.better} was better, then {new.better})"
+        # A rate of 0 is a regression. A time of 0 would be an improvement, though no request was served.
+        if self._better(name) == "lower" and (lowest := min(map(median, (_values(old), _values(new))))) <= 0:
+            kind = known_kind(self._match.candidate.job)
+            if kind and kind.must_be_positive(without_point(name), new.unit):
+                return f"a value of {lowest:g}, which no measured time can be"
         return self._obstacles[is_score(name)]
 
     def _samples_of(self, name: str, spreads: Spreads) -> MetricSamples:

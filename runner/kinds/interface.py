@@ -56,6 +56,10 @@ class Kind(ABC):
         """The smallest difference that matters in one of a row's metrics, in its unit, whatever its ratio."""
         return 0.0
 
+    def must_be_positive(self, name: str, unit: str) -> bool:
+        """Whether a value of 0 or less means that nothing was measured."""
+        return False
+
     def joined(self, job: Job, verdicts: Sequence[Verdict]) -> Verdict:
         """Make one verdict of those of a job's nodes. The first is that of the node that went wrong, if any did."""
         return verdicts[0]

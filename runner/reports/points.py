@@ -18,3 +18,9 @@ def short_names(names: Iterable[str]) -> dict[str, str]:
     shared = set.intersection(*map(set, points.values()))
     own = {name: [setting for setting in point if setting not in shared] for name, point in points.items()}
     return {name: f"{without_point(name)} @ {' '.join(settings)}" for name, settings in own.items() if settings}
+
+
+def name_and_point(name: str) -> tuple[str, str]:
+    """Split a whole or a short name. The point is empty for a metric that is not part of a sweep."""
+    plain, *point = re.split(r" ?@ ?(?=\w+=)", name, maxsplit=1)
+    return plain, "".join(point)

@@ -16,6 +16,8 @@ from runner.kinds.script.evidence.collected import Evidence
 from runner.kinds.script.evidence.verdict import judge_script
 from runner.records import Attempt, Metric, Plan, Run, Schedule, Status, Verdict
 from runner.reports.changes import change_lines
+from runner.reports.table.changes import render_comparisons
+from runner.reports.table.columns import without_colour
 from runner.results.rows import row_of
 from runner.results.store import read_run
 from runner.scheduling.verdicts import with_limits
@@ -157,3 +159,54 @@ def test_tables_name_a_point_by_what_sets_it_apart():
 
     assert list(run.rows[0].metrics) == ["a: fps@bs=1 tp=2", "a: fps@bs=8 tp=2"]
     assert [line.subject for line in change_lines(compare_runs(run, run, {}))] == ["a: fps @ bs=1", "a: fps @ bs=8"]
+
+
+def test_the_terminal_breaks_no_word_of_a_point():
+    def at(slow):
+        rows = (f"Llama-3.1-8B,{slow * 1600},throughput_tot,tok/sec,{n},{n}0" for n in (8, 32))
+        return judged("\n".join([f"{HEADER},unit,max_concurrency,num_prompts", *rows]))
+
+    words = without_colour(render_comparisons([compare_runs(run_of(at(2)), run_of(at(1), "b"), {})])).split()
+
+    assert {"Llama-3.1-8B:", "throughput_tot", "max_concurrency=32", "num_prompts=320"} <= set(words)
+
+
+def test_the_last_row_of_a_long_sweep_is_compared():
+    def long(last):
+        return judged("\n".join([f"{HEADER},bs", *(f"a,{last if n == 1100 else 9},fps,{n}" for n in range(1, 1101))]))
+
+    assert ("bs=1100", "regressed") in changes(long(9), long(4))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [
+        ("9,ttft,ms", "0,ttft,ms", "inconclusive"),
+        ("9,latency,", "-1,latency,", "inconclusive"),
+        ("0,ttft,ms", "9,ttft,ms", "inconclusive"),
+        ("9,errors,", "0,errors,", "improved"),
+        ("9,throughput,tok/sec", "0,throughput,tok/sec", "regressed"),
+        ("9,throughput,tok/sec", "6,throughput,tokens/s", "regressed"),
+        ("9,throughput,tok/sec", "6,throughput,tok/min", "inconclusive"),
+        ("3.1,accept_length,", "1.9,accept_length,", "regressed"),
+    ],
+)
+def test_only_measured_values_of_one_unit_are_compared(before, after, verdict):
+    assert changes(*(judged(f"{HEADER},unit\na,{cells}") for cells in (before, after))) == {("", verdict)}
+
+
+def test_a_command_names_a_row_only_by_the_options_that_set_it_apart():
+    def night(number, flag=""):
+        points = ((1, ""), (8, ""), (8, "--enforce-eager"))
+        commands = (
+            f"{bs},vllm serve {own} {flag} --port {number}{bs}{len(own)};bench --result-dir /tmp/{number}{len(own)}"
+            for bs, own in points
+        )
+        return judged("\n".join([f"{HEADER},bs,cmd", *(f"a,{100 / number},fps,{cells}" for cells in commands)]))
+
+    points = ("bs=1", "bs=8", "bs=8 cmd=--enforce-eager")
+    assert changes(night(1), night(2, "--quiet")) == {(point, "regressed") for point in points}
+
+
+def test_a_header_that_comes_again_is_no_row():
+    assert [test.name for test in judged(f"{HEADER}\na,1,x\n{HEADER}\na,2,y\n").tests] == ["a: x", "a: y"]

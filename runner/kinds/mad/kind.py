@@ -37,6 +37,11 @@ class MadKind(Kind):
 
         return direction_of(name, unit)
 
+    def must_be_positive(self, name: str, unit: str) -> bool:
+        from runner.kinds.script.evidence.metric_names import must_be_positive
+
+        return must_be_positive(name, unit)
+
     def current(self, row: Row) -> Row:
         from runner.kinds.mad.points import current
 

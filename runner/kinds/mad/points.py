@@ -35,7 +35,9 @@ _NEVER_SETTINGS = re.compile(
     r"model|performance|metric|(\w+_)?(status|date|time|timestamp|duration|(run|job|slurm)_?id|uuid|pid|sha)"
     r"|host(_?name)?|machine_name|logs?|comments?|notes?|std\w*|build_number|relative_change"
 )
-_LAST_RESORTS = ("unit", "units", "cmd", "command")
+_COMMANDS = ("cmd", "command")
+_LAST_RESORTS = ("unit", "units", *_COMMANDS)
+_NEW_IN_EACH_RUN = re.compile(r"/tmp/|^--?([\w-]+[-_])?port\b|(localhost|127\.0\.0\.1):\d")
 _LIKELY_MEASURED = re.compile(r"(\w+_)?(avg|mean|median|total|actual|completed|failed|accept\w*|p\d\d)(_\w+)?")
 _WHOLE_NUMBER = re.compile(r"(\d+)\.0")
 
@@ -50,8 +52,32 @@ def unit_in(row: Cells) -> str:
 
 def names_of(rows: Sequence[Cells]) -> list[str]:
     """Name each row `model: metric`, and add `@` and its point where the file has several of that name."""
+    rows = with_short_commands(rows, plain_name)
     columns = {name: point_columns(group) if len(group) > 1 else [] for name, group in _groups(rows).items()}
     return _numbered(with_point(plain_name(row), row, columns[plain_name(row)]) for row in rows)
+
+
+def with_short_commands(rows: Sequence[Cells], name_of: Callable[[Cells], str] = lambda _: "") -> list[Cells]:
+    """Cut each row's command to the options that set it apart from the rows with the same name and usual settings.
+
+    An option that is added to every command, or a port that changes every night, then renames no row.
+    """
+    alike: dict[object, list[int]] = defaultdict(list)
+    for position, row in enumerate(rows):
+        alike[name_of(row), point_of(row, filter(is_known_setting, row))].append(position)
+    shortened = [dict(row) for row in rows]
+    for positions in alike.values():
+        for column in (column for column in rows[positions[0]] if _spelling(column) in _COMMANDS):
+            commands = [_lasting_options(rows[position].get(column, "")) for position in positions]
+            shared = set.intersection(*map(set, commands))
+            for position, options in zip(positions, commands, strict=True):
+                shortened[position][column] = " ".join(option for option in options if option not in shared)
+    return list(shortened)
+
+
+def _lasting_options(command: str) -> list[str]:
+    options = (option.strip() for option in re.split(r"\s(?=-)|[;&|]+", command))
+    return [option for option in options if option and not _NEW_IN_EACH_RUN.search(option)]
 
 
 def is_known_setting(column: str) -> bool:
@@ -139,6 +165,7 @@ def aligned(baseline: Row, candidate: Row) -> Row:
 
 def _partners(before: Mapping[str, Cells], after: Mapping[str, Cells]) -> dict[str, str]:
     """Match rows of one plain name. One without a partner gets a name that the other side lacks."""
+    before, after = (dict(zip(side, with_short_commands([*side.values()]), strict=True)) for side in (before, after))
     sides = [list(before.values()), list(after.values())]
     named = list(dict.fromkeys(column for rows in sides for column in point_columns(rows)))
     # A column that one side lacks, or leaves empty, is new to the script and says nothing of the point.

@@ -133,6 +133,8 @@ def _rows(text: str) -> tuple[list[dict[str, str]], str]:
     for line, cells in read_rows(lines, header.delimiter, after_line=header.line):
         if len(rows) == MAX_RESULTS:
             raise ValueError(f"it passes the limit of {MAX_RESULTS:,} rows")
+        if cells == header.cells:  # each pass of a script may append its own
+            continue
         if any(cells[len(columns) :]):
             raise ValueError(f"line {line} has more cells than the header")
         rows.append({column: _cell(cells, position) for position, column in enumerate(columns) if column})

@@ -45,6 +45,11 @@ class ScriptKind(Kind):
 
         return direction_of(name, unit)
 
+    def must_be_positive(self, name: str, unit: str) -> bool:
+        from runner.kinds.script.evidence.metric_names import must_be_positive
+
+        return must_be_positive(name, unit)
+
 
 def script_of(job: Job) -> ScriptSpec:
     assert isinstance(job.work, ScriptSpec)

@@ -15,6 +15,7 @@ from runner.reports.changes import (
     leaves_open,
     verdicts_text,
 )
+from runner.reports.points import name_and_point
 from runner.reports.sign_off import SignOff, sign_off
 from runner.reports.summary import reservations
 from runner.reports.table.columns import (
@@ -117,11 +118,13 @@ def _change_table(lines: Sequence[ChangeLine], numbers: dict[str, int], *, with_
     rows: list[list[Cell]] = []
     for line in lines:
         release = f"on {line.change.release}" if with_release else ""
+        subject, point = name_and_point(line.subject)
+        job = [Piece(one_line(line.change.model)), *variant_pieces(line.variant), Piece(one_line(release))]
         rows.append(
             [
                 [Piece(line.label, line.tone, whole_words=True)],
-                [Piece(one_line(line.change.model)), *variant_pieces(line.variant), Piece(one_line(release))],
-                line.subject,
+                [*job, *variant_pieces(point)],
+                [Piece(one_line(subject), whole_words=bool(point))],
                 line.before,
                 line.after,
                 [Piece(line.ratio), Piece(line.interval and f"({line.interval})", "quiet")],

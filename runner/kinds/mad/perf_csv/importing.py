@@ -28,6 +28,7 @@ from runner.kinds.mad.points import (
     point_of,
     unit_in,
     with_point,
+    with_short_commands,
 )
 from runner.kinds.script.evidence.collected import Evidence
 from runner.machine.gpus import discover_gpus
@@ -264,10 +265,11 @@ def _measured(rows: Sequence[PerfRow], *, is_swept: bool) -> Evidence:
         by_metric[row["metric"].partition("\n")[0] or UNNAMED_METRIC].append(row)
     evidence = Evidence()
     for metric, points in by_metric.items():
-        columns = point_columns(list(map(_own_cells, points))) if len(points) > 1 or is_swept else []
-        for row in points:
+        own_cells = with_short_commands(list(map(_own_cells, points)))
+        columns = point_columns(own_cells) if len(points) > 1 or is_swept else []
+        for row, cells in zip(points, own_cells, strict=True):
             if row.performance is not None:
-                name = with_point(metric, row.cells, columns)
+                name = with_point(metric, cells, columns)
                 evidence.add_metric(name, row.performance, unit_in(row.cells) or None, point_of=metric)
     return evidence
 

@@ -117,7 +117,7 @@ class Evidence:
     ) -> None:
         """Add or replace a metric. Its unit and direction are the suite's, else the script's, else the name's.
 
-        `point_of` is the plain name of a metric that is one point of a sweep.
+        `point_of` is the plain name of a metric that is one row of a results file, which has a limit of its own.
         """
         name = kept_text(name, LONGEST_NAME)
         plain = point_of or name
@@ -132,8 +132,8 @@ class Evidence:
             spec = replace(spec, unit=unit_of(plain))
         if not math.isfinite(value):
             self.fail(f"the script reported {value} for {name}")
-        elif len(self.metrics) >= MAX_METRICS and name not in self.metrics and not {name, plain} & self._specs.keys():
-            self.note(f"only the first {MAX_METRICS:,} metrics are kept")
+        elif len(self.metrics) >= MAX_METRICS and not (point_of or name in self.metrics or name in self._specs):
+            self.doubt(f"only the first {MAX_METRICS:,} metrics are kept")
         elif spec.unit is None:
             unit = kept_text(unit or unit_of(plain), _SHORT_MESSAGE)
             self.metrics[name] = Metric(value, unit, spec.better or better or direction_of(plain, unit))

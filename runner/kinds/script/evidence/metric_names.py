@@ -108,6 +108,8 @@ _HIGHER = {
     "mfu",
     "mbu",
     "attainment",
+    "accept",
+    "acceptance",
 }
 
 
