@@ -91,7 +91,8 @@ class ApptainerExecutor(Executor):
         if has_started:
             raise SetupError("the container was ended from outside", "Run the job again; --retries does so by itself.")
         said = secrets.masked(apptainer.complaint(start_of_output.decode(errors="replace")))
-        raise SetupError(f"Apptainer could not start the container: {said or ending}", "Ask `dlm doctor`.")
+        remedy = "Check the image, mounts and devices; `dlm doctor` checks Apptainer itself."
+        raise SetupError(f"Apptainer could not start the container: {said or ending}", remedy)
 
     @staticmethod
     def command_line(launch: Launch) -> list[str]:

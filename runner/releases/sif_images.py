@@ -77,6 +77,8 @@ class _Converter:
     def from_file(self, image: str) -> Path:
         path = Path(image_file(image) or image)
         try:
+            if path.is_dir():
+                raise SetupError(f"the image {path} is a folder", "Make a .sif of a sandbox with `apptainer build`.")
             if not path.is_file():
                 raise SetupError(f"the image {path} is not a file", "Correct its path; every node must see it there.")
             key = content_key(file_sha256(path))
@@ -200,16 +202,26 @@ def _misread_variables(sif: Path, checksum: str) -> dict[str, str]:
 
     def read(folder: Path) -> None:
         assignments: list[str] = []
-        listing = run_process(["apptainer", "sif", "list", sif], timeout_s=_TIMEOUT_S).output
-        for number in re.findall(r"^(\d+) .*JSON", listing, re.MULTILINE):
+        for number in re.findall(r"^(\d+) .*JSON", _sif_output("list", sif), re.MULTILINE):
             with suppress(ValueError, AttributeError):
-                part = run_process(["apptainer", "sif", "dump", number, sif], timeout_s=_TIMEOUT_S).output
-                assignments += json.loads(part).get("Env") or ()
+                assignments += json.loads(_sif_output("dump", number, sif)).get("Env") or ()
         all_are_lost = any("`" in text for text in assignments)
         spoilt = (text.partition("=") for text in assignments if all_are_lost or re.search(r'[$"\\]', text))
         (folder / "env.json").write_text(json.dumps({name: value for name, _, value in spoilt}))
 
-    return dict(json.loads((cached_folder("images", content_key(checksum, "env"), read) / "env.json").read_text()))
+    try:
+        folder = cached_folder("images", content_key(checksum, "env"), read)
+    except SetupError as error:  # it may be a bare file system, which runs all the same
+        progress.warn(f"the variables of {sif} cannot be checked: {error.cause}")
+        return {}
+    return dict(json.loads((folder / "env.json").read_text()))
+
+
+def _sif_output(*arguments: str | Path) -> str:
+    ending = run_process(["apptainer", "--silent", "sif", *arguments], timeout_s=_TIMEOUT_S)
+    if not ending.succeeded:
+        raise SetupError(apptainer.complaint(ending.output) or f"apptainer sif {ending}")
+    return ending.output
 
 
 def _note_of(source: str) -> Path:

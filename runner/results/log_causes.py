@@ -181,6 +181,7 @@ _HARMLESS = re.compile(
 _SUMMARY = re.compile(
     r"^(?:Traceback \(most|terminate called|During handling|The above exception|\[notice\]|--->|[-=~^*_ ]+$)"
     r"|subprocess-exited-with-error|returned a non-zero code|did not complete successfully"
+    r"|^WARNING: \w+ file doesn't exist in container"  # Apptainer's, before the job has begun
 )
 _TEST_EDGE = re.compile(r"\[(?: RUN      \] (\S+)|       OK \]|  FAILED  \]|  SKIPPED \])")
 _PARTICULARS = re.compile(r"0x[0-9a-fA-F]+|(?<![A-Za-z])-?(?:nan|inf)\b|-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
@@ -218,6 +219,11 @@ def log_detail(log_text: str) -> str:
     if not lines:
         return ""
     return lines[0] if _error_lines(lines) else f"its last line was '{lines[0]}'"
+
+
+def error_line(log_text: str) -> str:
+    """Return a log's most relevant error, if it has one."""
+    return next(iter(_error_lines(relevant_lines(log_text, most=1))), "")
 
 
 def causes_by_test(log_text: str) -> dict[str, KnownCause]:

@@ -146,7 +146,12 @@ def test_a_file_is_found_again_by_the_repeat_command_and_from_another_folder(dlm
 
 @pytest.mark.parametrize(
     ("name", "said"),
-    [("absent.sif", "is not a file"), ("text.sif", "could not start the container"), ("text.tar", "not a whole tar")],
+    [
+        ("absent.sif", "is not a file"),
+        ("text.sif", "could not start the container"),
+        ("text.tar", "not a whole tar"),
+        ("/etc", "is a folder"),
+    ],
 )
 def test_a_bad_image_is_an_error_with_its_cause(dlm, suite, name, said):
     dlm.write("text.sif", "no image")
@@ -155,6 +160,14 @@ def test_a_bad_image_is_an_error_with_its_cause(dlm, suite, name, said):
     job = dlm(*RUN, "--image", name).job
 
     assert (job["status"], said in job["reason"]) == ("error", True), job["reason"]
+
+
+def test_a_failure_to_read_an_images_variables_is_not_remembered(dlm, suite, empty_cache):
+    dlm.write("text.sif", "no image")
+
+    said = [dlm(*RUN, "--image", "text.sif").stderr for _ in range(2)]
+
+    assert ["text.sif cannot be checked" in " ".join(text.split()) for text in said] == [True, True]
 
 
 def test_a_job_gets_its_own_variables_as_typed_and_nothing_of_the_hosts(dlm, tiny):
