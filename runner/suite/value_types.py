@@ -190,7 +190,7 @@ def choice(names: Iterable[str], also: Mapping[str, str] | None = None) -> Value
     def read(node: Node) -> str:
         text = _read_text(node).lower()
         if (name := meanings.get(text) or meanings.get(text.replace("_", "-"))) is None:
-            raise node.error(f"{shown(node)} is not one of {', '.join(canonical)}", suggest(text, canonical))
+            raise node.error(f"{shown(node)} is not one of {', '.join(canonical)}", did_you_mean(text, canonical))
         return name
 
     as_parsed = dict.fromkeys(SWITCH_WORDS[name] for name in meanings if name in SWITCH_WORDS)

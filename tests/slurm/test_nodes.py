@@ -145,6 +145,27 @@ def test_one_nodes_known_failure_or_lost_connection_does_not_hide_anothers_fault
     assert tolerated["status"] == "xfail"
 
 
+def test_a_known_failure_hides_no_limit_and_a_waiting_rank_names_the_one_that_hangs(dlm, cluster):
+    share, hangs = "echo performance: 100 fps", "echo 'ValueError: bad shape'; sleep 600"
+    known = {"xfail": {"reason": "T-1", "test": "known"}, "args": [f"{share}; echo 'FAILED: known'; exit 1", share]}
+    entries = [
+        {"name": "slow", "limits": {"fps": {"min": 500}}, **known},
+        {"name": "fast", "limits": {"fps": {"min": 150}}, **known},
+        {"name": "watchdog", "args": ["echo Watchdog caught collective operation timeout; exit 1", hangs]},
+        {"name": "late", "args": ["sleep 600", f"sleep 1; {hangs}"], "timeout": 3},
+    ]
+    dlm.write("s.sh", 'shift $NODE_RANK; eval "$1"')
+    dlm.write("models.yaml", json.dumps({"defaults": {"script": "s.sh", "nodes": 2}, "models": entries}))
+
+    slow, fast, watchdog, late = dlm(*ON_SLURM, "--sbatch=--cpus-per-task=1", env=cluster.env).jobs
+
+    assert [job["status"] for job in (slow, fast, watchdog, late)] == ["fail", "xfail", "fail", "timeout"]
+    assert "fps is 200 fps, under the limit 500" in slow["reason"]
+    assert watchdog["reason"].startswith("n1 gave up waiting for the other ranks")
+    assert "on n2: ValueError: bad shape" in watchdog["reason"]
+    assert "the log of n2 has ValueError: bad shape" in late["reason"]
+
+
 def of_rank_1(mark, program):
     def is_wanted(process):
         env, words = process.info["environ"] or {}, process.info["cmdline"] or [""]
@@ -199,7 +220,7 @@ def test_a_script_that_calls_srun_itself_is_judged_by_its_own_new_rows(dlm, clus
         f"{shared.parent}/perf_$(squeue --noheader --states=all --format=%A | grep -vx $SLURM_JOB_ID | head -1).csv"
     )
     project.add("idle", f"cp {shared} {anothers}; echo performance: 1 fps", **fields)
-    project.add("late", "trap 'sleep 1.5; echo tidied; exit' TERM; sleep 600 & wait", **fields, timeout=1)
+    project.add("late", "trap 'sleep 1.5; echo tidied; exit' TERM; srun sleep 600 & wait", **fields, timeout=1)
 
     served, idle, late = dlm(*ON_SLURM, "--jobs", "1", env=cluster.env).jobs
 
@@ -207,6 +228,7 @@ def test_a_script_that_calls_srun_itself_is_judged_by_its_own_new_rows(dlm, clus
     assert any("neither pins nor ends" in note for note in served["notes"])
     assert (idle["status"], "wrote no perf.csv" in idle["reason"]) == ("fail", True)
     assert (late["status"], "tidied" in Path(late["log"]).read_text()) == ("timeout", True)
+    assert late["reason"].endswith("its last line was 'tidied'")
 
 
 def test_apptainer_runs_as_a_task_on_nodes_with_no_engine(dlm, cluster, base_image, apptainer):

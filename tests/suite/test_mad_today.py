@@ -6,7 +6,9 @@ import pytest
 
 from runner.errors import UsageError
 from runner.kinds.mad.bundled_tools import BUNDLED_TOOLS
+from runner.kinds.mad.kind import KIND
 from runner.kinds.mad.launchers import launcher_variables
+from runner.kinds.mad.work import results_details
 from runner.kinds.script.nodes import joined
 from runner.kinds.work import Nodes
 from runner.records import Metric, Status, Verdict
@@ -124,12 +126,34 @@ def test_launchers(project, launcher, count, name, value):
         ("step", Metric(1, "ms", "lower"), 2),
         ("loss", Metric(1, "", "lower"), 2),
         ("peak_memory", Metric(1, "GB", "lower"), 3),
+        ("max_diff", Metric(1, "", "lower"), 3),
+        ("abs_error", Metric(1, "", "lower"), 3),
+        ("latency_max_ms", Metric(1, "ms", "lower"), 3),
+        ("min_accuracy", Metric(1, "", "higher"), 1),
+        ("errors", Metric(1, "", "lower"), 4),
+        ("power_w", Metric(1, "", "lower"), 4),
         ("memory_bandwidth", Metric(1, "GB/s", "higher"), 4),
     ],
 )
 def test_the_nodes_metrics_are_combined_by_what_they_measure(name, metric, value):
     reports = [{name: metric}, {name: Metric(3, metric.unit, metric.better)}, {}]
     assert joined([Verdict(Status.PASS, metrics=metrics) for metrics in reports]).metrics[name].value == value
+
+
+def test_values_in_different_units_are_not_combined():
+    whole = joined([Verdict(Status.PASS, metrics={"latency": Metric(2, unit)}) for unit in ("s", "ms")])
+    assert (whole.status, whole.metrics) == (Status.ERROR, {})
+
+
+def test_a_job_whose_other_node_failed_keeps_its_results_file(project):
+    project.add("m", multiple_results="r.csv")
+    (job,) = planned()
+    rows = [{"model": "a", "metric": "fps", "performance": "1", "status": "SUCCESS"}]
+    failed = Verdict(Status.FAIL, details=results_details([], only_rows_failed=False))
+
+    whole = KIND.joined(job, [failed, Verdict(Status.PASS, details=results_details(rows, only_rows_failed=False))])
+
+    assert (whole.status, whole.details["results"]) == (Status.FAIL, rows)
 
 
 def test_every_bundled_tool_works_by_name_and_the_projects_own_wins(project):

@@ -61,6 +61,7 @@ def start_on_node(must_stop: Callable[[], bool]) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def refusal_on_node(error: DlmError, where: str = "") -> Refusal:
-    remedy = _NO_ENGINE_REMEDY if isinstance(error, EngineUnavailable) else error.remedy
+def refusal_on_node(error: DlmError, job: Job, where: str = "") -> Refusal:
+    lacks_engine = isinstance(error, EngineUnavailable) and job.executor != "apptainer"
+    remedy = _NO_ENGINE_REMEDY if lacks_engine else error.remedy
     return refusal_for(SetupError(where + error.cause, remedy), "cluster")

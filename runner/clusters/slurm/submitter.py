@@ -101,7 +101,8 @@ def _submit_array(
     except SetupError as error:
         progress.warn(f"Slurm refused an array: {error}")
         if array.kind == "run":  # without a prepare array, each task prepares its own jobs
-            refusal = refusal_for(SetupError(f"Slurm refused the submission: {error.cause}"), "submit")
+            asked = f"{count_text(array.nodes, 'node')} and {count_text(array.gpus, 'GPU')} a node"
+            refusal = refusal_for(SetupError(f"Slurm refused the submission of {asked}: {error.cause}"), "submit")
             refused = {job_id for task in array.tasks for job_id in task}
             for job in folder.plan.jobs:
                 if job.id in refused:

@@ -51,9 +51,8 @@ def _run_jobs(folder: RunFolder, submission: Submission, number: int, index: int
             launcher.check(jobs)
             Scheduler(folder, launcher, jobs).run()
         except DlmError as error:
-            refusal = refusal_on_node(error, f"on node {launcher.host.name}, ")
             for job in jobs:
-                give_up(folder, launcher, job, refusal)
+                give_up(folder, launcher, job, refusal_on_node(error, job, f"on node {launcher.host.name}, "))
 
 
 if __name__ == "__main__":

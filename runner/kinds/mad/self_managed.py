@@ -35,6 +35,8 @@ from runner.support.processes import Ending, run_process
 from runner.support.units import names_text
 
 _NOT_OURS = "its script starts its own containers, which dlm neither pins nor ends, and whose image it cannot confirm"
+_STEP_WAS_STOPPED = re.compile(r"^(slurmstepd\S*|srun): .*$", re.MULTILINE)
+"""At a timeout, what Slurm says is an effect of dlm's own stop."""
 _TIMEOUT_S = 120
 _SITE_FOLDER = Path("/shared_inference")
 """Where MAD's own scripts write, below the user's name."""
@@ -108,7 +110,8 @@ class SelfManagedLaunch:
         evidence.note(_NOT_OURS)
         if not ending.succeeded:
             evidence.doubt("containers that its script started may still be running on its nodes")
-        detail = "" if ending.succeeded else log_detail(self._output.tail)
+        log = _STEP_WAS_STOPPED.sub("", self._output.tail) if ending.timed_out else self._output.tail
+        detail = "" if ending.succeeded else log_detail(log)
         verdict = judge_script(evidence, ending, phase="", detail=detail, exit_code_only=False)
         only_rows = ending.succeeded and not evidence.failures and any(test.status.is_red for test in verdict.tests)
         return replace(
@@ -126,13 +129,14 @@ class SelfManagedLaunch:
             return []
         written = {path: content for path, content in found.items() if content}
         written = _of_this_job(written)
-        if not written:
+        if unchanged := [str(path) for path, content in found.items() if not (content or written)]:
+            evidence.fail(f"it wrote no perf.csv of its own, and no new row to {names_text(unchanged)}")
+        elif not written:
             evidence.fail("it wrote no perf.csv in the project's folder, its script's folder or slurm.results_dir")
         elif len(set(written.values())) > 1:
             names = names_text([str(path) for path in written])
-            evidence.cannot_read(
-                f"several results files were written while it ran: {names}. Put $SLURM_JOB_ID in its name."
-            )
+            remedy = "Have the script write one, with $SLURM_JOB_ID in its name."
+            evidence.cannot_read(f"several results files were written while it ran: {names}. {remedy}")
         else:
             path, content = written.popitem()
             if not (path.is_relative_to(self._root) or _slurm_id() in _numbers_in(path)):

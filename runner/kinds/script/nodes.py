@@ -13,8 +13,16 @@ from runner.records import SENSOR_METRICS, CaseResult, Metric, Status, Verdict, 
 from runner.support.metric_units import is_rate, is_time
 from runner.support.units import names_text
 
-_PEAKS = re.compile(r"(?<![a-z])(memory|mem|v?ram|rss|bytes|[kmg]i?b|temperature)(?![a-z])")
-_RATES = re.compile(r"(?<![a-z])(throughput|bandwidth|[fqitr]ps|[gt]?flops)(?![a-z])")
+
+def _any_word(words: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![a-z])({words})(?![a-z])")
+
+
+_RATES = _any_word("throughput|bandwidth|[fqitr]ps|[gt]?flops")
+_TOTALS = _any_word("errors|failures?|failed|timeouts|mismatch(es)?|nans?|power|energy")
+_PEAKS = _any_word("memory|mem|v?ram|rss|bytes|[kmg]i?b|temperature|max(imum)?|peak|worst|diff|err(or)?")
+_AVERAGES = _any_word("mean|avg|average|rate|ratio")
+_LOWEST = _any_word("min(imum)?")
 
 
 def joined(verdicts: Sequence[Verdict], *, needs_evidence: bool = True) -> Verdict:
@@ -25,7 +33,10 @@ def joined(verdicts: Sequence[Verdict], *, needs_evidence: bool = True) -> Verdi
         for name, metric in verdict.metrics.items():
             by_name.setdefault(name, []).append(metric)
     metrics, ways = {}, dict[str, list[str]]()
+    mixed = [name for name, readings in by_name.items() if len({one.unit for one in readings}) > 1]
     for name, readings in by_name.items():
+        if name in mixed:
+            continue
         way, value = _combined(name, readings)
         metrics[name] = replace(readings[0], value=value)
         if len(readings) > 1 and name not in SENSOR_METRICS:
@@ -35,7 +46,7 @@ def joined(verdicts: Sequence[Verdict], *, needs_evidence: bool = True) -> Verdi
 
     if whole.status is not Status.PASS:
         return whole
-    if mixed := [name for name, readings in by_name.items() if len({one.unit for one in readings}) > 1]:
+    if mixed:
         return replace(whole, status=Status.ERROR, reason=f"the nodes report {mixed[0]} in different units")
     if whole.tests and all(test.status is Status.SKIPPED for test in whole.tests):
         return replace(whole, status=Status.INCONCLUSIVE, reason="no test ran on any node")
@@ -56,8 +67,14 @@ def as_share(verdict: Verdict, evidence: Evidence) -> Verdict:
 def _combined(name: str, readings: Sequence[Metric]) -> tuple[str, float]:
     """Combine a metric as madengine does: each node's rate is its own share, and its time or score is the job's."""
     values, metric, words = [one.value for one in readings], readings[0], without_point(name).lower()
-    if not is_time(metric.unit) and (is_rate(metric.unit) or _RATES.search(words) or name == "gpu_power"):
+    if not is_time(metric.unit) and (is_rate(metric.unit) or _RATES.search(words)):
         return "sum", sum(values)
+    is_average = metric.unit == "%" or bool(_AVERAGES.search(words))
+    if _TOTALS.search(words) and not (is_average or is_time(metric.unit)):
+        return "sum", sum(values)
+    # A mean would let sound nodes hide one whose answers are wrong.
+    if _LOWEST.search(words) and metric.unit != "min":
+        return "minimum", min(values)
     if _PEAKS.search(f"{words} {metric.unit.lower()}"):
         return "maximum", max(values)
     if metric.better or metric.unit == "%" or "utilization" in words:

@@ -47,7 +47,7 @@ def main(attempt_folder: Path, rank: int, shared_paths: list[str]) -> int:
             try:
                 attempt = _take_part(launcher, revealed(job), order, rank, own_folder)
             except DlmError as error:
-                attempt = launcher.refuse(job, refusal_on_node(error), own_folder)
+                attempt = launcher.refuse(job, refusal_on_node(error, job), own_folder)
             files.store_attempt(own_folder, attempt)
     except Interrupted:
         return 128 + (stopping.received_signal() or 0)

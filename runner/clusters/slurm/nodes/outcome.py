@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from runner.clusters.slurm.nodes import files
 from runner.clusters.slurm.nodes.steps import Step
 from runner.kinds.registry import kind_of
-from runner.records import OUTSIDE_ANY_TEST, SENSOR_METRICS, Attempt, CaseResult, Status, Verdict
+from runner.records import OUTSIDE_ANY_TEST, SENSOR_METRICS, Attempt, CaseResult, Status, Verdict, without_point
+from runner.results.log_causes import error_line, log_detail
 from runner.results.store import LOG
 from runner.scheduling import verdicts
 from runner.specs.job import Job
@@ -22,6 +23,12 @@ from runner.support.units import names_text
 
 # How torchrun reports a worker that a signal killed. It sends TERM itself, and NCCL aborts one that lost its peer.
 _KILLED_WORKER = re.compile(r"Signal \d+ \((SIG(?!TERM|ABRT)\w+)\) received by PID")
+# How NCCL, Gloo and PyTorch's rendezvous say that another rank never came.
+_GAVE_UP_WAITING = re.compile(
+    r"Watchdog caught collective operation timeout|Timed out waiting \d+ms for \w+ operation"
+    r"|Timed out after \d+ seconds waiting for clients"
+)
+_MAX_QUOTED_LOGS = 2
 
 
 def joined_attempt(job: Job, steps: Sequence[Step], blank: Attempt, folder: Path) -> Attempt:
@@ -33,8 +40,9 @@ def joined_attempt(job: Job, steps: Sequence[Step], blank: Attempt, folder: Path
     verdict = kind_of(job).joined(job, [_verdict_of(step) for step in (*wrong, *others)])
     if wrong:
         verdict = replace(verdict, reason=_reason(wrong, steps), tests=(*verdict.tests, *_beside_tests(wrong, verdict)))
-    else:  # a sum over some of the nodes says nothing of the whole
-        verdict = verdicts.with_limits(job, verdict)
+    if not all(step.attempt for step in steps):
+        verdict = _without_limited(job, verdict)
+    verdict = verdicts.with_limits(job, verdict)
     attempts = [step.attempt for step in steps if step.attempt]
     remarks = {field: _remarks(getattr(verdict, field), steps, field) for field in ("notes", "warnings", "doubts")}
     verdict = replace(
@@ -57,6 +65,13 @@ def joined_attempt(job: Job, steps: Sequence[Step], blank: Attempt, folder: Path
         build_seconds=max((attempt.build_seconds for attempt in attempts), default=0.0),
         gpus=tuple(gpu for step in steps for gpu in files.leased_gpus(step.folder)),
     )
+
+
+def _without_limited(job: Job, verdict: Verdict) -> Verdict:
+    """A sum over some of the nodes neither keeps nor breaks a limit on the whole."""
+    limited = {name for name, spec in job.metrics.items() if spec.has_limit}
+    metrics = {name: one for name, one in verdict.metrics.items() if not {name, without_point(name)} & limited}
+    return replace(verdict, metrics=metrics)
 
 
 def _beside_tests(wrong: Sequence[Step], whole: Verdict) -> list[CaseResult]:
@@ -116,7 +131,7 @@ def _blame(step: Step) -> tuple[object, ...]:
     """Sort the likeliest cause first: a new fault of a node's own, then a death, then by who fell silent."""
     verdict = _verdict_of(step)
     has_died = bool(step.loss) or verdict.status in (Status.CRASH, Status.OOM)
-    is_cause = bool(_worker_signal(step)) or not step.lost_its_peer
+    is_cause = bool(_worker_signal(step)) or not (step.lost_its_peer or _gave_up_waiting(step))
     try:
         last_output = (step.folder / LOG).stat().st_mtime
     except OSError:
@@ -129,6 +144,11 @@ def _worker_signal(step: Step) -> str:
     return found[1] if found else ""
 
 
+def _gave_up_waiting(step: Step) -> str:
+    found = _GAVE_UP_WAITING.search(read_tail(step.folder / LOG))
+    return found[0] if found else ""
+
+
 def _reason(wrong: Sequence[Step], steps: Sequence[Step]) -> str:
     first, verdict = wrong[0], _verdict_of(wrong[0])
     later = [step for step in wrong[1:] if _verdict_of(step).status.is_red]
@@ -136,16 +156,24 @@ def _reason(wrong: Sequence[Step], steps: Sequence[Step]) -> str:
     if verdict.status is Status.FAIL and (signal_name := _worker_signal(first)):
         what = f"a worker was killed by {signal_name}, and the script {what}"
     waiting = [step.name for step in steps if _verdict_of(step).status is Status.TIMEOUT]
+    stopped = {step.name: step.folder for step in steps if _verdict_of(step).status is Status.CANCELLED}
     if verdict.status is Status.TIMEOUT and len(waiting) > 1:
         # Ranks wait for each other, so from outside the one that hangs looks like the rest.
         parts = [f"{names_text(waiting)} did not finish; the log of {first.name} ends first: {what}"]
+        errors = ((step, error_line(read_tail(step.folder / LOG))) for step in later if step.name in waiting)
+        parts += [f"the log of {step.name} has {line}" for step, line in errors if line][:1]
         later = [step for step in later if step.name not in waiting]
+    elif (words := _gave_up_waiting(first)) and stopped:
+        still = names_text(list(stopped))
+        parts = [f"{first.name} gave up waiting for the other ranks ({words}), while {still} still ran"]
+        details = ((name, log_detail(read_tail(folder / LOG))) for name, folder in stopped.items())
+        parts += [f"on {name}: {detail}" for name, detail in details if detail][:_MAX_QUOTED_LOGS]
     else:
         parts = [f"on node {first.name} (rank {first.rank}): {what}"]
     if later:
         parts.append(f"{names_text([step.name for step in later])} went wrong too")
-    if stopped := [step.name for step in steps if _verdict_of(step).status is Status.CANCELLED]:
-        parts.append(f"dlm stopped {names_text(stopped)}")
+    if stopped:
+        parts.append(f"dlm stopped {names_text(list(stopped))}")
     return "; ".join(parts)
 
 
