@@ -183,6 +183,11 @@ _SUMMARY = re.compile(
     r"|subprocess-exited-with-error|returned a non-zero code|did not complete successfully"
     r"|^WARNING: \w+ file doesn't exist in container"  # Apptainer's, before the job has begun
 )
+_TORCHRUN_WAS_STOPPED = re.compile(r"Received \S+ death signal")
+_STEP_WAS_STOPPED = re.compile(
+    r"^(?:slurmstepd\S*: .* CANCELLED AT |srun: (?:forcing job termination|Job step aborted|.*: Terminated)).*",
+    re.MULTILINE,
+)
 _TEST_EDGE = re.compile(r"\[(?: RUN      \] (\S+)|       OK \]|  FAILED  \]|  SKIPPED \])")
 _PARTICULARS = re.compile(r"0x[0-9a-fA-F]+|(?<![A-Za-z])-?(?:nan|inf)\b|-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
 
@@ -211,8 +216,17 @@ def relevant_lines(log_text: str, most: int = 5) -> list[str]:
     return list(distinct.values())[:most]
 
 
-def log_detail(log_text: str) -> str:
+def before_stop(log_text: str) -> str:
+    """Leave out what torchrun and Slurm say when dlm stops a job, which would read as the cause."""
+    if found := _TORCHRUN_WAS_STOPPED.search(log_text):
+        log_text = log_text[: log_text.rfind("\n", 0, found.start()) + 1]
+    return _STEP_WAS_STOPPED.sub("", log_text)
+
+
+def log_detail(log_text: str, *, was_stopped: bool = False) -> str:
     """Sum up a log for a row's reason: a known cause with its remedy, the first error, or how it ends."""
+    if was_stopped:
+        log_text = before_stop(log_text)
     if cause := known_cause(log_text):
         return f"{cause.line.rstrip('.')} ({cause.name}). {cause.remedy}"
     lines = relevant_lines(log_text, most=1)

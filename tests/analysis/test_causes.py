@@ -191,3 +191,15 @@ def test_errors_behind_one_preamble_stay_apart_and_are_shown():
     errors = ["Type Error: invalid type", "protobuf parsing failed", kernel_error("Conv", "Input shape is invalid")]
     groups = group_failures([failed(f"T.{number}", preamble + error) for number, error in enumerate(errors * 2)])
     assert [group.message for group in groups] == [*errors[:2], "Input shape is invalid"]
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "W0101 api.py:753] Received 15 death signal, shutting down workers\nSignalException: Process 7 got signal: 15",
+        "srun: forcing job termination\nslurmstepd-n1: error: *** STEP 56.2 ON n1 CANCELLED AT 2027-01-01 ***",
+    ],
+)
+def test_what_a_launcher_says_of_dlms_own_stop_is_no_cause(said):
+    assert log_detail(f"step 4\n{said}\n", was_stopped=True) == "its last line was 'step 4'"
+    assert log_detail(f"step 4\n{said}\n") == said.partition("\n")[2]

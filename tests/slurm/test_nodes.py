@@ -147,11 +147,12 @@ def test_one_nodes_known_failure_or_lost_connection_does_not_hide_anothers_fault
 
 def test_a_known_failure_hides_no_limit_and_a_waiting_rank_names_the_one_that_hangs(dlm, cluster):
     share, hangs = "echo performance: 100 fps", "echo 'ValueError: bad shape'; sleep 600"
+    as_torchrun = "echo step 4; trap 'echo Received 15 death signal; echo SignalException: 15' TERM; sleep 600 & wait"
     known = {"xfail": {"reason": "T-1", "test": "known"}, "args": [f"{share}; echo 'FAILED: known'; exit 1", share]}
     entries = [
         {"name": "slow", "limits": {"fps": {"min": 500}}, **known},
         {"name": "fast", "limits": {"fps": {"min": 150}}, **known},
-        {"name": "watchdog", "args": ["echo Watchdog caught collective operation timeout; exit 1", hangs]},
+        {"name": "watchdog", "args": ["echo Watchdog caught collective operation timeout; exit 1", as_torchrun]},
         {"name": "late", "args": ["sleep 600", f"sleep 1; {hangs}"], "timeout": 3},
     ]
     dlm.write("s.sh", 'shift $NODE_RANK; eval "$1"')
@@ -162,7 +163,7 @@ def test_a_known_failure_hides_no_limit_and_a_waiting_rank_names_the_one_that_ha
     assert [job["status"] for job in (slow, fast, watchdog, late)] == ["fail", "xfail", "fail", "timeout"]
     assert "fps is 200 fps, under the limit 500" in slow["reason"]
     assert watchdog["reason"].startswith("n1 gave up waiting for the other ranks")
-    assert "on n2: ValueError: bad shape" in watchdog["reason"]
+    assert "on n2: its last line was 'step 4'" in watchdog["reason"]
     assert "the log of n2 has ValueError: bad shape" in late["reason"]
 
 

@@ -35,8 +35,6 @@ from runner.support.processes import Ending, run_process
 from runner.support.units import names_text
 
 _NOT_OURS = "its script starts its own containers, which dlm neither pins nor ends, and whose image it cannot confirm"
-_STEP_WAS_STOPPED = re.compile(r"^(slurmstepd\S*|srun): .*$", re.MULTILINE)
-"""At a timeout, what Slurm says is an effect of dlm's own stop."""
 _TIMEOUT_S = 120
 _SITE_FOLDER = Path("/shared_inference")
 """Where MAD's own scripts write, below the user's name."""
@@ -110,8 +108,7 @@ class SelfManagedLaunch:
         evidence.note(_NOT_OURS)
         if not ending.succeeded:
             evidence.doubt("containers that its script started may still be running on its nodes")
-        log = _STEP_WAS_STOPPED.sub("", self._output.tail) if ending.timed_out else self._output.tail
-        detail = "" if ending.succeeded else log_detail(log)
+        detail = "" if ending.succeeded else log_detail(self._output.tail, was_stopped=ending.timed_out)
         verdict = judge_script(evidence, ending, phase="", detail=detail, exit_code_only=False)
         only_rows = ending.succeeded and not evidence.failures and any(test.status.is_red for test in verdict.tests)
         return replace(

@@ -177,7 +177,7 @@ class MadLaunch:
 
     def _verdict(self, ending: Ending) -> Verdict:
         evidence, step = self._evidence, self._output.step
-        detail = "" if ending.succeeded else log_detail(self._output.tail)
+        detail = "" if ending.succeeded else log_detail(self._output.tail, was_stopped=ending.timed_out)
         if step in _SETTING_UP and not ending.succeeded:
             reason = detail
             if not ending.died:

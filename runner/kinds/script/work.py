@@ -177,7 +177,7 @@ class ScriptLaunch:
             self._evidence.setup_error = f"the release cannot start {program}: it or its interpreter is missing"
         if phase.startswith("test ") or as_its_program_ended(ending).died:  # the reason names the signal itself
             tail = "\n".join(line for line in tail.splitlines() if not SHELL_TELLS_OF_CRASH.search(line))
-        detail = "" if ending.succeeded else _failure_detail(tail, phase)
+        detail = "" if ending.succeeded else _failure_detail(tail, phase, ending)
         has_failures = self._evidence.failures_reported > self._earlier_failures
         self._ended.append(_EndedPart(ending, phase, detail, has_failures))
 
@@ -272,10 +272,10 @@ def _patterns_in(path: Path) -> list[str]:
     return patterns
 
 
-def _failure_detail(tail: str, phase: str) -> str:
+def _failure_detail(tail: str, phase: str, ending: Ending) -> str:
     """Find the line that says most about the failure. In a test, only what that test printed counts."""
     from runner.results.log_causes import log_detail  # a run with no failure need not compile its patterns
 
     if phase.startswith("test "):
         tail = tail.rpartition("[ RUN      ]")[2].partition("\n")[2]
-    return log_detail(tail)
+    return log_detail(tail, was_stopped=ending.timed_out)

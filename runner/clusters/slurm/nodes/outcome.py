@@ -14,7 +14,7 @@ from runner.clusters.slurm.nodes import files
 from runner.clusters.slurm.nodes.steps import Step
 from runner.kinds.registry import kind_of
 from runner.records import OUTSIDE_ANY_TEST, SENSOR_METRICS, Attempt, CaseResult, Status, Verdict, without_point
-from runner.results.log_causes import error_line, log_detail
+from runner.results.log_causes import before_stop, error_line, log_detail
 from runner.results.store import LOG
 from runner.scheduling import verdicts
 from runner.specs.job import Job
@@ -160,13 +160,15 @@ def _reason(wrong: Sequence[Step], steps: Sequence[Step]) -> str:
     if verdict.status is Status.TIMEOUT and len(waiting) > 1:
         # Ranks wait for each other, so from outside the one that hangs looks like the rest.
         parts = [f"{names_text(waiting)} did not finish; the log of {first.name} ends first: {what}"]
-        errors = ((step, error_line(read_tail(step.folder / LOG))) for step in later if step.name in waiting)
+        errors = (
+            (step, error_line(before_stop(read_tail(step.folder / LOG)))) for step in later if step.name in waiting
+        )
         parts += [f"the log of {step.name} has {line}" for step, line in errors if line][:1]
         later = [step for step in later if step.name not in waiting]
     elif (words := _gave_up_waiting(first)) and stopped:
         still = names_text(list(stopped))
         parts = [f"{first.name} gave up waiting for the other ranks ({words}), while {still} still ran"]
-        details = ((name, log_detail(read_tail(folder / LOG))) for name, folder in stopped.items())
+        details = ((name, log_detail(read_tail(folder / LOG), was_stopped=True)) for name, folder in stopped.items())
         parts += [f"on {name}: {detail}" for name, detail in details if detail][:_MAX_QUOTED_LOGS]
     else:
         parts = [f"on node {first.name} (rank {first.rank}): {what}"]
