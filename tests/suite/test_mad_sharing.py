@@ -106,6 +106,41 @@ def test_no_job_finds_another_jobs_result_or_edit_beside_the_weights(dlm, projec
     assert left_by(jobs[1]) == [f"models/llama/{name}" for name in ("config.json", "result.txt", "run.log", "x.txt")]
 
 
+def test_a_download_is_kept_whole_whatever_its_files_are_named(dlm, project):
+    names = ["benchmark/dev.json", "eval_results.json", "output_labels.txt", "utils/metrics.py", "w.pt"]
+    fetch = (
+        f"mkdir -p $d/utils $d/benchmark; cd $d; touch {' '.join(names)}; truncate -s 2M w.pt; touch -t 202001010000 e*"
+    )
+    project.add(
+        "m", f"d=/myworkspace/models; [ -d $d ] || {{ {fetch}; }}; echo performance: $(find $d ! -type d | wc -l) n"
+    )
+
+    assert [dlm("run", *ON_CPU).job["metrics"]["n"]["value"] for _ in range(2)] == [len(names)] * 2
+
+
+def test_a_job_that_edits_while_it_adds_weights_keeps_both_for_itself(dlm, project):
+    start = "mkdir -p /myworkspace/models; cd /myworkspace/models"
+    report = "echo performance: $(cat config.json) layers; echo performance: $(ls | wc -l) files"
+    project.add("full", f"{start}; [ -e a.pt ] || {{ truncate -s 2M a.pt; echo 80 >config.json; }}; {report}")
+    project.add("cuts", f"{start}; [ -e b.onnx ] || {{ truncate -s 2M b.onnx; echo 4 >config.json; }}; {report}")
+
+    jobs = [dlm("run", "--tags", name, *ON_CPU).job for name in ("full", "cuts") * 2]
+
+    assert [[one["value"] for one in job["metrics"].values()] for job in jobs] == [[80, 2], [4, 3]] * 2
+
+
+def test_a_caches_own_bookkeeping_does_not_make_a_download_private(dlm, project):
+    script = """
+        mkdir -p /myworkspace/hf/hub/models--org--$1/blobs; cd /myworkspace/hf/hub; date +%N >version.txt
+        [ -e models--org--$1/blobs/0 ] || { echo fetching; truncate -s 2M models--org--$1/blobs/0; }
+        echo performance: 1 fps
+    """
+    for name, repository in zip("xyz", "abb", strict=True):
+        project.add(name, script, args=repository)
+
+    assert ["fetching" in log_of(dlm("run", "--tags", name, *ON_CPU).job) for name in "xyz"] == [True, True, False]
+
+
 # Each lays out config.json as Hugging Face's client does, under the checksum that git gives it.
 CONFIG_SHA = hashlib.sha1(b"blob 3\0" + b"80\n").hexdigest()
 IN_LOCAL_DIR = f"""

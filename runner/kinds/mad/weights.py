@@ -10,6 +10,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -28,8 +29,9 @@ _WRITTEN_BY_THE_RUN = re.compile(
     r"(?![a-z])"
 )
 _REPORT = re.compile(
-    r"(?i)(?<![a-z])(out(puts?)?|results?|logs?|reports?|perf(ormance)?|bench(marks?)?|metrics?|scores?|summary"
-    r"|timings?|latency|throughput|accuracy|fps|stdout|stderr)(?![a-z])"
+    r"(?i).*\.(log|out)|(.*/(results?|logs?|outputs?)/.*|.*(?<![a-z])(out(puts?)?|results?|logs?|reports?|perf(ormance)?"
+    r"|bench(mark)?|metrics?|scores?|summary|timings?|latency|throughput|accuracy|fps|eval)[-_\d]*)"
+    r"\.(txt|csv|tsv|jsonl?|xml|html)"
 )
 _SMALLEST_WEIGHTS_BYTES = 1 << 20
 _NEVER_KEPT = re.compile(r"token|stored_tokens|.*\.incomplete")
@@ -49,11 +51,15 @@ class KeptWeights:
         self._workspace = workspace
         self._own_shelf = f"{_SHARED}-{job_id}"
         self._private = private
+        self._began = time.time()
         self._shelves: dict[str, str] = {}
-        """For each entry that it was given, the cache's folder that holds it."""
+        """For each entry that it was given, the cache's folder that takes what the job adds."""
 
     def provide(self) -> None:
-        """Put each kept entry into the workspace, where the project has nothing of that name."""
+        """Put each kept entry into the workspace, where the project has nothing of that name.
+
+        Of an entry that both shelves hold, it gets the files of both, and its own where they have the same name.
+        """
         root = self._workspace.root
         with locked(self.cache.with_name("keeping.turn")):
             for shelf in (self._own_shelf, _SHARED):
@@ -63,12 +69,13 @@ class KeptWeights:
                     is_inside = ".." not in name.split("/") and (root / name).parent.resolve().is_relative_to(
                         root.resolve()
                     )
-                    if not is_inside or os.path.lexists(root / name) or self._holds_private(name):
+                    is_projects = os.path.lexists(root / name) and name not in self._shelves
+                    if not is_inside or is_projects or self._holds_private(name):
                         continue
                     (root / name).parent.mkdir(parents=True, exist_ok=True)
-                    self._shelves[name] = shelf
+                    self._shelves.setdefault(name, shelf)
                     self._mirror(stored, name)
-                    if shelf != _SHARED or not _is_hub_cache(name, stored):
+                    if name not in self.reused and (shelf != _SHARED or not _is_hub_cache(name, stored)):
                         self.reused.append(name)
 
     def keep(self, *, passed: bool) -> list[str]:
@@ -81,12 +88,10 @@ class KeptWeights:
             # Hugging Face's client never leaves half a file under its final name. Another download may.
             is_hub = _is_hub_cache(name, path)
             if is_hub or (passed and (name in self._shelves or _holds_weights(name, path))):
-                edited = set(filter(self._is_edited, changed)) if is_hub else set()
-                if name in self._shelves:
-                    shelf, changed = self._shelves[name], [inner for inner in changed if inner not in edited]
-                else:  # a download that the job has edited is right for that job alone
-                    shelf = _SHARED if (is_hub or _FOR_ALL_JOBS.search(name)) and not edited else self._own_shelf
-                if self._store(name, shelf, self._lasting(name, changed), leaves_small_files=not is_hub):
+                lasting = self._lasting(name, changed)
+                usual = self._shelves.get(name, _SHARED if is_hub or _FOR_ALL_JOBS.search(name) else self._own_shelf)
+                shelf = self._own_shelf if any(map(self._is_right_for_this_job_alone, lasting)) else usual
+                if self._store(name, shelf, lasting, leaves_small_files=not is_hub):
                     kept.append(name)
         return [name for name in kept if name != ".locks"]
 
@@ -97,24 +102,39 @@ class KeptWeights:
             for inner in [inner for inner in _below(work) if HUB_ENTRY.fullmatch(inner.name)]:
                 remove_tree(inner)
 
-    def _is_edited(self, path: Path) -> bool:
-        root = self._workspace.root
-        return not _is_large(path) and is_edited(root, str(path.relative_to(root)))
-
     def _lasting(self, name: str, changed: list[Path]) -> list[Path]:
         """Leave out what a job wrote beside the weights, which a later one could take for its own result."""
-        root = self._workspace.root
-        has_fetched = name not in self._shelves or any(
-            _is_large(path) and not _is_report(path.relative_to(root)) for path in changed
-        )
+        filled = {path.parent for path in changed if _is_large(path) and not self._is_report(path)}
+        has_fetched = bool(filled) or name not in self._shelves
 
         def lasts(path: Path) -> bool:
-            inner = path.relative_to(root)
-            if _NEVER_KEPT.fullmatch(path.name) or is_clients_own(root, str(inner)):
+            if _NEVER_KEPT.fullmatch(path.name):
                 return True
-            return has_fetched and not _is_report(inner)
+            if is_clients_own(self._workspace.root, self._name_of(path)):
+                return not (self._was_given(path) and self._is_edited(path))
+            if self._is_report(path):
+                return False
+            return path.parent in filled if self._was_given(path) else has_fetched
 
         return list(filter(lasts, changed))
+
+    def _is_right_for_this_job_alone(self, path: Path) -> bool:
+        if is_clients_own(self._workspace.root, self._name_of(path)):
+            return self._is_edited(path)
+        return self._was_given(path) and not path.name.endswith(".lock")
+
+    def _is_edited(self, path: Path) -> bool:
+        return not _is_large(path) and is_edited(self._workspace.root, self._name_of(path))
+
+    def _is_report(self, path: Path) -> bool:
+        """tar and wget give a file the time that it had at its source."""
+        return bool(_REPORT.fullmatch(self._name_of(path))) and path.lstat().st_mtime >= self._began
+
+    def _was_given(self, path: Path) -> bool:
+        return self._name_of(path) in self._workspace.copied
+
+    def _name_of(self, path: Path) -> str:
+        return str(path.relative_to(self._workspace.root))
 
     def _holds_private(self, name: str) -> bool:
         return any(f"{own}/".startswith(f"{name}/") for own in self._private)
@@ -131,10 +151,12 @@ class KeptWeights:
 
     def _mirror(self, stored: Path, name: str) -> None:
         path = self._workspace.root / name
+        if os.path.lexists(path) and not _are_folders(stored, path):
+            return
         if stored.is_symlink():
             shutil.copy2(stored, path, follow_symlinks=False)
         elif stored.is_dir():
-            path.mkdir()
+            path.mkdir(exist_ok=True)
             for inner in stored.iterdir():
                 self._mirror(inner, f"{name}/{inner.name}")
         # A data set may have too many small files to copy.
@@ -179,8 +201,12 @@ def _entries_of(shelf: Path) -> list[Path]:
     return sorted(path for path in shelf.iterdir() if not path.name.endswith(".partial"))
 
 
+def _are_folders(*paths: Path) -> bool:
+    return all(path.is_dir() and not path.is_symlink() for path in paths)
+
+
 def _merge(new: Path, stored: Path) -> None:
-    if all(path.is_dir() and not path.is_symlink() for path in (new, stored)):
+    if _are_folders(new, stored):
         for entry in list(new.iterdir()):
             _merge(entry, stored / entry.name)
     elif not (stored.parent.name == "blobs" and os.path.lexists(stored)):  # a blob is named by its content
@@ -193,11 +219,6 @@ def _is_large(path: Path) -> bool:
     with suppress(OSError):
         return not path.is_symlink() and path.is_file() and path.stat().st_size >= _SMALLEST_WEIGHTS_BYTES
     return False
-
-
-def _is_report(path: Path) -> bool:
-    has_such_name = bool(_REPORT.search(path.name)) and not _WEIGHTS.fullmatch(path.name)
-    return has_such_name or any(map(_REPORT.fullmatch, path.parent.parts[1:]))
 
 
 def _walked(path: Path) -> Iterator[Path]:
