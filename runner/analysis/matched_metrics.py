@@ -146,7 +146,8 @@ class MatchedMetrics:
         if old.better and new.better and old.better != new.better:
             return f"another direction ({old.better} was better, then {new.better})"
         # A rate of 0 is a regression. A time of 0 would be an improvement, though no request was served.
-        if self._better(name) == "lower" and (lowest := min(map(median, (_values(old), _values(new))))) <= 0:
+        lowest, highest = sorted(median(_values(side)) for side in (old, new))
+        if self._better(name) == "lower" and lowest <= 0 and lowest != highest:
             kind = known_kind(self._match.candidate.job)
             if kind and kind.must_be_positive(without_point(name), new.unit):
                 return f"a value of {lowest:g}, which no measured time can be"

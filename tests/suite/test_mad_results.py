@@ -183,6 +183,8 @@ def test_the_last_row_of_a_long_sweep_is_compared():
     [
         ("9,ttft,ms", "0,ttft,ms", "inconclusive"),
         ("9,latency,", "-1,latency,", "inconclusive"),
+        ("9,e2el,", "0,e2el,", "inconclusive"),
+        ("0,tpot,ms", "0,tpot,ms", "unchanged"),
         ("0,ttft,ms", "9,ttft,ms", "inconclusive"),
         ("9,errors,", "0,errors,", "improved"),
         ("9,throughput,tok/sec", "0,throughput,tok/sec", "regressed"),
@@ -199,13 +201,37 @@ def test_a_command_names_a_row_only_by_the_options_that_set_it_apart():
     def night(number, flag=""):
         points = ((1, ""), (8, ""), (8, "--enforce-eager"))
         commands = (
-            f"{bs},vllm serve {own} {flag} --port {number}{bs}{len(own)};bench --result-dir /tmp/{number}{len(own)}"
+            f"{bs},vllm serve {own} {flag} --port {number}{bs}{len(own)};bench --result-dir /tmp/tmp.{number}{len(own)}"
             for bs, own in points
         )
         return judged("\n".join([f"{HEADER},bs,cmd", *(f"a,{100 / number},fps,{cells}" for cells in commands)]))
 
     points = ("bs=1", "bs=8", "bs=8 cmd=--enforce-eager")
     assert changes(night(1), night(2, "--quiet")) == {(point, "regressed") for point in points}
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (["s -b 1 --kv auto", "s -b 2 --kv auto"], ["s -b 1 --kv auto", "s -b 2 --kv auto", "s -b 1 --kv fp8"]),
+        (["s -b 1", "s -b 2"], ["s -b 1"]),
+        (["s -b 1"], ["s -b 1", "s -b 1 --eager"]),
+        (["s layers=1", "s layers=2"], ["s layers=1 log=1", "s layers=2 log=1"]),
+        (["s -c /tmp/a.yaml >/tmp/log", "s -c /tmp/b.yaml >/tmp/log"],) * 2,
+        (
+            ["s -b 1 -o a_20270101.json", "s -b 2 -o b_20270101.json"],
+            ["s -b 1 -o a_20270102.json", "s -b 2 -o b_20270102.json"],
+        ),
+    ],
+)
+def test_rows_that_only_their_commands_tell_apart_find_their_partners(before, after):
+    old = [f"a,{100 * number},fps,{command}" for number, command in enumerate(before, 1)]
+    new = [f"a,{80 * number},fps,{command}" for number, command in enumerate(after, 1)]
+
+    runs = (run_of(judged("\n".join([f"{HEADER},cmd", *rows])), name) for rows, name in ((old, "a"), (new[::-1], "b")))
+
+    ratios = [change.ratio for change in compare_runs(*runs, {}).changes if change.verdict == "regressed"]
+    assert ratios == pytest.approx([0.8] * min(len(before), len(after)))
 
 
 def test_a_header_that_comes_again_is_no_row():

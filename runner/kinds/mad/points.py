@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -37,7 +37,11 @@ _NEVER_SETTINGS = re.compile(
 )
 _COMMANDS = ("cmd", "command")
 _LAST_RESORTS = ("unit", "units", *_COMMANDS)
-_NEW_IN_EACH_RUN = re.compile(r"/tmp/|^--?([\w-]+[-_])?port\b|(localhost|127\.0\.0\.1):\d")
+_NEW_IN_EACH_RUN = re.compile(
+    r"/tmp/tmp\S*|(?<=[-_]port[ =])\d+|(?<=localhost:)\d+|(?<=127\.0\.0\.1:)\d+|(?<=[a-z_/.-])\d{8}[-_T\d]*"
+)
+"""What mktemp makes, a port, and a date in a file's name."""
+_BETWEEN_OPTIONS = re.compile(r"\s(?=-|[\w.+]+=)|[;&|<>]+")
 _LIKELY_MEASURED = re.compile(r"(\w+_)?(avg|mean|median|total|actual|completed|failed|accept\w*|p\d\d)(_\w+)?")
 _WHOLE_NUMBER = re.compile(r"(\d+)\.0")
 
@@ -76,8 +80,15 @@ def with_short_commands(rows: Sequence[Cells], name_of: Callable[[Cells], str] =
 
 
 def _lasting_options(command: str) -> list[str]:
-    options = (option.strip() for option in re.split(r"\s(?=-)|[;&|]+", command))
-    return [option for option in options if option and not _NEW_IN_EACH_RUN.search(option)]
+    options = (option.strip() for option in _BETWEEN_OPTIONS.split(_NEW_IN_EACH_RUN.sub("", command)))
+    return list(filter(None, options))
+
+
+def _with_whole_commands(rows: Sequence[Cells]) -> list[Cells]:
+    def lasting(column: str, text: str) -> str:
+        return " ".join(_lasting_options(text)) if _spelling(column) in _COMMANDS else text
+
+    return [{column: lasting(column, text) for column, text in row.items()} for row in rows]
 
 
 def is_known_setting(column: str) -> bool:
@@ -165,24 +176,31 @@ def aligned(baseline: Row, candidate: Row) -> Row:
 
 def _partners(before: Mapping[str, Cells], after: Mapping[str, Cells]) -> dict[str, str]:
     """Match rows of one plain name. One without a partner gets a name that the other side lacks."""
-    before, after = (dict(zip(side, with_short_commands([*side.values()]), strict=True)) for side in (before, after))
-    sides = [list(before.values()), list(after.values())]
-    named = list(dict.fromkeys(column for rows in sides for column in point_columns(rows)))
-    # A column that one side lacks, or leaves empty, is new to the script and says nothing of the point.
-    columns = [column for column in named if all(any(row.get(column) for row in rows) for rows in sides)]
-    waiting: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for name, row in after.items():
-        waiting[point_of(row, columns)].append(name)
-    counts = Counter(point_of(row, columns) for row in before.values())
-    free = {point: iter(names) for point, names in waiting.items() if len(names) == counts[point]}
-    partners = {}
-    for name, row in before.items():
-        partner = next(free.get(point_of(row, columns), iter(())), None)
-        if partner is None:
-            apart = with_point(plain_name(row), row, named) if name in after else name
-            partner = f"{apart} (earlier)" if apart in after else apart
-        partners[name] = partner
+    partners: dict[str, str] = {}
+    # A short command depends on the other rows, so it matches only those whose whole commands find no partner.
+    for rewritten in (_with_whole_commands, with_short_commands):
+        old, new = (dict(zip(side, rewritten([*side.values()]), strict=True)) for side in (before, after))
+        named = list(dict.fromkeys(column for side in (old, new) for column in point_columns([*side.values()])))
+        taken = set(partners.values())
+        partners = {name: partner for name, partner in _matches(old, new, named) if partner not in taken} | partners
+    for name in before.keys() - partners.keys():
+        apart = with_point(plain_name(old[name]), old[name], named) if name in after else name
+        partners[name] = f"{apart} (earlier)" if apart in after else apart
     return partners
+
+
+def _matches(before: Mapping[str, Cells], after: Mapping[str, Cells], named: list[str]) -> Iterator[tuple[str, str]]:
+    # A column that one side lacks, or leaves empty, is new to the script and says nothing of the point.
+    columns = [
+        column for column in named if all(any(row.get(column) for row in side.values()) for side in (before, after))
+    ]
+    sides: dict[tuple[str, ...], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for position, side in enumerate((before, after)):
+        for name, row in side.items():
+            sides[point_of(row, columns)][position].append(name)
+    for old, new in sides.values():
+        if len(old) == len(new):
+            yield from zip(old, new, strict=True)
 
 
 def _renamed(row: Row, renaming: Callable[[Attempt], Mapping[str, str]]) -> Row:

@@ -39,6 +39,7 @@ _RATE_WORDS = {
     "tpm",
     "rtfx",
 }
+_TIME_WORDS = {"latency", "time", "duration", "ttft", "tpot", "itl", "e2el"}
 _SPARE_WORDS = {"free", "available", "saved", "savings"}
 _GOOD_RATES = {"hit", "success", "pass", "acceptance", "frame"}
 _FAULT_WORDS = {"error", "errors", "failure", "failures", "failed", "timeouts"}
@@ -122,7 +123,7 @@ def must_be_positive(name: str, unit: str) -> bool:
     words = set(_words(name))
     if words & (_FAULT_WORDS | _SPARE_WORDS | {"diff", "delta", "change", "overhead", "jitter"}):
         return False
-    return is_time(unit) or is_rate(unit) or bool(words & {*_RATE_WORDS, "latency", "time", "duration", "speed"})
+    return is_time(unit) or is_rate(unit) or bool(words & (_RATE_WORDS | _TIME_WORDS | {"speed"}))
 
 
 @lru_cache(maxsize=4096)
