@@ -185,7 +185,8 @@ _SUMMARY = re.compile(
 )
 _TORCHRUN_WAS_STOPPED = re.compile(r"Received \S+ death signal")
 _STEP_WAS_STOPPED = re.compile(
-    r"^(?:slurmstepd\S*: .* CANCELLED AT |srun: (?:forcing job termination|Job step aborted|.*: Terminated)).*",
+    r"^(?:slurmstepd\S*: .* CANCELLED AT "
+    r"|srun: (?:forcing job termination|Job step aborted|.*: (?:Terminated|Killed)$)).*",
     re.MULTILINE,
 )
 _TEST_EDGE = re.compile(r"\[(?: RUN      \] (\S+)|       OK \]|  FAILED  \]|  SKIPPED \])")

@@ -130,6 +130,8 @@ def test_launchers(project, launcher, count, name, value):
         ("abs_error", Metric(1, "", "lower"), 3),
         ("latency_max_ms", Metric(1, "ms", "lower"), 3),
         ("min_accuracy", Metric(1, "", "higher"), 1),
+        ("time_to_train_min", Metric(1, "", "lower"), 2),
+        ("bandwidth_utilization_pct", Metric(1, "%", "higher"), 2),
         ("errors", Metric(1, "", "lower"), 4),
         ("power_w", Metric(1, "", "lower"), 4),
         ("memory_bandwidth", Metric(1, "GB/s", "higher"), 4),

@@ -67,17 +67,18 @@ def as_share(verdict: Verdict, evidence: Evidence) -> Verdict:
 def _combined(name: str, readings: Sequence[Metric]) -> tuple[str, float]:
     """Combine a metric as madengine does: each node's rate is its own share, and its time or score is the job's."""
     values, metric, words = [one.value for one in readings], readings[0], without_point(name).lower()
-    if not is_time(metric.unit) and (is_rate(metric.unit) or _RATES.search(words)):
+    is_share = metric.unit == "%" or "utilization" in words
+    if not (is_time(metric.unit) or is_share) and (is_rate(metric.unit) or _RATES.search(words)):
         return "sum", sum(values)
-    is_average = metric.unit == "%" or bool(_AVERAGES.search(words))
+    is_average = is_share or bool(_AVERAGES.search(words))
     if _TOTALS.search(words) and not (is_average or is_time(metric.unit)):
         return "sum", sum(values)
     # A mean would let sound nodes hide one whose answers are wrong.
-    if _LOWEST.search(words) and metric.unit != "min":
+    if _LOWEST.search(words) and metric.better != "lower":  # the `min` of a time may be minutes
         return "minimum", min(values)
     if _PEAKS.search(f"{words} {metric.unit.lower()}"):
         return "maximum", max(values)
-    if metric.better or metric.unit == "%" or "utilization" in words:
+    if metric.better or is_share:
         return "mean", fmean(values)
     return "sum", sum(values)
 

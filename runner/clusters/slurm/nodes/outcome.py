@@ -26,7 +26,7 @@ _KILLED_WORKER = re.compile(r"Signal \d+ \((SIG(?!TERM|ABRT)\w+)\) received by P
 # How NCCL, Gloo and PyTorch's rendezvous say that another rank never came.
 _GAVE_UP_WAITING = re.compile(
     r"Watchdog caught collective operation timeout|Timed out waiting \d+ms for \w+ operation"
-    r"|Timed out after \d+ seconds waiting for clients"
+    r"|Timed out after \d+ seconds waiting for clients|The client socket has timed out"
 )
 _MAX_QUOTED_LOGS = 2
 
@@ -40,7 +40,7 @@ def joined_attempt(job: Job, steps: Sequence[Step], blank: Attempt, folder: Path
     verdict = kind_of(job).joined(job, [_verdict_of(step) for step in (*wrong, *others)])
     if wrong:
         verdict = replace(verdict, reason=_reason(wrong, steps), tests=(*verdict.tests, *_beside_tests(wrong, verdict)))
-    if not all(step.attempt for step in steps):
+    if not all(step.attempt for step in steps) or any(step.lost_its_peer for step in wrong):
         verdict = _without_limited(job, verdict)
     verdict = verdicts.with_limits(job, verdict)
     attempts = [step.attempt for step in steps if step.attempt]
