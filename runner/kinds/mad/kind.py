@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from runner.kinds.interface import Kind
+from runner.kinds.script.kind import KindWithOwnMetrics
 from runner.kinds.work import Command, LaunchContext, Work
 from runner.records import Row, Verdict
-from runner.specs.base import Better
 from runner.specs.job import Job
 from runner.specs.mad import MadSpec
 from runner.specs.release import Runtime
 
 
-class MadKind(Kind):
+class MadKind(KindWithOwnMetrics):
     csv_format = "perf-csv"
-    descriptive_metrics = ("max_diff",)
 
     def prepare(self, job: Job, runtime: Runtime) -> Work:
         from runner.kinds.mad import self_managed, work
@@ -31,16 +29,6 @@ class MadKind(Kind):
         from runner.kinds.mad import nodes
 
         return nodes.joined(job, verdicts)
-
-    def direction_of(self, name: str, unit: str) -> Better | None:
-        from runner.kinds.script.evidence.metric_names import direction_of
-
-        return direction_of(name, unit)
-
-    def must_be_positive(self, name: str, unit: str) -> bool:
-        from runner.kinds.script.evidence.metric_names import must_be_positive
-
-        return must_be_positive(name, unit)
 
     def current(self, row: Row) -> Row:
         from runner.kinds.mad.points import current

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -24,6 +25,8 @@ RESULT_NAMES = "result_names"
 """The keys in `Verdict.details` for the file's rows, and for the name that each has as a test and a metric."""
 OWN_STATUS = "script_status"
 """The column that keeps a script's word of failure for a row without a value."""
+NO_VALUE = ("", "none", "null")
+"""What stands for an empty performance, in lower case."""
 
 _SETTINGS = re.compile(
     r"benchmark|backend|dataset|scenario|mode|dtype|data_?type|quant(ization)?|[tpdec]p|inp|out|[io]sl|con|[mg]?bs"
@@ -61,7 +64,7 @@ def names_of(rows: Sequence[Cells]) -> list[str]:
     return _numbered(with_point(plain_name(row), row, columns[plain_name(row)]) for row in rows)
 
 
-def with_short_commands(rows: Sequence[Cells], name_of: Callable[[Cells], str] = lambda _: "") -> list[Cells]:
+def with_short_commands(rows: Sequence[Cells], name_of: Callable[[Cells], str] = lambda _: "") -> Sequence[Cells]:
     """Cut each row's command to the options that set it apart from the rows with the same name and usual settings.
 
     An option that is added to every command, or a port that changes every night, then renames no row.
@@ -76,7 +79,7 @@ def with_short_commands(rows: Sequence[Cells], name_of: Callable[[Cells], str] =
             shared = set.intersection(*map(set, commands))
             for position, options in zip(positions, commands, strict=True):
                 shortened[position][column] = " ".join(option for option in options if option not in shared)
-    return list(shortened)
+    return shortened
 
 
 def _lasting_options(command: str) -> list[str]:
@@ -84,7 +87,7 @@ def _lasting_options(command: str) -> list[str]:
     return list(filter(None, options))
 
 
-def _with_whole_commands(rows: Sequence[Cells]) -> list[Cells]:
+def _with_whole_commands(rows: Sequence[Cells]) -> Sequence[Cells]:
     def lasting(column: str, text: str) -> str:
         return " ".join(_lasting_options(text)) if _spelling(column) in _COMMANDS else text
 
@@ -183,6 +186,8 @@ def _partners(before: Mapping[str, Cells], after: Mapping[str, Cells]) -> dict[s
         named = list(dict.fromkeys(column for side in (old, new) for column in point_columns([*side.values()])))
         taken = set(partners.values())
         partners = {name: partner for name, partner in _matches(old, new, named) if partner not in taken} | partners
+        if len(partners) == len(before):
+            break
     for name in before.keys() - partners.keys():
         apart = with_point(plain_name(old[name]), old[name], named) if name in after else name
         partners[name] = f"{apart} (earlier)" if apart in after else apart
@@ -209,15 +214,15 @@ def _renamed(row: Row, renaming: Callable[[Attempt], Mapping[str, str]]) -> Row:
         tests = tuple(replace(test, name=names.get(test.name, test.name)) for test in owner.tests)
         return replace(owner, metrics=metrics, tests=tests)
 
-    def renamed(launch: Attempt) -> Attempt:
-        names = renaming(launch)
+    def renamed(launch: Attempt, names: Mapping[str, str]) -> Attempt:
         details = launch.verdict.details | {RESULT_NAMES: [names.get(name, name) for name in _stored_rows(launch)]}
         return replace(launch, verdict=replace(with_names(launch.verdict, names), details=details))
 
     if row.shown is None:
         return row
-    launches = tuple(map(renamed, row.launches))
-    return replace(with_names(row, renaming(row.shown)), shown=renamed(row.shown), launches=launches)
+    shown_names = renaming(row.shown)
+    launches = tuple(renamed(launch, renaming(launch)) for launch in row.launches)
+    return replace(with_names(row, shown_names), shown=renamed(row.shown, shown_names), launches=launches)
 
 
 def _stored_rows(attempt: Attempt) -> dict[str, Cells]:
@@ -254,6 +259,7 @@ def _count_points(rows: Iterable[Cells], columns: Sequence[str]) -> int:
     return len({point_of(row, columns) for row in rows})
 
 
+@lru_cache(maxsize=1024)
 def _spelling(column: str) -> str:
     return re.sub(r"[\W_]+", "_", column.lower()).strip("_")
 

@@ -6,7 +6,7 @@ import io
 import re
 from collections.abc import Sequence
 
-from runner.kinds.mad.points import OWN_STATUS, names_of, plain_name, unit_in
+from runner.kinds.mad.points import NO_VALUE, OWN_STATUS, names_of, plain_name, unit_in
 from runner.kinds.script.evidence.collected import Evidence
 from runner.kinds.script.evidence.lines import kept_text
 from runner.kinds.script.evidence.metric_names import direction_of, unit_of
@@ -24,7 +24,6 @@ _MAX_COLUMNS = 200
 _LONGEST_CELL = 300
 _SUCCESS_WORDS = ("SUCCESS", "SUCCESSFUL", "SUCCEEDED", "PASS", "PASSED", "OK")
 _SKIP_WORDS = ("SKIP", "SKIPPED")
-_NO_VALUE = ("", "none", "null")
 _FAILED_VALUE = re.compile(
     r"[-+]?(nan(\(ind\))?|inf(inity)?|[\d.]+e\+?\d+)"
     r"|.*(fail|(?<!de)fault|error|exception|traceback|time[d _]*out|out.of.memory|crash|killed|abort|core dumped"
@@ -87,7 +86,7 @@ class _RowReader:
         if status.upper() in _SKIP_WORDS or (is_success and text.upper() in _SKIP_WORDS):
             self._evidence.add_test(name, Status.SKIPPED, "the script skipped it")
             return "SKIPPED"
-        is_blank = text.lower() in _NO_VALUE
+        is_blank = text.lower() in NO_VALUE
         if not is_success:
             if is_blank:
                 row[OWN_STATUS] = status

@@ -110,7 +110,7 @@ class SelfManagedLaunch:
             evidence.doubt("containers that its script started may still be running on its nodes")
         detail = "" if ending.succeeded else log_detail(self._output.tail, was_stopped=ending.timed_out)
         verdict = judge_script(evidence, ending, phase="", detail=detail, exit_code_only=False)
-        only_rows = ending.succeeded and not evidence.failures and any(test.status.is_red for test in verdict.tests)
+        only_rows = work.have_only_rows_failed(verdict, evidence, ending)
         return replace(
             verdict,
             workload={"script_sha256": self._work.checksum, "args": self._spec.all_args},

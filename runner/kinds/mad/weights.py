@@ -196,7 +196,7 @@ class KeptWeights:
 
 
 def _entries_of(shelf: Path) -> list[Path]:
-    if shelf.is_symlink() or not shelf.is_dir():
+    if not _are_folders(shelf):
         return []
     return sorted(path for path in shelf.iterdir() if not path.name.endswith(".partial"))
 

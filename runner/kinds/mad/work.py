@@ -159,8 +159,7 @@ class MadLaunch:
         output.finish()
         results = self._read_results(expected=ending.succeeded) if spec.multiple_results else []
         verdict = self._verdict(ending)
-        has_failed_rows = any(test.status.is_red for test in verdict.tests)
-        only_rows = has_failed_rows and ending.succeeded and not self._evidence.failures
+        only_rows = have_only_rows_failed(verdict, self._evidence, ending)
         notes = self.keep_weights(passed=verdict.status is Status.PASS or only_rows)
         absent = [name for name in spec.data if name not in {data.name for data in spec.providers}]
         return replace(
@@ -208,6 +207,10 @@ class MadLaunch:
         if expected and not (self._spec.skip_model_run or self.is_one_of_several):
             self._evidence.fail(f"it did not write its multiple_results file, {name}")
         return []
+
+
+def have_only_rows_failed(verdict: Verdict, evidence: Evidence, ending: Ending) -> bool:
+    return ending.succeeded and not evidence.failures and any(test.status.is_red for test in verdict.tests)
 
 
 def results_details(rows: Sequence[dict[str, str]], *, only_rows_failed: bool) -> dict[str, object]:

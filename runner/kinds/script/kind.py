@@ -14,9 +14,23 @@ from runner.specs.script import ScriptSpec
 from runner.specs.sources import Source
 
 
-class ScriptKind(Kind):
+class KindWithOwnMetrics(Kind):
+    """Its jobs name their metrics themselves, so what a metric means is read from its name and unit."""
+
     descriptive_metrics = ("max_diff",)
 
+    def direction_of(self, name: str, unit: str) -> Better | None:
+        from runner.kinds.script.evidence.metric_names import direction_of
+
+        return direction_of(name, unit)
+
+    def must_be_positive(self, name: str, unit: str) -> bool:
+        from runner.kinds.script.evidence.metric_names import must_be_positive
+
+        return must_be_positive(name, unit)
+
+
+class ScriptKind(KindWithOwnMetrics):
     def prepare(self, job: Job, runtime: Runtime) -> Work:
         from runner.kinds.script import work
 
@@ -39,16 +53,6 @@ class ScriptKind(Kind):
         from runner.kinds.script.nodes import joined
 
         return joined(verdicts, needs_evidence=not script_of(job).exit_code_only)
-
-    def direction_of(self, name: str, unit: str) -> Better | None:
-        from runner.kinds.script.evidence.metric_names import direction_of
-
-        return direction_of(name, unit)
-
-    def must_be_positive(self, name: str, unit: str) -> bool:
-        from runner.kinds.script.evidence.metric_names import must_be_positive
-
-        return must_be_positive(name, unit)
 
 
 def script_of(job: Job) -> ScriptSpec:

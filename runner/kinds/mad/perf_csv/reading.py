@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.errors import SetupError, UsageError
+from runner.kinds.mad.points import NO_VALUE
 from runner.support import progress
 from runner.support.csv_rows import BadRow, Header, find_header, read_rows
 from runner.support.numbers import AmbiguousNumber, doubtful_points, parse_number, plain_number, uses_decimal_comma
@@ -34,7 +35,6 @@ _STATUSES = {
     "OOM": "FAILURE",
     "SKIPPED": "SKIPPED",
 }
-_NO_VALUE = ("", "none", "null")
 _SPOILT_NUMBER = re.compile(r"[-+$]?\d[\d.,\s]*(%|[^\W\d][\w/]*)?|#{2,}|#[A-Z/0]+[!?]")
 """A number with a unit or a spreadsheet's marks. Other text, such as `0-3`, is a script's own result."""
 
@@ -49,7 +49,7 @@ class PerfRow:
 
     @property
     def is_blank(self) -> bool:
-        return self["performance"].lower() in _NO_VALUE
+        return self["performance"].lower() in NO_VALUE
 
     @property
     def is_text(self) -> bool:
