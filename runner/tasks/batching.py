@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -30,6 +32,8 @@ DEFAULT_MAX_LENGTH = 512
 
 # Rows of like length are batched together within this many, so that little of a batch is padding.
 _SORTED_ROWS = 512
+_MAX_DECODERS = 16
+_IMAGES_PER_DECODER = 4
 _POOLING_KEYS: dict[str, Pooling] = {"cls_token": "cls", "max_tokens": "max", "lasttoken": "last"}
 _Item = TypeVar("_Item")
 
@@ -98,11 +102,24 @@ class Batcher:
         return subset(self._data, self.samples, self._available, self._request.seed)
 
     def _rows(self) -> Iterator[tuple[RowTarget, Any]]:
-        for number, sample in enumerate(self._chosen()):
-            yield from self._encoder.rows(number, sample)
+        for sample, rows in self._encoded():
+            yield from rows
             self._digest.update(repr((sample.texts, float(sample.target), sample.answers)).encode())
             if sample.image:
                 self._digest.update(sample.image.read_bytes())
+
+    def _encoded(self) -> Iterator[tuple[LabelledSample, Iterable[tuple[RowTarget, Any]]]]:
+        """Yield each sample with its rows. Images are decoded on every core, since a GPU may be waiting for them."""
+        samples = enumerate(self._chosen())
+        if self._task.kind != "image-classification":
+            yield from ((sample, self._encoder.rows(number, sample)) for number, sample in samples)
+            return
+        decoders = min(len(os.sched_getaffinity(0)), _MAX_DECODERS)
+        with ThreadPoolExecutor(decoders) as pool:
+            for chunk in _chunks(samples, decoders * _IMAGES_PER_DECODER):
+                decoded = [pool.submit(list, self._encoder.rows(number, sample)) for number, sample in chunk]
+                for (_, sample), rows in zip(chunk, decoded, strict=True):
+                    yield sample, rows.result()
 
     def _find_labels(self) -> Labels:
         if not self._task.kind.endswith("classification"):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import replace
 
 from runner.errors import SetupError
 from runner.support.cached_child import report_progress, serve
@@ -15,14 +16,17 @@ from runner.support.units import size_text
 from runner.tasks.batching import Batcher
 from runner.tasks.messages import (
     ANSWER_FILE,
+    MAX_STORED_BYTES,
     ROWS_FILE,
     Batches,
     ChildRequest,
     Outline,
     Scores,
+    Streamed,
     input_file,
 )
 from runner.tasks.scoring import BadOutput, Scorer
+from runner.tasks.streaming import stream_batches
 from runner.worker.generation.losses import as_losses
 from runner.worker.values import save_values
 
@@ -40,6 +44,10 @@ def _read_outline(model: Path) -> Outline:
 
 
 def _write_batches(batcher: Batcher | WindowBatcher, folder: Path) -> Batches:
+    if batcher.least_bytes > MAX_STORED_BYTES:
+        for _ in batcher:  # an image that cannot be read is found before any GPU is taken
+            _report(batcher)
+        return replace(batcher.summary(), is_streamed=True)
     if batcher.least_bytes > (free := shutil.disk_usage(folder).free):
         cause = f"the task's batches need {size_text(batcher.least_bytes)} in dlm's cache, which has {size_text(free)}"
         raise SetupError(cause, "Set `limit` in the task, or DLM_CACHE to a larger disk.")
@@ -73,10 +81,12 @@ def _report(batcher: Batcher | WindowBatcher) -> None:
     report_progress(f"{batcher.samples_done:,.0f} of {batcher.samples:,} samples")
 
 
-def _answer(request: ChildRequest, folder: Path) -> Outline | Batches | Scores:
+def _answer(request: ChildRequest, folder: Path) -> Outline | Batches | Scores | Streamed:
     if request.action == "outline":
         return _read_outline(Path(request.model))
     assert request.batches is not None
+    if request.action == "stream":
+        return stream_batches(Batcher(request.batches), folder, Path(request.out))
     batcher: Batcher | WindowBatcher
     if request.batches.task.kind == "language-modeling":
         from runner.tasks.language import WindowBatcher  # an image's task needs no tokenizer

@@ -7,12 +7,18 @@ from typing import Literal
 from runner.accuracy.model_info import Port
 from runner.specs.base import Frozen
 from runner.specs.task import Pooling, TaskKind, TaskSpec
+from runner.worker.protocol import batch_input_file
 
-FORMAT = 2
+FORMAT = 3
 """Part of every cache key: raise it when the same data would give other batches or another score."""
 ANSWER_FILE = "answer.json"
 ROWS_FILE = "rows.jsonl"
 """One line for each batch, listing its `RowTarget`s."""
+WORKER_RUNS_FILE = "worker-runs"
+"""It lies in the folder of a stream for as long as outputs may come."""
+MAX_STORED_BYTES = 256 << 20
+"""Images that would take more than this as batches are made again for each launch."""
+LARGEST_BATCH_OUTPUT_BYTES = 2 << 30
 
 COMPANIONS: dict[TaskKind, tuple[str, ...]] = {
     "image-classification": ("config.json", "preprocessor_config.json"),
@@ -50,12 +56,14 @@ class BatchRequest(Frozen, frozen=True):
 
 
 class ChildRequest(Frozen, frozen=True):
-    """What the child is to do. It answers with an `Outline`, `Batches` or `Scores`."""
+    """What the child is to do. It answers with an `Outline`, `Batches`, `Scores` or `Streamed`."""
 
-    action: Literal["outline", "batches", "score"]
+    action: Literal["outline", "batches", "score", "stream"]
     model: str = ""
     batches: BatchRequest | None = None
     custom_ops: tuple[str, ...] = ()
+    out: str = ""
+    """For a stream, the worker's folder."""
 
 
 class RowTarget(Frozen, frozen=True, omit_defaults=True):
@@ -98,6 +106,8 @@ class Batches(Frozen, frozen=True):
     classes: int | None = None
     notes: tuple[str, ...] = ()
     settings: dict[str, str] = {}
+    is_streamed: bool = False
+    """Whether they were only checked and counted, being too large to store."""
 
 
 class Scores(Frozen, frozen=True):
@@ -106,5 +116,15 @@ class Scores(Frozen, frozen=True):
     """Rows whose outputs hold NaN or infinity. They count as wrong."""
 
 
+class Streamed(Frozen, frozen=True):
+    """How a stream of batches ended: with scores, or with a fault in the engine's outputs."""
+
+    scores: Scores | None = None
+    digest: str = ""
+    fault: str = ""
+    is_unsuited: bool = False
+    """Whether the fault is that of an `UnsuitedOutput`."""
+
+
 def input_file(batch: int) -> str:
-    return f"{batch}.values"
+    return batch_input_file(batch)

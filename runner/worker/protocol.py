@@ -20,6 +20,8 @@ PROGRESS_FILE = "progress.json"
 RESPONSE_FILE = "response.json"
 PROBE_FOLDER = "layers"
 TRACE_FILE = "trace.json"
+WANTS_BATCHES_FILE = "wants-batches"
+STREAM_OPEN_FILE = "open"
 MAX_RESPONSE_BYTES = 256 << 20
 
 Phase = Literal["start", "parse", "compile", "run", "profile", "timing", "load", "task", "reference", "layers", "done"]
@@ -124,6 +126,18 @@ class Probe:
 
 
 @dataclass(frozen=True)
+class BatchStream:
+    """A task's batches that the host makes while the worker runs them, and removes as their outputs come.
+
+    The host starts once `WANTS_BATCHES_FILE` lies in `Request.out`. It removes `STREAM_OPEN_FILE` from `folder` when
+    no more batches will come, which works on a full disk too.
+    """
+
+    folder: str
+    count: int
+
+
+@dataclass(frozen=True)
 class Request:
     model: Model
     out: str
@@ -155,6 +169,8 @@ class Request:
     """Fill `Response.profiles`, and write `TRACE_FILE`."""
     batch_tokens: str = ""
     """For a language model's task, the input of tokens. A batch's output is then reduced to each token's loss."""
+    batch_stream: BatchStream | None = None
+    """It takes the place of `batches`."""
 
 
 @dataclass(frozen=True)
@@ -260,6 +276,10 @@ def exact_file(group: int, sample: int) -> str:
     return f"exact-{group}-{sample}.values"
 
 
+def batch_input_file(batch: int) -> str:
+    return f"{batch}.values"
+
+
 def batch_file(batch: int) -> str:
     return f"batch-{batch}.values"
 
@@ -284,6 +304,7 @@ def decode_request(content: bytes) -> Request:
         timing=Timing(**fields["timing"]),
         probe=Probe(**fields["probe"]) if fields.get("probe") else None,
         load=Load(**fields["load"]) if fields.get("load") else None,
+        batch_stream=BatchStream(**fields["batch_stream"]) if fields.get("batch_stream") else None,
     )
     if generation := fields.get("generation"):
         fields["generation"] = Generation(**{**generation, "decoder": Decoder.from_fields(generation["decoder"])})

@@ -12,9 +12,9 @@ import numpy as np
 
 from runner.worker import protocol
 from runner.worker.after_timing import Pace, finished_edge_cases, rerun_timed_sample, run_edge_cases, shapes_of
+from runner.worker.batches import run_batches
 from runner.worker.engines import Engine, open_engine
 from runner.worker.failures import EngineFailure
-from runner.worker.generation.losses import as_losses
 from runner.worker.inputs import load_inputs
 from runner.worker.journal import Journal
 from runner.worker.load.messages import Load
@@ -35,7 +35,7 @@ def carry_out(request: Request, journal: Journal) -> None:
     if request.generation:
         from runner.worker.generation.running import generate
 
-        _run_batches(generate(measured, request.generation, journal), request, journal)
+        run_batches(generate(measured, request.generation, journal), request, journal)
     else:
         _run_samples(measured, journal)
     if profiles_apart:
@@ -61,7 +61,7 @@ def _run_samples(request: Request, journal: Journal) -> None:
             journal.update_group(failure=failure.record(journal.progress.phase))
         finally:
             journal.record_peak_memory()
-    _run_batches(engine, request, journal)
+    run_batches(engine, request, journal)
     run_edge_cases(engine, request, journal, pace)
     del engine  # frees its memory, on the device too
     if journal.response.software.get("u8s8") == "saturates":
@@ -135,28 +135,6 @@ def _run_under_load(engine: Engine, request: Request, load: Load, index: int, jo
         if shapes_of(feeds) == shapes_of(inputs[0])  # another shape may have the engine compile again
     }
     run_scenario(request, load, samples, journal)
-
-
-def _run_batches(engine: Engine, request: Request, journal: Journal) -> None:
-    if not request.batches:
-        return
-    journal.enter("task", "")
-    for index, path in enumerate(request.batches):
-        inputs = load_inputs(path)
-        try:
-            engine.prepare(inputs)
-            if journal.progress.phase != "task":
-                journal.enter("task")
-            outputs = engine.run(inputs, request.batch_outputs or request.kept_outputs)
-            if request.batch_tokens:
-                outputs = as_losses(outputs, inputs, request.batch_tokens)
-        except EngineFailure as failure:
-            context = f"batch {index + 1} of the task"
-            raise EngineFailure(
-                failure.kind, failure.message, "task", is_in_log=failure.is_in_log, context=context
-            ) from failure
-        save_values(journal.out / protocol.batch_file(index), outputs)
-        journal.update(batches_written=index + 1)
 
 
 def _run_exactly(request: Request, journal: Journal) -> None:

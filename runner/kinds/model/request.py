@@ -26,7 +26,7 @@ from runner.worker.engines.ort_config import SWITCH_WORDS
 from runner.worker.engines.ort_options import allows_tf32
 from runner.worker.failures import EngineFailure
 from runner.worker.load.messages import Load
-from runner.worker.protocol import Axis, EdgeCase, EngineSettings, Group, Model, Probe, Request, Timing
+from runner.worker.protocol import Axis, BatchStream, EdgeCase, EngineSettings, Group, Model, Probe, Request, Timing
 
 REQUEST_FILE = "request.json"
 _PROVIDERS = {"amd": "MIGraphXExecutionProvider", "nvidia": "CUDAExecutionProvider", None: protocol.CPU_PROVIDER}
@@ -47,6 +47,7 @@ class WorkerFiles:
     custom_ops: tuple[Path, ...] = ()
     batch_tokens: str = ""
     loadgen: Path | None = None
+    batch_stream: BatchStream | None = None
 
 
 def conversion_of(job: Job) -> Precision | None:
@@ -120,6 +121,7 @@ def write_request(
         load=load_of(spec, context, files.loadgen),
         profile=wants_profile(spec),
         batch_tokens=files.batch_tokens,
+        batch_stream=files.batch_stream,
     )
     (context.folder / REQUEST_FILE).write_bytes(protocol.encode(request))
     return command

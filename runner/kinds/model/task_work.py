@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,7 +20,9 @@ from runner.kinds.model.engine_choice import engine_name
 from runner.kinds.model.kind import model_of
 from runner.kinds.model.request import conversion_of
 from runner.kinds.model.task_files import files_of
+from runner.kinds.model.task_stream import TaskStream
 from runner.kinds.model.worsening import worsened
+from runner.kinds.work import LaunchContext
 from runner.records import Metric, Phase, Status, Verdict
 from runner.specs.job import Job
 from runner.specs.model import InputSpec, ModelSpec, SizeRange
@@ -32,12 +35,10 @@ from runner.support.units import count_text
 from runner.tasks import gates
 from runner.tasks.cached import CachedBatches, outline_of, prepare_batches, score_on_reference
 from runner.tasks.datasets import locate
-from runner.tasks.messages import BatchRequest, Outline, Scores, input_file
+from runner.tasks.messages import LARGEST_BATCH_OUTPUT_BYTES, BatchRequest, Outline, Scores, input_file
 from runner.tasks.scoring import BadOutput, Scorer, UnsuitedOutput
-from runner.worker.protocol import CPU_PROVIDER, batch_file
+from runner.worker.protocol import CPU_PROVIDER, BatchStream, batch_file
 from runner.worker.values import BadValues, load_values
-
-LARGEST_BATCH_OUTPUT_BYTES = 2 << 30
 
 _TAKE_ANY_SHAPE = (CPU_PROVIDER, "CUDAExecutionProvider")
 
@@ -79,6 +80,19 @@ class Task:
     prepared: CachedBatches | None = None
     """None where the data was not supplied."""
     baseline: Scores | None = None
+    stream: TaskStream | None = None
+    """That of one launch."""
+
+    def for_launch(self, context: LaunchContext) -> Task:
+        """Return the task as this launch runs it: with a stream, where its batches are not stored."""
+        if not (self.request and self.prepared and self.prepared.batches.is_streamed):
+            return self
+        return dataclasses.replace(self, stream=TaskStream(self.request, self.prepared.batches, context))
+
+    def mount_stream(self, context: LaunchContext) -> BatchStream | None:
+        if not (self.stream and self.prepared):
+            return None
+        return BatchStream(context.mount(self.stream.folder, at="/dlm/stream"), self.prepared.batches.count)
 
     @property
     def folder(self) -> Path | None:
@@ -87,7 +101,9 @@ class Task:
     @property
     def batches(self) -> tuple[str, ...]:
         """The input files in `folder`."""
-        return tuple(map(input_file, range(self.prepared.batches.count))) if self.prepared else ()
+        if self.prepared is None or self.prepared.batches.is_streamed:
+            return ()
+        return tuple(map(input_file, range(self.prepared.batches.count)))
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -107,7 +123,7 @@ class Task:
             note = f"not scored: give its data with --data {task.dataset}=PATH"
             return replace(verdict, notes=(*verdict.notes, note), doubts=(*verdict.doubts, note))
         try:
-            scores = _score(self.prepared, out, names)
+            scores = self.stream.scores() if self.stream else _score(self.prepared, out, names)
         except SetupError as error:
             return _worsened(verdict, Status.ERROR, str(error))
         except (BadOutput, BadValues, UnsafeFile, OSError) as error:

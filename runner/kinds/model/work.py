@@ -63,7 +63,8 @@ class ModelWork:
     loadgen: Path | None = None
 
     def begin(self, context: LaunchContext) -> WorkerLaunch:
-        batches = (self.task.folder, self.task.batches, self.task.outputs) if self.task else (None, (), ())
+        task = self.task.for_launch(context) if self.task else None
+        batches = (task.folder, task.batches, task.outputs) if task else (None, (), ())
         libraries = operator_libraries(model_of(self.job))
         files = WorkerFiles(
             self.model,
@@ -72,7 +73,8 @@ class ModelWork:
             *batches,
             self.engine_file,
             libraries,
-            batch_tokens=self.task.tokens_input if self.task else "",
+            batch_tokens=task.tokens_input if task else "",
+            batch_stream=task.mount_stream(context) if task else None,
             loadgen=self.loadgen,
         )
         probe = self.layer_check.for_worker(context) if self.layer_check else None
@@ -82,7 +84,7 @@ class ModelWork:
             context,
             self.prepared,
             self.model_sha256,
-            self.task,
+            task,
             self.second_reference,
             self.engine_file,
             self.layer_check,
