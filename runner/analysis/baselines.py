@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from statistics import median
 
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from runner.analysis.comparison import share_of_baseline, side_of
 from runner.analysis.metrics import headlines, is_timed, watched_readings
 from runner.analysis.pairings import Pair, Pairing, Result, compare_pairings, in_verdict_order
 from runner.analysis.spreads import Spreads
+from runner.analysis.statuses import is_tolerated_failure
 from runner.records import Run, Status
 from runner.specs.baseline import ACCEPTED, LATEST, Baseline, BaselineSource
 
@@ -81,7 +83,7 @@ def _metrics_with_no_baseline(pair: Pair, *, is_accepted: bool) -> Iterator[Chan
     old, new = pair.measured_against, pair.new
     if old is None or new is None or old.row.job.wrapper or not (is_accepted or is_timed(old.row)):
         return
-    is_tolerated = is_accepted and new.status is old.row.status and new.status in (Status.FAIL, Status.XFAIL)
+    is_tolerated = is_accepted and is_tolerated_failure(old.row, new)
     if not (is_tolerated or new.status in (Status.PASS, Status.XPASS)):
         return
     known, readings = (watched_readings(row, despite_failure=is_accepted) for row in (old.row, new))
@@ -96,7 +98,7 @@ def _metrics_with_no_baseline(pair: Pair, *, is_accepted: bool) -> Iterator[Chan
                 metric=name,
                 verdict="added",
                 reason="the baseline has no value of it",
-                candidate=new.metrics[name].value if name in new.metrics else None,
+                candidate=median(found.by_round.values()),
                 unit=found.unit,
                 better=found.better,
                 headline=name in main,

@@ -36,6 +36,7 @@ class Change(Frozen, frozen=True):
     """Of the ratio. Each end is a 95% bound."""
     baseline: float | None = None
     candidate: float | None = None
+    """None where it has no value, or one that cannot be given in `unit`."""
     unit: str = ""
     better: Better | None = None
     headline: bool = False

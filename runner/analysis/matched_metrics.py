@@ -22,6 +22,7 @@ from runner.analysis.metrics import (
     watched_readings,
 )
 from runner.analysis.spreads import Spreads, around_level
+from runner.analysis.statuses import is_tolerated_failure
 from runner.analysis.summaries import JobKey, MetricKey
 from runner.kinds.registry import known_kind
 from runner.records import Row, Status, without_point
@@ -58,7 +59,8 @@ class MatchedMetrics:
     def __init__(self, match: Match, spreads: Spreads) -> None:
         self._match = match
         was_failure = match.against_accepted and match.baseline.status in (Status.FAIL, Status.XFAIL)
-        despite_failure = was_failure or _is_tolerated(match)
+        self._is_tolerated = match.against_accepted and is_tolerated_failure(match.baseline, match.candidate)
+        despite_failure = was_failure or self._is_tolerated
         self._old, self._new = (
             watched_readings(row, despite_failure=despite_failure) for row in (match.baseline, match.candidate)
         )
@@ -112,7 +114,7 @@ class MatchedMetrics:
             reason = f"not comparable: {self._why_not_comparable(name)}"
             return self._change(name, Judgement("inconclusive", reason), "uncompared")
         candidate = self._match.candidate
-        may_be_green = candidate.status in (Status.PASS, Status.XPASS) or _is_tolerated(self._match)
+        may_be_green = candidate.status in (Status.PASS, Status.XPASS) or self._is_tolerated
         if name not in candidate.metrics and may_be_green:
             return self._change(name, Judgement("inconclusive", "the candidate does not report it"), "missing")
         return None
@@ -142,7 +144,10 @@ class MatchedMetrics:
     def _why_not_comparable(self, name: str) -> str:
         old, new = self._old[name], self._new[name]
         if old.unit != new.unit and converted(1.0, old.unit, new.unit) != 1:
-            return f"another unit ({old.unit or 'none'}, then {new.unit or 'none'})"
+            reason = f"another unit ({old.unit or 'none'}, then {new.unit or 'none'})"
+            if converted(1.0, new.unit, old.unit) is None:  # the value then has no place beside the baseline's
+                reason += f"; it is now {median(_values(new)):.4g} {new.unit}".rstrip()
+            return reason
         if old.better and new.better and old.better != new.better:
             return f"another direction ({old.better} was better, then {new.better})"
         # A rate of 0 is a regression. A time of 0 would be an improvement, though no request was served.
@@ -218,7 +223,7 @@ class MatchedMetrics:
             ratio=found.ratio,
             interval=found.interval,
             baseline=median(before),
-            candidate=median(after) if after else None,
+            candidate=converted(median(after), new.unit, old.unit) if new else None,
             unit=old.unit,
             better=self._better(name),
             headline=name in self._headlines,
@@ -232,12 +237,6 @@ class MatchedMetrics:
             owner=job.owner,
             open=open_kind,
         )
-
-
-def _is_tolerated(match: Match) -> bool:
-    """Whether the candidate's failure may leave the run green. Its timings must then be watched all the same."""
-    statuses = match.baseline.status, match.candidate.status
-    return match.against_accepted and (statuses[1] is Status.XFAIL or statuses == (Status.FAIL, Status.FAIL))
 
 
 def _with_ratio_of_medians(found: Judgement, before: list[float], after: list[float]) -> Judgement:

@@ -12,6 +12,7 @@ from runner.records import SENSOR_METRICS, Attempt, Metric, Row, Status, without
 from runner.specs.base import Better, Frozen
 from runner.specs.job import Job
 from runner.specs.script import MetricSpec
+from runner.support.metric_units import converted
 
 DEFAULT_MIN_CHANGE = 0.03
 SCORE_MIN_CHANGE = 0.005
@@ -27,7 +28,6 @@ _JUDGED = (Status.PASS, Status.INCONCLUSIVE, Status.FAIL)
 
 _MEMORY_WORDS = {"memory", "mem", "rss", "vram", "ram", "heap"}
 _MIN_MEMORY_DIFFERENCE_BYTES = 10 * 2**20
-_BYTES = {"b": 1, "bytes": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _MIN_PERCENTAGE_POINTS = 0.05
 _DISTANCE_WORDS = {"diff", "difference", "error", "err", "mae", "rmse"}
 _FP32_ROUNDING = 1e-6
@@ -74,7 +74,11 @@ def watched_readings(row: Row, *, despite_failure: bool = False) -> dict[str, Re
                     ignored.add(name)
                     continue
                 found[name] = Readings(metric.unit, _direction(row.job, name, metric), {})
-            found[name].by_round[launch.round] = metric.value
+            # A tool may print 990 ms in one round and 1.1 s in the next. What measures something else is no evidence.
+            unit = found[name].unit
+            value = metric.value if metric.unit == unit else converted(metric.value, metric.unit, unit)
+            if value is not None:
+                found[name].by_round[launch.round] = value
     return found
 
 
@@ -148,9 +152,9 @@ def min_difference(row: Row, name: str) -> float:
             return spec.min_difference
     if name not in row.metrics:
         return 0.0
-    unit, words = row.metrics[name].unit.lower(), set(re.findall("[a-z]+", without_point(name).lower()))
-    if unit in _BYTES and words & _MEMORY_WORDS:
-        return _MIN_MEMORY_DIFFERENCE_BYTES / _BYTES[unit]
+    unit, words = row.metrics[name].unit, set(re.findall("[a-z]+", without_point(name).lower()))
+    if words & _MEMORY_WORDS and (floor := converted(_MIN_MEMORY_DIFFERENCE_BYTES, "B", unit)):
+        return floor
     if unit == "%":
         return _MIN_PERCENTAGE_POINTS
     if not unit and words & _DISTANCE_WORDS:

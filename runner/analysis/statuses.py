@@ -51,6 +51,11 @@ def status_changes(baseline: Row | None, candidate: Row | None) -> Iterator[Chan
             yield from change("test", name, *statuses, after.message if after else "")
 
 
+def is_tolerated_failure(accepted: Row, candidate: Row) -> bool:
+    """Whether the candidate's failure may leave the run green. Its timings must then be watched all the same."""
+    return candidate.status is Status.XFAIL or accepted.status is candidate.status is Status.FAIL
+
+
 def fails_alike(earlier: Row, later: Row) -> bool:
     """Whether two red rows show one failure, whatever the numbers in it. Some of its tests may have been fixed."""
     if earlier.status is not later.status:

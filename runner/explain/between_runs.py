@@ -13,7 +13,7 @@ from runner.explain.records import BetweenRuns
 from runner.records import Run
 from runner.reports.baselines import run_text
 from runner.reports.changes import ChangeLine, difference_cells
-from runner.reports.settling import run_words
+from runner.reports.settling import accept_command, run_words
 from runner.reports.text import quantity_text
 from runner.reports.words import option_words
 from runner.specs.base import RunInfo
@@ -51,7 +51,7 @@ def _steps(
     run: Run, change: Change, good: Result, bad: Result, found: Sequence[Difference], repeat: str
 ) -> Iterator[tuple[str, str]]:
     names = {difference.name for difference in found}
-    name, *results = run_words(run.folder)
+    _, *results = run_words(run.folder)
     old, new = good.row.job.release.name, bad.row.job.release.name
     launch = launch_of(good.row)
     if old != new:
@@ -77,9 +77,8 @@ def _steps(
     if change.kind == "metric":
         words = ["dlm", "history", *option_words("--model", change.model), *option_words("--metric", change.metric)]
         yield "To see its trend", shlex.join([*words, *results])
-    merged = ["--merged"] if run.reruns else []
-    words = ["dlm", "accept", name, *results, *merged, *option_words("--tags", change.candidate_job or change.model)]
-    yield "To accept it, if it is meant", f"{shlex.join(words)} --reason WHY"
+    tags = option_words("--tags", change.candidate_job or change.model)
+    yield "To accept it, if it is meant", accept_command(run.folder, *tags, "--reason", "WHY", merged=bool(run.reruns))
 
 
 def _with_baseline_release(repeat: str, release: Sequence[str], results: Sequence[str]) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runner.analysis.changes import VERDICT_ORDER, Change, ChangeVerdict, Comparison, Difference
+from runner.records import without_point
 from runner.reports.baselines import run_text
 from runner.reports.points import short_names
 from runner.reports.text import first_lines, one_line, quantity_text, shortened, some_names
@@ -15,6 +16,7 @@ from runner.specs.base import variant_text
 from runner.support.units import count_text
 
 _MAX_TESTS_APART = 5
+_MAX_QUIET_POINTS = 5
 _LARGE = math.log(1.1)
 _TONES = {"new-failure": "bad", "regressed": "bad", "fixed": "good", "improved": "good", "missing": "doubt"}
 _NOUNS: dict[ChangeVerdict, tuple[str, str]] = {
@@ -165,6 +167,27 @@ def change_lines(comparison: Comparison) -> list[ChangeLine]:
         else:
             lines += (ChangeLine(change, against=against, short_name=name_of(change)) for change in alike)
     return sorted(lines, key=_place_in_report)
+
+
+def without_quiet_points(lines: Sequence[ChangeLine]) -> tuple[list[ChangeLine], str]:
+    """Leave out the points of a long sweep that are no news. Returns the other lines, and a text that counts these."""
+
+    def is_quiet_point(line: ChangeLine) -> bool:
+        return not line.is_news and without_point(line.change.metric) != line.change.metric
+
+    of_jobs = Counter(line.change.candidate_job for line in lines if is_quiet_point(line))
+    listed, left_out = [], []
+    for line in lines:
+        if is_quiet_point(line) and of_jobs[line.change.candidate_job] > _MAX_QUIET_POINTS:
+            left_out.append(line.change)
+        else:
+            listed.append(line)
+    if not left_out:
+        return listed, ""
+    counts = Counter(change.verdict for change in left_out)
+    points = " and ".join(count_text(count, f"{verdict} point") for verdict, count in counts.items())
+    models = some_names(list(dict.fromkeys(change.model for change in left_out)))
+    return listed, f"{points} of {models}: see --format csv"
 
 
 def _place_in_report(line: ChangeLine) -> tuple[int, tuple[int, float]]:

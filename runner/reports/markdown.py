@@ -10,7 +10,7 @@ from runner.analysis.series import Series
 from runner.records import Row, Run, Status
 from runner.reports import trends
 from runner.reports.baselines import run_text, source_lines
-from runner.reports.changes import change_lines, comparison_title, difference_cells, verdicts_text
+from runner.reports.changes import change_lines, comparison_title, difference_cells, verdicts_text, without_quiet_points
 from runner.reports.failures import causes_of, failed_test_groups
 from runner.reports.rows import SIGNS, accuracy_text, device_text, parts_of, speed_text, speed_title, title_of, tone_of
 from runner.reports.sign_off import SignOff
@@ -167,8 +167,11 @@ def _comparison(comparison: Comparison) -> Iterator[str]:
     yield from (f"{escaped(note, 1000)}\n" for note in comparison.notes)
     yield _differences(comparison.differences, "What differs between the two environments")
     with_release = len(comparison.candidate.releases) > 1
+    listed, left_out = without_quiet_points(change_lines(comparison))
+    if left_out:
+        yield f"Not listed: {escaped(left_out)}\n"
     rows = []
-    for line in change_lines(comparison):
+    for line in listed:
         verdict = f"{SIGNS[line.tone]} **{line.label}**" if line.tone != "quiet" else line.label
         job = (line.change.model, line.variant, line.change.release if with_release else "")
         figures = (line.subject, line.before, line.after, line.ratio, line.interval, line.reason, line.change.owner)

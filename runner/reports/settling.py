@@ -48,6 +48,14 @@ def run_words(folder: str) -> list[str]:
     return [path.name, *results]
 
 
+def accept_command(folder: str, *options: str, merged: bool) -> str:
+    """The command that accepts the run in this folder. `merged` takes in its reruns."""
+    words = ["dlm", "accept", *run_words(folder)]
+    if merged:
+        words.append("--merged")
+    return shlex.join([*words, *options])
+
+
 class SettlingCommands:
     """Makes the commands that settle things, and remembers what each is for."""
 
@@ -105,8 +113,7 @@ class SettlingCommands:
         return change.open != "change" and not is_new_job
 
     def _accept_command(self, side: Side, *options: str) -> str:
-        merged = ["--merged"] if self._run and self._run.reruns else []
-        return shlex.join(["dlm", "accept", *run_words(side.folder), *merged, *options])
+        return accept_command(side.folder, *options, merged=bool(self._run and self._run.reruns))
 
     def _offered(self, command: str, purpose: str) -> str:
         self._purposes.setdefault(command, purpose)

@@ -13,7 +13,7 @@ from runner.records import WORST_FIRST, Row, Run, Status
 from runner.reports.baselines import labels_text
 from runner.reports.changes import accepted_differences, change_lines, gate_text
 from runner.reports.rows import Remark, device_kind, row_remarks
-from runner.reports.settling import run_words
+from runner.reports.settling import accept_command
 from runner.reports.sign_off import SignOff, accepted_failures, sign_off
 from runner.reports.text import one_line, path_text, shortened
 from runner.specs.baseline import ACCEPTED
@@ -153,8 +153,8 @@ def next_steps(run: Run, comparisons: Sequence[Comparison]) -> list[tuple[str, s
     if any(not row.job.needs_cluster for row in wrong):
         steps.append(("To find the cause", f"dlm explain --run {name}" + (" --merged" if run.reruns else "")))
     if wrong and any(each.choice == ACCEPTED and each.fails_gate for each in comparisons):
-        words = ["dlm", "accept", *run_words(run.folder), *(["--merged"] if run.reruns else [])]
-        steps.append(("To accept a change that is meant", f"{shlex.join(words)} --tags MODEL --reason WHY"))
+        command = accept_command(run.folder, "--tags", "MODEL", "--reason", "WHY", merged=bool(run.reruns))
+        steps.append(("To accept a change that is meant", command))
     return steps
 
 

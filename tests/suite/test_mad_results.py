@@ -1,11 +1,13 @@
 """A results file's rows: their verdicts, their names, and which earlier row each is compared with."""
 
+import re
 from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
 from runner.analysis.comparison import compare_runs
+from runner.analysis.metrics import watched_readings
 from runner.analysis.summaries import summarize
 from runner.kinds.mad.output import MadOutput
 from runner.kinds.mad.perf_csv import writing
@@ -15,6 +17,7 @@ from runner.kinds.mad.work import results_details
 from runner.kinds.script.evidence.collected import Evidence
 from runner.kinds.script.evidence.verdict import judge_script
 from runner.records import Attempt, Metric, Plan, Run, Schedule, Status, Verdict
+from runner.reports import markdown
 from runner.reports.changes import change_lines
 from runner.reports.table.changes import render_comparisons
 from runner.reports.table.columns import without_colour
@@ -169,6 +172,38 @@ def test_the_terminal_breaks_no_word_of_a_point():
     words = without_colour(render_comparisons([compare_runs(run_of(at(2)), run_of(at(1), "b"), {})])).split()
 
     assert {"Llama-3.1-8B:", "throughput_tot", "max_concurrency=32", "num_prompts=320"} <= set(words)
+
+
+@pytest.mark.parametrize("render", [render_comparisons, markdown.render_comparisons])
+def test_a_sweeps_unchanged_points_are_counted_and_not_listed(render):
+    def at(fourth):
+        return judged("\n".join([f"{HEADER},bs", *(f"a,{fourth if n == 4 else 9},fps,{n}" for n in range(1, 9))]))
+
+    text = without_colour(render([compare_runs(run_of(at(9)), run_of(at(4), "b"), {})]))
+
+    assert set(re.findall(r"bs=\d", text)) == {"bs=4"}
+    assert "Not listed: 7 unchanged points of serve" in text
+
+
+@pytest.mark.parametrize(
+    ("unit", "shown", "end"), [("ms", "1.90 s", "(s, then ms)"), ("MB", "", "(s, then MB); it is now 1901 MB")]
+)
+def test_a_new_value_never_stands_with_the_old_unit(unit, shown, end):
+    before, after = (judged(f"{HEADER},unit\na,{cells}\n") for cells in ("2,step,s", f"1900,step,{unit}"))
+
+    (line,) = change_lines(compare_runs(run_of(before), run_of(after, "b"), {}))
+
+    assert (line.label, line.before, line.after) == ("not comparable", "2.00 s", shown)
+    assert line.reason.endswith(end)
+
+
+def test_rounds_in_different_units_are_converted_before_they_are_compared():
+    cells = ("1.1,step,s", "990,step,ms", "980,step,ms", "7,step,MB")
+    launches = [Attempt("id", judged(f"{HEADER},unit\na,{one}\n"), round=n) for n, one in enumerate(cells, start=1)]
+
+    (readings,) = watched_readings(row_of(JOB, launches)).values()
+
+    assert (readings.unit, readings.by_round) == ("s", {1: 1.1, 2: 0.99, 3: 0.98})
 
 
 def test_the_last_row_of_a_long_sweep_is_compared():

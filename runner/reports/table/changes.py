@@ -14,6 +14,7 @@ from runner.reports.changes import (
     gate_text,
     leaves_open,
     verdicts_text,
+    without_quiet_points,
 )
 from runner.reports.points import name_and_point
 from runner.reports.sign_off import SignOff, sign_off
@@ -66,7 +67,7 @@ def step_lines(steps: Sequence[tuple[str, str]]) -> list[str]:
 def comparison_blocks(comparison: Comparison, *, only_news: bool = False) -> Iterator[list[str]]:
     """Lay out one comparison. `only_news` leaves out the metrics that did not change, which stand above."""
     lines = change_lines(comparison)
-    listed = [line for line in lines if line.is_news or not only_news]
+    listed, left_out = without_quiet_points([line for line in lines if line.is_news or not only_news])
     reasons = dict.fromkeys(line.reason for line in listed if line.reason)
     numbers = {reason: number for number, reason in enumerate(reasons, start=1)}
     if comparison.sources or not comparison.choice:
@@ -74,8 +75,10 @@ def comparison_blocks(comparison: Comparison, *, only_news: bool = False) -> Ite
     if listed:
         yield _change_table(listed, numbers, with_release=len(comparison.candidate.releases) > 1)
     remarks = [(f"({number}) ", reason) for reason, number in numbers.items()]
-    if only_news:
-        remarks += _doubts([line for line in lines if line.change.verdict == "inconclusive" and not line.is_news])
+    if left_out:
+        remarks.append(("Not listed: ", one_line(left_out)))
+    shown = set(map(id, listed))
+    remarks += _doubts([line for line in lines if line.change.verdict == "inconclusive" and id(line) not in shown])
     remarks += (("Baseline: ", line) for line in source_lines(comparison))
     remarks += (("Note: ", one_line(note)) for note in comparison.notes)
     yield [text for lead, remark in remarks for text in paragraph(remark, lead=lead, lead_tone="quiet")]
