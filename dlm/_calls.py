@@ -13,6 +13,7 @@ from typing_extensions import Unpack
 from dlm._keywords import CheckKeywords, PathName, RunKeywords, RunName, Words
 from dlm._requests import accept_request, check_request, history_request, run_name, run_request
 from dlm._results import AcceptResult, ComparisonResult, HistoryResult, RunResult
+from dlm._secrets import errors_masked, masks_errors
 from runner.errors import ExitStatus, UsageError, refusing_broken_names
 from runner.records import Run
 from runner.reports.commands import command_of
@@ -34,6 +35,7 @@ from runner.support.progress import Listener, listening
 _ONE_RUN_AT_A_TIME = threading.Lock()
 
 
+@masks_errors
 def run(models: PathName | None = None, *, progress: bool = False, **keywords: Unpack[RunKeywords]) -> RunResult:
     """Run the selected jobs of a suite, as `dlm run` does.
 
@@ -42,6 +44,7 @@ def run(models: PathName | None = None, *, progress: bool = False, **keywords: U
     return _carry_out(run_request(models, keywords), progress)
 
 
+@masks_errors
 def check(
     models: PathName | Iterable[PathName], *, progress: bool = False, **keywords: Unpack[CheckKeywords]
 ) -> RunResult:
@@ -50,6 +53,7 @@ def check(
     return _carry_out(check_request(paths, keywords), progress)
 
 
+@masks_errors
 def read_run(
     run: RunName | None = "latest",
     *,
@@ -65,6 +69,7 @@ def read_run(
         return _result(stored, listener, strict=strict)
 
 
+@masks_errors
 def accept(
     run: RunName | None = "latest",
     *,
@@ -87,6 +92,7 @@ def accept(
     )
 
 
+@masks_errors
 def compare(
     baseline: RunName | None = None,
     candidate: RunName | None = None,
@@ -107,6 +113,7 @@ def compare(
     )
 
 
+@masks_errors
 def history(
     results: PathName | None = DEFAULT_RESULTS,
     *,
@@ -139,8 +146,9 @@ def _carry_out(request: RunRequest, prints: bool) -> RunResult:
     listener, folder = Listener(prints), os.getcwd()
     with (
         _ONE_RUN_AT_A_TIME,
-        refusing_broken_names(),
         secrets.scope(),
+        errors_masked(secrets.masked),
+        refusing_broken_names(),
         run_memory.scope(),
         listening(listener, to_other_threads=True),
         stopping.signals_caught_meanwhile(),

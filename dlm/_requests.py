@@ -135,7 +135,7 @@ def run_request(models: PathName | None, keywords: Mapping[str, object]) -> RunR
     _check_names("dlm.run", keywords, RunKeywords.__annotations__)
     arguments = {"models": models, **keywords}
     if isinstance(context := arguments.get("additional_context"), Mapping):
-        arguments["additional_context"] = json.dumps(_plain(context))
+        arguments["additional_context"] = json.dumps(plain(context))
     values = _read("dlm.run", arguments, map(_option_key, arguments))
     if len(given := [name for name in ("resume", "rerun_failed", "rerun_undecided") if name in values]) > 1:
         raise UsageError(f"dlm.run: {given[0]} contradicts {given[1]}", "Give one of them.")
@@ -187,7 +187,7 @@ def accept_request(**arguments: object) -> AcceptRequest:
 
 
 def run_name(run: PathName | RunResult) -> str:
-    return str(_plain(run))
+    return str(plain(run))
 
 
 def _check_names(call: str, keywords: Iterable[str], known: Iterable[str]) -> None:
@@ -202,7 +202,7 @@ def _option_key(name: str) -> Key:
 
 def _read(call: str, arguments: Mapping[str, object], keys: Iterable[Key]) -> Values:
     """Raises `UsageError`, with the call and the argument, for a value that does not fit."""
-    given = {name: _plain(value) for name, value in arguments.items() if value is not None}
+    given = {name: plain(value) for name, value in arguments.items() if value is not None}
     for name, value in given.items():
         # Such as os.environ.get() of a variable that is not set, which would become an empty text.
         if isinstance(value, dict) and None in value.values():
@@ -212,7 +212,7 @@ def _read(call: str, arguments: Mapping[str, object], keys: Iterable[Key]) -> Va
     return record(*keys).read(node) if given else Values(node)
 
 
-def _plain(value: object) -> object:
+def plain(value: object) -> object:
     """The value as JSON would hold it."""
     if isinstance(value, RunResult):
         return value.folder
@@ -221,9 +221,9 @@ def _plain(value: object) -> object:
     if isinstance(value, timedelta):
         return value.total_seconds()
     if isinstance(value, Mapping):
-        return {str(name): _plain(item) for name, item in value.items()}
+        return {str(name): plain(item) for name, item in value.items()}
     if isinstance(value, Iterable) and not isinstance(value, str):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     return value
 
 

@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 from runner.errors import did_you_mean, suggest
 from runner.specs.base import Frozen
 from runner.suite.document import Node
-from runner.support import units
+from runner.support import secrets, units
 from runner.support.bundled import bundled
 
 _T = TypeVar("_T")
@@ -83,8 +83,9 @@ class Values(dict[str, Any]):
 def shown(node: Node) -> str:
     if node.text is None:
         return "a list" if node.is_list else "a mapping"
-    text = node.text[:_LONGEST_SHOWN].replace("\N{NO-BREAK SPACE}", "<no-break space>")
-    if len(node.text) > _LONGEST_SHOWN:
+    whole = secrets.masked(node.text)  # a secret that was cut could not be found later
+    text = whole[:_LONGEST_SHOWN].replace("\N{NO-BREAK SPACE}", "<no-break space>")
+    if len(whole) > _LONGEST_SHOWN:
         text += "..."
     return f"'{text}'" if text else "nothing"
 

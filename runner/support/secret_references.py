@@ -15,7 +15,7 @@ import msgspec
 
 from runner.errors import SetupError, UsageError
 from runner.support import secrets
-from runner.support.credentials import CREDENTIAL_NAME
+from runner.support.credentials import CREDENTIAL_NAME, is_credential
 
 _Value = TypeVar("_Value")
 
@@ -47,6 +47,20 @@ def watch_within(specs: Mapping[str, object]) -> None:
             for name, text in _variables_in(spec):
                 secrets.watch(name, text, owner)
             _changed(spec, partial(_watch_address, owner=owner), is_carried=True)
+
+
+def credentials_in(data: object) -> list[str]:
+    """List the credentials that `watch_within` would find in plain data, and remember none."""
+    found = [text for name, text in _variables_in(data) if is_credential(name, text)]
+
+    def look_at(text: str) -> str:
+        found.extend(value for name, value in _variables_in(text) if is_credential(name, value))
+        passwords = (login["password"] for login in secrets.LOGIN_IN_ADDRESS.finditer(text))
+        found.extend(password for password in passwords if len(password) in secrets.LONG)
+        return text
+
+    rewritten(data, look_at)  # which visits the keys too
+    return found
 
 
 def _has_sign_of_credential(content: bytes) -> bool:

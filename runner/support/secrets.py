@@ -23,6 +23,7 @@ LOGIN_IN_ADDRESS = re.compile(r"""(?<=://)(?P<user>[^/\s:]*):(?P<password>[^/\s@
 LONG = range(8, sys.maxsize)
 SHORT = range(LONG.start)
 _LONGEST_CHANCE_NUMBER = 11
+_SHORTEST_START = 4
 
 OF_OPTIONS = "options"
 """The owner of a credential that the request gives."""
@@ -129,13 +130,17 @@ def value_of_label(label: str) -> str | None:
 
 def hide(value: str) -> None:
     """Mask this text from now on. Logs are masked line by line, so each of its lines counts."""
+    _hidden.update(_forms_of(value))
+
+
+def _forms_of(value: str) -> Iterator[str]:
     lines = [line.strip() for line in value.splitlines() if line.strip()]
     if len(lines) > 1:  # the braces of a JSON key file are no secret
         lines = [line for line in lines if any(map(str.isalnum, line))]
     for line in lines:
-        _hidden.update((line, json.dumps(line)[1:-1]))
+        yield from (line, json.dumps(line)[1:-1])
         if len(line) in LONG:
-            _hidden.update(_quoted_forms(line))
+            yield from _quoted_forms(line)
 
 
 def _quoted_forms(text: str) -> Iterator[str]:
@@ -208,6 +213,13 @@ def longest_bytes() -> int:
 def masked(text: str) -> str:
     """Mask the secrets in a text, and the password of any address in it."""
     return masked_passwords(_covered(text, tuple(_hidden), MASK))
+
+
+def masked_values(text: str, values: Iterable[str]) -> str:
+    """Mask these values in a message, also where it shows only the start of one, as in `hf_abcdefgh...`."""
+    forms = [form for value in values for form in _forms_of(value)]
+    starts = (f"{form[:length]}..." for form in forms for length in range(_SHORTEST_START, min(len(form), len(text))))
+    return masked_passwords(_covered(text, (*forms, *starts), MASK))
 
 
 def masked_long(text: str) -> str:

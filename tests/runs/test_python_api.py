@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
@@ -109,6 +110,39 @@ def test_a_call_leaves_nothing_behind():
     assert Path(first.jobs[0].log).read_text() == "token ***\n"
     assert [path for path in Path(first.folder).rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()] == []
     assert secrets.masked("hunter2") == "hunter2"
+
+
+SECRET, LONG_SECRET = "hunter2-Secret", "hunter2-" + "aB3" * 30
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: api.run(secrets={"KEY": SECRET}, timeout=SECRET),
+        lambda: api.run(secrets={"KEY": LONG_SECRET}, jobs=LONG_SECRET),
+        lambda: api.run(secrets={"KEY": SECRET}, tags=SECRET),
+        lambda: api.run(secrets="MINE", jobs=os.environ["MINE"]),
+        lambda: api.run(secrets={f"KEY={SECRET}": None}),
+        lambda: api.run(env={f"API_TOKEN={SECRET}": ""}),
+        lambda: api.run(labels=f"https://ci:{LONG_SECRET}@localhost/"),
+        lambda: api.run("secret.yaml", releases=SECRET),
+        lambda: api.check(f"https://ci:{SECRET}@localhost/net.onnx"),
+        lambda: api.read_run(os.environ["HF_TOKEN"]),
+        lambda: api.compare(os.environ["HF_TOKEN"], "latest"),
+        lambda: api.history(last=os.environ["HF_TOKEN"]),
+        lambda: api.accept(new=os.environ["HF_TOKEN"]),
+    ],
+)
+def test_an_error_quotes_no_secret(dlm, monkeypatch, call):
+    monkeypatch.setenv("HF_TOKEN", "hunter2-Inherited")
+    monkeypatch.setenv("MINE", "hunter2-Named")
+    dlm.write("secret.yaml", f"models: [{{name: good, script: good.sh, env: {{API_TOKEN: {SECRET}}}}}]")
+
+    with pytest.raises(api.UsageError, match=r"\*\*\*") as raised:
+        call()
+
+    error = raised.value
+    assert "hunter2" not in "".join([*traceback.format_exception(error), repr(error), repr(vars(error))])
 
 
 def test_runs_from_other_threads_keep_their_own_secrets():
