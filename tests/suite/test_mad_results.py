@@ -12,7 +12,7 @@ from runner.analysis.summaries import summarize
 from runner.kinds.mad.output import MadOutput
 from runner.kinds.mad.perf_csv import writing
 from runner.kinds.mad.perf_csv.importing import import_perf_csv
-from runner.kinds.mad.results_file import read_results
+from runner.kinds.mad.results_file import has_no_result, read_results
 from runner.kinds.mad.work import results_details
 from runner.kinds.script.evidence.collected import Evidence
 from runner.kinds.script.evidence.verdict import judge_script
@@ -95,6 +95,24 @@ def test_a_rows_verdict_is_the_same_in_the_job_and_after_an_import(cells, status
 @pytest.mark.parametrize(("rows", "status"), [("a,,x,", Status.FAIL), ("a,0,x,SKIPPED", Status.INCONCLUSIVE)])
 def test_a_file_with_no_result_is_no_pass(rows, status):
     assert judged(f"{HEADER},status\n{rows}\n").status is status
+
+
+@pytest.mark.parametrize(
+    ("values", "status"),
+    [
+        (("N/A", "n/a"), Status.INCONCLUSIVE),
+        (("unknown", ""), Status.INCONCLUSIVE),
+        (("N/A", "0-3"), Status.PASS),
+        (("N/A", "PASS"), Status.PASS),
+    ],
+)
+def test_a_sweep_of_placeholders_is_no_pass(values, status):
+    text = "\n".join([f"{HEADER},status", *(f"a,{value},fps{n},SUCCESS" for n, value in enumerate(values))])
+    Path("perf.csv").write_text(text)
+    (folder,) = import_perf_csv(Path("perf.csv"), Path("results"))
+
+    assert judged(text).status is read_run(folder).rows[0].status is status
+    assert has_no_result(text.encode()) == (status is not Status.PASS)
 
 
 @pytest.mark.parametrize(("line", "fails"), [("nan loss", True), ("-Inf", True), ("inference done", False)])

@@ -18,6 +18,7 @@ from runner.specs.script import MetricSpec
 from runner.support.cache import content_key
 
 Cells = Mapping[str, str]
+_Key = TypeVar("_Key")
 _Named = TypeVar("_Named", Row, Verdict)
 
 RESULTS = "results"
@@ -60,7 +61,8 @@ def unit_in(row: Cells) -> str:
 def names_of(rows: Sequence[Cells]) -> list[str]:
     """Name each row `model: metric`, and add `@` and its point where the file has several of that name."""
     rows = with_short_commands(rows, plain_name)
-    columns = {name: point_columns(group) if len(group) > 1 else [] for name, group in _groups(rows).items()}
+    groups = _by_plain_name(dict(enumerate(rows)))
+    columns = {name: point_columns([*group.values()]) if len(group) > 1 else [] for name, group in groups.items()}
     return _numbered(with_point(plain_name(row), row, columns[plain_name(row)]) for row in rows)
 
 
@@ -165,11 +167,11 @@ def current(row: Row) -> Row:
 
 def aligned(baseline: Row, candidate: Row) -> Row:
     """Give each result of the baseline the name that the same point has in the candidate."""
-    after = _named_groups(_stored_rows(candidate.shown)) if candidate.shown else {}
+    after = _by_plain_name(_stored_rows(candidate.shown)) if candidate.shown else {}
 
     def renaming(launch: Attempt) -> dict[str, str]:
         names: dict[str, str] = {}
-        for plain, before in _named_groups(_stored_rows(launch)).items():
+        for plain, before in _by_plain_name(_stored_rows(launch)).items():
             if plain in after:
                 names |= _partners(before, after[plain])
         return names
@@ -232,17 +234,10 @@ def _stored_rows(attempt: Attempt) -> dict[str, Cells]:
     return dict(zip(details.get(RESULT_NAMES) or _numbered(map(plain_name, rows)), rows, strict=False))
 
 
-def _groups(rows: Iterable[Cells]) -> dict[str, list[Cells]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[plain_name(row)].append(row)
-    return groups
-
-
-def _named_groups(rows: Mapping[str, Cells]) -> dict[str, dict[str, Cells]]:
-    groups: dict[str, dict[str, Cells]] = defaultdict(dict)
-    for name, row in rows.items():
-        groups[plain_name(row)][name] = row
+def _by_plain_name(rows: Mapping[_Key, Cells]) -> dict[str, dict[_Key, Cells]]:
+    groups: dict[str, dict[_Key, Cells]] = defaultdict(dict)
+    for key, row in rows.items():
+        groups[plain_name(row)][key] = row
     return groups
 
 

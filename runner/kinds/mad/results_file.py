@@ -57,11 +57,20 @@ def read_results(content: bytes, file_name: str, evidence: Evidence) -> list[dic
         evidence.fail(f"no row of {file_name} has a performance")
     elif reader.blank:
         evidence.doubt(f"{file_name} has no value for {names_text(reader.blank)}")
-    if reader.textual:
+    has_failures = any(test.status.is_red for test in evidence.tests.values())
+    has_result = any(row["status"] == "SUCCESS" and is_result(row["performance"]) for row in rows)
+    if reader.textual and not (has_result or has_failures):
+        evidence.leave_undecided(f"no row of {file_name} has a number: {names_text(reader.textual)}")
+    elif reader.textual:
         evidence.doubt(f"{file_name} has text, which is not compared, for {names_text(reader.textual)}")
     if repeated := [name for name in names if re.search(r" #\d+$", name)]:
         evidence.note(f"no column of {file_name} tells {names_text(repeated, most=1)} from an earlier row")
     return rows
+
+
+def is_result(performance: str) -> bool:
+    """Whether it reports something, as `12.5`, `0-3` and `PASS` do. `N/A` only stands in for a result."""
+    return any(map(str.isdigit, performance)) or performance.upper() in _SUCCESS_WORDS
 
 
 def has_no_result(content: bytes) -> bool:
@@ -69,7 +78,7 @@ def has_no_result(content: bytes) -> bool:
     evidence = Evidence()
     rows = read_results(content, "", evidence)
     only_skipped = bool(rows) and all(test.status is Status.SKIPPED for test in evidence.tests.values())
-    return only_skipped or len(content.strip().splitlines()) < 2
+    return only_skipped or bool(evidence.undecided) or len(content.strip().splitlines()) < 2
 
 
 class _RowReader:

@@ -30,6 +30,7 @@ from runner.kinds.mad.points import (
     with_point,
     with_short_commands,
 )
+from runner.kinds.mad.results_file import is_result
 from runner.kinds.script.evidence.collected import Evidence
 from runner.machine.gpus import discover_gpus
 from runner.records import Attempt, Gpu, Host, Plan, Status, Verdict
@@ -241,10 +242,10 @@ def _attempt(identity: str, rows: Sequence[PerfRow], plan: Plan, gpu_names: dict
         status, reason = Status.SKIPPED, "perf.csv says SKIPPED"
     elif "FAILURE" in statuses:
         status, reason = Status.FAIL, "perf.csv says FAILURE"
+    elif evidence.metrics or any(map(is_result, textual)):
+        status, reason = Status.PASS, ""
     else:
-        status, reason = (
-            (Status.PASS, "") if evidence.metrics or textual else (Status.INCONCLUSIVE, "perf.csv has no value")
-        )
+        status, reason = Status.INCONCLUSIVE, "perf.csv has no value"
     software = {key: first[key] for key in ("git_commit", "base_docker") if first[key]}
     return Attempt(
         job=identity,
