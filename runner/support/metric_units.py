@@ -1,4 +1,4 @@
-"""Convert a metric between the units that benchmarks print, such as `s` and `ms`, or `tok/min` and `tokens/s`."""
+"""The units that benchmarks print, and how to convert between them: `s` and `ms`, or `tok/min` and `tokens/s`."""
 
 from __future__ import annotations
 
@@ -59,6 +59,29 @@ _RATES = {
     **{f"{prefix.lower()}bps": f"{prefix}bit/s" for prefix in "kMG"},
     **{f"{prefix}{noun}s": f"{prefix}{noun}/s" for prefix in ("", "m", "g", "t", "p") for noun in ("flop", "op")},
 }
+
+_TIME_SYMBOLS = {seconds: spellings.split()[0] for spellings, seconds in _TIMES.items()}
+
+# Fewer words count as a unit in a metric's name, where `min` is a minimum, and a single letter may be anything.
+_TIMES_IN_NAMES = (
+    *("ns", "nanoseconds", "us", "µs", "usec", "microseconds", "ms", "msec", "msecs", "millis", "milliseconds"),
+    *("s", "sec", "secs", "second", "seconds", "minute", "minutes", "mins", "hour", "hours"),
+)
+_SIZES_IN_NAMES = ("bytes", "kB", "MB", "GB", "KiB", "MiB", "GiB")
+_RATES_IN_NAMES = ("fps", "qps", "ips", "tps", "rps", "FLOPS", "GFLOPS", "TFLOPS", "TOPS", "Gbps", "Mbps")
+TIMES_BY_WORD = {word: _TIME_SYMBOLS[(_WORDS.get(word) or _WORDS[word[:-1]])[1]] for word in _TIMES_IN_NAMES}
+RATES_BY_WORD = {rate.lower(): rate for rate in _RATES_IN_NAMES}
+_SIZES_BY_WORD = {size.lower(): size for size in _SIZES_IN_NAMES}
+UNITS_BY_WORD = {**TIMES_BY_WORD, **_SIZES_BY_WORD, **RATES_BY_WORD, "%": "%", "pct": "%", "percent": "%"}
+"""The unit that a word of a name stands for. The words are in lower case, here and below."""
+TIME_UNITS = {*TIMES_BY_WORD, *_spelled("time", _TIMES)}
+COST_UNITS = {
+    *(*_SIZES_BY_WORD, "b", "tb", "tib"),
+    *("w", "mw", "kw", "watt", "watts"),
+    *("j", "mj", "kj", "joule", "joules", "kwh"),
+}
+"""The units of memory, power and energy, of which less is better."""
+RATE_UNITS = {*RATES_BY_WORD, "hz", "khz", "kbps", "pflops", "iops"}
 
 
 def converted(value: float, unit: str, wanted: str) -> float | None:

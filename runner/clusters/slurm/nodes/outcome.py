@@ -18,7 +18,6 @@ from runner.results.log_causes import before_stop, error_line, log_detail
 from runner.results.store import LOG
 from runner.scheduling import verdicts
 from runner.specs.job import Job
-from runner.support.files import read_tail
 from runner.support.units import names_text
 
 # How torchrun reports a worker that a signal killed. It sends TERM itself, and NCCL aborts one that lost its peer.
@@ -116,7 +115,7 @@ def write_log(steps: Sequence[Step], folder: Path) -> None:
             log.write(
                 f"[dlm: node {step.name}, rank {step.rank}: {status}. Its whole log is {step.folder.name}/{LOG}]\n"
             )
-            for text in (read_tail(step.folder / LOG), step.output if step.loss else ""):
+            for text in (step.log_tail, step.output if step.loss else ""):
                 if text:
                     log.write(f"{text.rstrip()}\n")
 
@@ -140,12 +139,12 @@ def _blame(step: Step) -> tuple[object, ...]:
 
 
 def _worker_signal(step: Step) -> str:
-    found = _KILLED_WORKER.search(read_tail(step.folder / LOG))
+    found = _KILLED_WORKER.search(step.log_tail)
     return found[1] if found else ""
 
 
 def _gave_up_waiting(step: Step) -> str:
-    found = _GAVE_UP_WAITING.search(read_tail(step.folder / LOG))
+    found = _GAVE_UP_WAITING.search(step.log_tail)
     return found[0] if found else ""
 
 
@@ -156,19 +155,17 @@ def _reason(wrong: Sequence[Step], steps: Sequence[Step]) -> str:
     if verdict.status is Status.FAIL and (signal_name := _worker_signal(first)):
         what = f"a worker was killed by {signal_name}, and the script {what}"
     waiting = [step.name for step in steps if _verdict_of(step).status is Status.TIMEOUT]
-    stopped = {step.name: step.folder for step in steps if _verdict_of(step).status is Status.CANCELLED}
+    stopped = {step.name: step for step in steps if _verdict_of(step).status is Status.CANCELLED}
     if verdict.status is Status.TIMEOUT and len(waiting) > 1:
         # Ranks wait for each other, so from outside the one that hangs looks like the rest.
         parts = [f"{names_text(waiting)} did not finish; the log of {first.name} ends first: {what}"]
-        errors = (
-            (step, error_line(before_stop(read_tail(step.folder / LOG)))) for step in later if step.name in waiting
-        )
+        errors = ((step, error_line(before_stop(step.log_tail))) for step in later if step.name in waiting)
         parts += [f"the log of {step.name} has {line}" for step, line in errors if line][:1]
         later = [step for step in later if step.name not in waiting]
     elif (words := _gave_up_waiting(first)) and stopped:
         still = names_text(list(stopped))
         parts = [f"{first.name} gave up waiting for the other ranks ({words}), while {still} still ran"]
-        details = ((name, log_detail(read_tail(folder / LOG), was_stopped=True)) for name, folder in stopped.items())
+        details = ((name, log_detail(step.log_tail, was_stopped=True)) for name, step in stopped.items())
         parts += [f"on {name}: {detail}" for name, detail in details if detail][:_MAX_QUOTED_LOGS]
     else:
         parts = [f"on node {first.name} (rank {first.rank}): {what}"]

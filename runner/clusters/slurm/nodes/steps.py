@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from runner.clusters.slurm.nodes import files
@@ -84,6 +85,11 @@ class Step:
     def lost_its_peer(self) -> bool:
         """Whether it may have gone wrong only because another node did."""
         return not self.loss and bool(_PEER_IS_GONE.search(read_tail(self.folder / LOG, _END_OF_LOG_BYTES)))
+
+    @cached_property
+    def log_tail(self) -> str:
+        """The end of its log. It is read once, so ask only after the step has ended."""
+        return read_tail(self.folder / LOG)
 
     def listen(self) -> None:
         """Give a node up that has been silent for too long."""

@@ -6,28 +6,19 @@ import re
 from functools import lru_cache
 
 from runner.specs.base import Better
-from runner.support.metric_units import is_rate, is_time
+from runner.support.metric_units import (
+    COST_UNITS,
+    RATE_UNITS,
+    RATES_BY_WORD,
+    TIME_UNITS,
+    TIMES_BY_WORD,
+    UNITS_BY_WORD,
+    is_rate,
+    is_time,
+)
 
-_TIMES = {
-    **dict.fromkeys(("ns", "nanoseconds"), "ns"),
-    **dict.fromkeys(("us", "µs", "usec", "microseconds"), "us"),
-    **dict.fromkeys(("ms", "msec", "msecs", "millis", "milliseconds"), "ms"),
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), "s"),
-    **dict.fromkeys(("minute", "minutes", "mins"), "min"),
-    **dict.fromkeys(("hour", "hours"), "h"),
-}
-_SIZES = {size.lower(): size for size in ("bytes", "kB", "MB", "GB", "KiB", "MiB", "GiB")}
-_RATES = {
-    **{rate: rate for rate in ("fps", "qps", "ips", "tps", "rps")},
-    **{rate.lower(): rate for rate in ("FLOPS", "GFLOPS", "TFLOPS", "TOPS", "Gbps", "Mbps")},
-}
-_UNITS = {**_TIMES, **_SIZES, **_RATES, **dict.fromkeys(("%", "pct", "percent"), "%")}
-# These count only as a unit: in a name, `min` is a minimum, and a single letter may be anything.
-_TIME_UNITS = {*_TIMES, "μs", "min", "h", "hr"}
-_COST_UNITS = {*_SIZES, "b", "tb", "tib", "w", "mw", "kw", "watt", "watts", "j", "mj", "kj", "joule", "joules", "kwh"}
-_RATE_UNITS = {*_RATES, "hz", "khz", "kbps", "pflops", "iops"}
 _RATE_WORDS = {
-    *_RATES,
+    *RATES_BY_WORD,
     "throughput",
     "goodput",
     "tput",
@@ -115,7 +106,7 @@ _HIGHER = {
 
 
 def is_unit(word: str) -> bool:
-    return word.lower() in _UNITS
+    return word.lower() in UNITS_BY_WORD
 
 
 def must_be_positive(name: str, unit: str) -> bool:
@@ -132,8 +123,8 @@ def unit_of(name: str) -> str:
     if "per" in words[1:-1]:
         position = words.index("per", 1)
         above, below = words[position - 1], words[position + 1]
-        return f"{_UNITS.get(above, above)}/{_TIMES.get(below, below)}"
-    return _UNITS.get(words[-1], "") if words else ""
+        return f"{UNITS_BY_WORD.get(above, above)}/{TIMES_BY_WORD.get(below, below)}"
+    return UNITS_BY_WORD.get(words[-1], "") if words else ""
 
 
 @lru_cache(maxsize=4096)
@@ -141,17 +132,17 @@ def direction_of(name: str, unit: str = "") -> Better | None:
     """Tell which way is better. It is None where the words do not say: a wrong guess would hide a regression."""
     words = set(_words(name))
     above, below = _sides_of(unit or unit_of(name))
-    if words & _SPARE_WORDS and above & (_TIME_UNITS | _COST_UNITS):
+    if words & _SPARE_WORDS and above & (TIME_UNITS | COST_UNITS):
         return "higher"
-    if above & _TIME_UNITS:
+    if above & TIME_UNITS:
         return "lower"
-    if below & _TIME_UNITS or above & _RATE_UNITS:
+    if below & TIME_UNITS or above & RATE_UNITS:
         return "lower" if words & _FAULT_WORDS else "higher"
     if words & _RATE_WORDS:
         return "higher"
-    if above & _COST_UNITS:
+    if above & COST_UNITS:
         return "lower"
-    if below & _COST_UNITS:
+    if below & COST_UNITS:
         return "higher"
     if words & _LOWER:
         return "lower"
@@ -163,7 +154,7 @@ def direction_of(name: str, unit: str = "") -> Better | None:
 def _direction_of_inner_unit(name: str) -> Better | None:
     """Read a unit that does not end the name, as in `step_ms_p99` or `tokens_per_gpu_per_second`."""
     above, below = _sides_of(name)
-    if below & _TIMES.keys():
+    if below & TIMES_BY_WORD.keys():
         return "higher"
     return "lower" if above & {"ns", "us", "ms", "msec", "secs", "seconds"} else None
 
