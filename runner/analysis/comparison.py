@@ -69,10 +69,6 @@ def release_pairs(run: Run) -> list[tuple[str, str]]:
     return list(dict.fromkeys((*_pairs_with_first(run), *with_previous)))
 
 
-def release_names(run: Run) -> tuple[str, ...]:
-    return run.release_names
-
-
 def side_of(run: Run) -> Side:
     return Side(run.plan.run, run.plan.run, run.release_names, run.folder)
 

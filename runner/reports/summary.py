@@ -62,12 +62,8 @@ class Footnotes:
         return f"[{','.join(map(str, numbers))}]" if numbers else ""
 
 
-def release_names(run: Run) -> list[str]:
-    return list(run.release_names)
-
-
 def run_title(run: Run) -> str:
-    releases = release_names(run)
+    releases = run.release_names
     where = f" on {releases[0]}" if len(releases) == 1 else ""
     labels = f", {labels_text(run.plan.labels)}" if run.plan.labels else ""
     remarks = [remark for remark in (rerun_text(run), "still running" if run.live else "") if remark]

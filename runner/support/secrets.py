@@ -206,10 +206,6 @@ def value_of(name: str) -> str:
     return _values[name]
 
 
-def longest_bytes() -> int:
-    return max((len(os.fsencode(value)) for value in tuple(_hidden)), default=0)
-
-
 def masked(text: str) -> str:
     """Mask the secrets in a text, and the password of any address in it."""
     return masked_passwords(_covered(text, tuple(_hidden), MASK))

@@ -9,7 +9,7 @@ from runner.analysis.changes import Comparison
 from runner.records import Row, Run, Status
 from runner.reports.changes import ChangeLine, is_within_run, lines_beside_jobs
 from runner.reports.rows import accuracy_text, main_metric, parts_of, speed_text, tone_of, unusual_device
-from runner.reports.summary import Footnotes, release_names, rows_by_model, usual_device
+from runner.reports.summary import Footnotes, rows_by_model, usual_device
 from runner.reports.table.columns import Cell, Column, Piece, table, variant_pieces
 from runner.reports.text import one_line
 
@@ -41,7 +41,7 @@ class _Padding:
 
 def side_by_side(run: Run, comparisons: Sequence[Comparison], footnotes: Footnotes) -> Iterator[list[str]]:
     """Yield the tables of a run. Releases that do not fit go into further ones, each with the baseline again."""
-    baseline, *others = release_names(run)
+    baseline, *others = run.release_names
     changes = lines_beside_jobs([each for each in comparisons if is_within_run(each)])
     models = rows_by_model(run)
     for start in range(0, len(others), _MAX_BESIDE_BASELINE):

@@ -19,7 +19,7 @@ from runner.reports.rows import (
     verdict_of,
 )
 from runner.reports.sign_off import sign_off
-from runner.reports.summary import Footnotes, counts_text, next_steps, release_names, run_title
+from runner.reports.summary import Footnotes, counts_text, next_steps, run_title
 from runner.reports.table.changes import comparison_blocks, gate_lines, sign_off_lines, step_lines
 from runner.reports.table.columns import Cell, Column, Piece, page, paragraph, table, variant_pieces
 from runner.reports.table.panels import figure_lines, panel_lines, summary_blocks
@@ -33,7 +33,7 @@ _MAX_ROWS_IN_DETAIL = 4
 
 def render_run(run: Run, comparisons: Sequence[Comparison]) -> str:
     footnotes = Footnotes.from_rows(run.rows)
-    if len(release_names(run)) > 1:
+    if len(run.release_names) > 1:
         tables = list(side_by_side(run, comparisons, footnotes))
     else:
         tables = [_job_table(run, footnotes)]
