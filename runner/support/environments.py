@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 import sys
 import zlib
 from collections.abc import Iterator, Sequence
@@ -13,23 +12,14 @@ from pathlib import Path
 
 import msgspec
 
-from runner.errors import SetupError
-from runner.support import progress, stopping
-from runner.support.cache import cached_folder, content_key, file_sha256, is_cached
-from runner.support.files import locked, remove_tree
-from runner.support.interpreters import OLDEST_MINOR, Interpreter, interpreters
-from runner.support.processes import Ending, run_process
+from runner.support import progress
+from runner.support.cache import cached_folder, content_key, file_sha256, is_cached, scratch_folder
+from runner.support.files import locked
+from runner.support.pip_settings import pip_env as pip_env
 from runner.support.secrets import masked
-from runner.support.units import duration_text
 
 _KIND = "environments"
 _INVENTORY = "inventory.json"
-# These would make pip see another environment's packages, or install somewhere else.
-_MISLEADING_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON")
-# Building one of these from source takes long and mostly fails, where another Python has a wheel.
-_WHEELS_ONLY = "numpy,onnx,onnxruntime,scipy,tokenizers,torch,tensorflow,tensorflow-cpu"
-_NO_WHEEL = re.compile(r"No matching distribution found for (.+)|requires a different Python|not a supported wheel")
-_NO_INDEX = re.compile(r"Retrying \(Retry|Could not fetch URL|ProxyError|NewConnectionError")
 _BUILD_LEFTOVERS = re.compile(r"(^|/)(\.[^/]*|build|dist|__pycache__|[^/]*\.egg-info)/")
 
 _Inventory = dict[str, tuple[int, int, int]]
@@ -81,60 +71,18 @@ def _files(path: Path) -> list[Path]:
 
 
 def _make(folder: Path, requirements: Sequence[str], timeout_s: float) -> None:
+    from concurrent.futures import ThreadPoolExecutor
+
+    from runner.support.installing import Installation
+
     wanted = masked(" ".join(requirements)) or "an empty environment"
-    deadline = stopping.Deadline(timeout_s)
-    log, tried = [], []
-    with progress.activity(f"installing {wanted}") as activity:
-        for interpreter in interpreters():
-            ending, output = _install(folder, interpreter, requirements, deadline, activity)
-            log.append(output)
-            if ending.succeeded:
-                (folder / _INVENTORY).write_bytes(msgspec.json.encode(_take_inventory(folder)))
-                return
-            if ending.timed_out:
-                cause = f"installing {wanted} took longer than {duration_text(timeout_s)}"
-                raise SetupError(cause, "Check the connection to the package index.", log="".join(log))
-            if _NO_INDEX.search(output):
-                remedy = "Check the network, and the index, proxy and certificate in `pip config list`."
-                raise SetupError(f"cannot install {wanted}: the package index does not answer", remedy, log=output)
-            if not _NO_WHEEL.search(output):
-                raise SetupError(f"cannot install {wanted}: pip {ending}", log="".join(log))
-            tried.append(interpreter)
-    match = _NO_WHEEL.search(log[0])
-    missing = match[1].strip() if match and match[1] else wanted
-    versions = ", ".join(map(str, sorted(tried, key=lambda interpreter: interpreter.minor)))
-    raise SetupError(
-        f"{missing} has no wheel for the Pythons on this machine ({versions})",
-        f"Check the version, or install a Python from 3.{OLDEST_MINOR} up that it supports; "
-        "dlm finds those on PATH and those of pyenv, uv and conda.",
-        log="".join(log),
-    )
-
-
-def _install(
-    folder: Path,
-    interpreter: Interpreter,
-    requirements: Sequence[str],
-    deadline: stopping.Deadline,
-    activity: progress.Activity,
-) -> tuple[Ending, str]:
-    for leftover in folder.iterdir():
-        remove_tree(leftover)
-    listing = folder / "requirements.txt"
-    listing.write_text("".join(f"{_as_line(requirement)}\n" for requirement in requirements), encoding="utf-8")
-    output = bytearray()
-
-    def show(chunk: bytes) -> None:
-        output.extend(chunk)
-        activity.update(chunk.decode(errors="replace").strip().rpartition("\n")[2])
-
-    for command in _commands(folder, interpreter, listing):
-        output.extend(os.fsencode(f"$ {shlex.join(command)}\n"))
-        ending = run_process(command, timeout_s=deadline.timeout_s, env=pip_env(), on_output=show)
-        if not ending.succeeded:
-            break
-    listing.unlink()  # an address in it may hold a password
-    return ending, masked(output.decode(errors="replace"))
+    lines = [_as_line(requirement) for requirement in requirements]
+    with progress.activity(f"installing {wanted}") as activity, ThreadPoolExecutor(1) as pool:
+        with scratch_folder("installing") as scratch:
+            scratch.chmod(0o700)  # an address among the requirements may hold a password
+            Installation(folder, scratch, lines, wanted, timeout_s, activity).run()
+            inventory = pool.submit(_take_inventory, folder)  # while the scratch folder is removed
+        (folder / _INVENTORY).write_bytes(msgspec.json.encode(inventory.result()))
 
 
 def _as_line(requirement: str) -> str:
@@ -143,49 +91,20 @@ def _as_line(requirement: str) -> str:
     return Path(requirement.strip()).absolute().as_uri() if is_path else requirement
 
 
-def _commands(folder: Path, interpreter: Interpreter, listing: Path) -> list[list[str]]:
-    """List the commands that make an environment. dlm's own pip installs where it can, which spares a copy."""
-    python = str(folder / "bin/python")
-    create = [str(interpreter.path), "-I", "-m", "venv", str(folder)]
-    install = ["install", "--no-compile", "--no-user", "--no-input", "--disable-pip-version-check"]
-    install += ["--progress-bar=off", "--no-warn-script-location", f"--only-binary={_WHEELS_ONLY}", "-r", str(listing)]
-    if _own_pip_runs_on(interpreter):
-        return [[*create, "--without-pip"], [sys.executable, "-m", "pip", "--python", python, *install]]
-    return [create, [python, "-m", "pip", *install]]
-
-
-def _own_pip_runs_on(interpreter: Interpreter) -> bool:
-    from importlib import metadata
-
-    from packaging.specifiers import SpecifierSet
-
-    try:
-        return SpecifierSet(metadata.metadata("pip")["Requires-Python"]).contains(str(interpreter))
-    except metadata.PackageNotFoundError:
-        return False
-
-
-def pip_env() -> dict[str, str]:
-    env = {name: value for name, value in os.environ.items() if name not in _MISLEADING_VARIABLES}
-    # pip would look for this file in the new environment.
-    if (own_settings := Path(sys.prefix, "pip.conf")).is_file():
-        env.setdefault("PIP_CONFIG_FILE", str(own_settings))
-    return env
-
-
 def _take_inventory(folder: Path) -> _Inventory:
     inventory = {}
-    for name in _installed_files(folder):
-        status = (folder / name).stat()
-        inventory[name] = (status.st_size, status.st_mtime_ns, _checksum(folder / name))
+    for path in _installed_files(folder):
+        status = os.stat(path)
+        inventory[path.removeprefix(f"{folder}/")] = (status.st_size, status.st_mtime_ns, _checksum(path))
     return inventory
 
 
 def _installed_files(folder: Path) -> Iterator[str]:
+    """Yield plain strings: for thousands of small files, a `Path` costs more than the checksum."""
     for parent, folders, files in os.walk(folder):
         with suppress(ValueError):
             folders.remove("__pycache__")
-        yield from (os.path.relpath(os.path.join(parent, name), folder) for name in files)
+        yield from (f"{parent}/{name}" for name in files)
 
 
 def _is_intact(folder: Path) -> bool:
@@ -193,19 +112,20 @@ def _is_intact(folder: Path) -> bool:
     try:
         inventory = msgspec.json.decode((folder / _INVENTORY).read_bytes(), type=_Inventory)
         for name, (size, modified_ns, checksum) in inventory.items():
-            status = os.stat(f"{folder}/{name}")
-            if name.startswith("bin/") and (folder / name).is_symlink():
+            path = f"{folder}/{name}"
+            status = os.stat(path)
+            if name.startswith("bin/") and os.path.islink(path):
                 continue  # the interpreter may get updates, as long as it is there
-            if status.st_size != size or (status.st_mtime_ns != modified_ns and _checksum(folder / name) != checksum):
+            if status.st_size != size or (status.st_mtime_ns != modified_ns and _checksum(path) != checksum):
                 return False
     except (OSError, msgspec.DecodeError):
         return False
     return True
 
 
-def _checksum(path: Path) -> int:
+def _checksum(path: str) -> int:
     checksum = 0
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
+    with open(path, "rb", buffering=0) as file:
+        while block := file.read(1 << 16):
             checksum = zlib.crc32(block, checksum)
     return checksum

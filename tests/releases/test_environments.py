@@ -11,7 +11,7 @@ import pytest
 from runner.errors import SetupError
 from runner.releases.runtime import describe_release, prepare_release
 from runner.specs.release import Release
-from runner.support import environments
+from runner.support import installing
 from runner.support.environments import python_with
 from runner.support.interpreters import interpreters
 from tests.rigs.needs import unavailable
@@ -49,6 +49,7 @@ def test_an_environment_is_made_once_and_mended_when_damaged(wheel, capsys, monk
     folder = Path(runtime.env["VIRTUAL_ENV"])
     assert runtime.env["PATH"].startswith(f"{folder}/bin:")
     assert not list(folder.rglob("*.pyc"))
+    assert {path.stat().st_nlink for path in folder.glob("lib/**/gadget.py")} == {1}
 
     (module,) = folder.glob("lib/*/site-packages/gadget.py")
     os.utime(module, (0, 0))
@@ -76,7 +77,7 @@ def test_another_python_is_taken_where_only_that_has_a_wheel(wheel):
 
 def test_a_version_without_a_wheel_names_the_pythons_that_were_tried(wheel, monkeypatch, empty_cache):
     wheel("1.0", python="cp27")
-    monkeypatch.setattr(environments, "interpreters", lambda: [next(interpreters())])
+    monkeypatch.setattr(installing, "interpreters", lambda: [next(interpreters())])
     with pytest.raises(SetupError, match=rf"gadget==1.0 has no wheel .* \(3.{sys.version_info.minor}\)") as raised:
         python_with(["gadget==1.0"], timeout_s=0)
     assert "No matching distribution" in raised.value.log
