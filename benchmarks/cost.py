@@ -10,7 +10,10 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+from benchmarks.checks import first_check, repeated_check
+from benchmarks.leases import lease
 from benchmarks.measuring import TRIVIAL, base_image, in_turns, line, measured, write_suite
+from benchmarks.task_disk import task_disk
 from runner.support.docker_client import connect
 from tests.rigs.command import DLM
 from tests.rigs.gpus import GpuHost
@@ -26,7 +29,7 @@ def overhead() -> Iterator[str]:
             lambda bare=bare: sum(measured(*bare).seconds for _ in range(20)),
             turns=5,
         )
-        yield line(f"20 script jobs / 20 docker run, network {network}", ratio, "at most 1.15", ratio <= 1.15, detail)
+        yield line(f"20 script jobs / 20 docker run, network {network}", ratio, "at most 1.0", ratio <= 1, detail)
 
 
 def parallel() -> Iterator[str]:
@@ -36,7 +39,7 @@ def parallel() -> Iterator[str]:
     ratio, detail = in_turns(
         lambda: measured(*run, "--gpus", "0", env=env).seconds, lambda: measured(*run, env=env).seconds, turns=1
     )
-    yield line("16 two-second jobs, 1 GPU / 8 stand-in GPUs", ratio, "at least 5", ratio >= 5, detail.split(";")[0])
+    yield line("16 two-second jobs, 1 GPU / 8 stand-in GPUs", ratio, "at least 6.5", ratio >= 6.5, detail.split(";")[0])
 
 
 def start() -> Iterator[str]:
@@ -108,7 +111,22 @@ def scale() -> Iterator[str]:
             yield line(f"{title}, {what}", many / few, "at most 10", many / few <= 10, detail)
 
 
-MEASURES = {measure.__name__: measure for measure in (overhead, parallel, start, fidelity, repeat, memory, scale)}
+MEASURES = {
+    measure.__name__: measure
+    for measure in (
+        overhead,
+        first_check,
+        repeated_check,
+        parallel,
+        lease,
+        task_disk,
+        start,
+        fidelity,
+        repeat,
+        memory,
+        scale,
+    )
+}
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 # For each message of onnx.proto that can lead to a tensor, the messages that its fields hold.
@@ -33,6 +34,16 @@ def weight_files(model: Path) -> list[str]:
             return sorted(set(_locations(content)))
         except ValueError:
             return []
+
+
+def with_weights(*models: str | Path | None) -> list[Path]:
+    """List these models and their weight files, for an estimate of their size. It raises nothing."""
+    files = []
+    for model in (Path(name) for name in models if name):
+        files.append(model)
+        with suppress(OSError):
+            files += [model.parent / name for name in weight_files(model)]
+    return files
 
 
 def _locations(content: mmap.mmap) -> Iterator[str]:

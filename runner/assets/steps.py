@@ -8,16 +8,22 @@ import re
 import shutil
 import sys
 import tempfile
+import threading
 import warnings
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from runner.assets.download import shown
+from runner.assets.external_weights import with_weights
 from runner.errors import SetupError, suggest
 from runner.specs.sources import HubSource, PathSource, PreparedSource
-from runner.support import progress, secrets
+from runner.support import capacity, progress, secrets
+from runner.support.bundled import bundled
 from runner.support.cache import cache_root, cached_folder, content_key, file_sha256, is_cached
 from runner.support.environments import python_with
+from runner.support.files import empty_folder
+from runner.support.forking import ForkServer, server_for
 from runner.support.outlet import mask_files
 from runner.support.processes import Ending, run_process
 from runner.support.units import duration_text
@@ -28,6 +34,8 @@ _KIND = "prepared"
 _RESULT = "out"
 _PLACEHOLDER = re.compile(r"\$(?:\{([^}]+)\}|([\w-]+))")
 _TOKEN_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
+_PYTHON_SETTINGS = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
+_CATCHING_WARNINGS = threading.Lock()  # the filters are those of the whole process
 
 
 def step_key(step: PreparedSource, source_keys: Mapping[str, str]) -> str:
@@ -66,10 +74,15 @@ def python_of(step: PreparedSource) -> Path:
 def _run(step: PreparedSource, sources: Mapping[str, Path], folder: Path) -> Ending:
     python, name = python_of(step), Path(step.script).name
     argv = [*_interpreter(Path(step.script), python), step.script, *_arguments(step, sources)]
-    with progress.activity(" ".join(("preparing with", name, *_arguments(step, _labels(step))))):
-        ending = run_process(
-            argv, timeout_s=step.timeout_s, cwd=folder, env=_environment(step, python, sources, folder)
-        )
+    title = " ".join(("preparing with", name, *_arguments(step, _labels(step))))
+
+    def run() -> Ending:
+        with progress.activity(title):
+            env = _environment(step, python, sources, folder)
+            return run_process(argv, timeout_s=step.timeout_s, cwd=folder, env=env, server=_server_for(step))
+
+    inputs = with_weights(*sources.values())
+    ending = capacity.run_when_free(title, run, inputs=inputs, reset=partial(empty_folder, folder))
     for file in mask_files(folder):
         progress.warn(f"the prepare step {name} wrote a secret to {file.name}; {file.error or 'it is masked'}")
     if ending.timed_out:
@@ -78,6 +91,13 @@ def _run(step: PreparedSource, sources: Mapping[str, Path], folder: Path) -> End
     if not ending.succeeded:
         raise SetupError(f"the prepare step {name} {ending}", log=ending.output)
     return ending
+
+
+def _server_for(step: PreparedSource) -> ForkServer | None:
+    """dlm's own steps share one import of onnx. Anyone else's may depend on a Python that has just started."""
+    if step.pip or Path(step.script).parent != bundled("scripts", "prepare"):
+        return None
+    return server_for(("onnx", "onnxruntime"), {**os.environ, **_PYTHON_SETTINGS})
 
 
 def _interpreter(script: Path, python: Path) -> list[str]:
@@ -120,8 +140,7 @@ def _environment(step: PreparedSource, python: Path, sources: Mapping[str, Path]
         "DLM_OUT": str(folder),
         "PWD": str(folder),
         "PATH": os.pathsep.join((str(python.parent), os.environ.get("PATH", os.defpath))),
-        "PYTHONDONTWRITEBYTECODE": "1",
-        "PYTHONUNBUFFERED": "1",
+        **_PYTHON_SETTINGS,
     }
 
 
@@ -154,7 +173,7 @@ def _imported_files(script: Path) -> set[Path]:
 def _imported_modules(file: Path, root: Path) -> Iterator[Path]:
     """Yield the path that each module named in the file would have, without its suffix."""
     try:
-        with warnings.catch_warnings():
+        with _CATCHING_WARNINGS, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             tree = ast.parse(file.read_bytes())
     except (SyntaxError, ValueError, RecursionError):

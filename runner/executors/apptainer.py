@@ -65,7 +65,7 @@ class ApptainerExecutor(Executor):
         with _scratch() as scratch:
             control, deadline_s = scratch / "control", math.ceil(launch.timeout_s)
             devices = [inside for _, inside in ContainerOptions(launch).devices]
-            init = ("/bin/sh", "-c", INIT_SCRIPT.read_text(), "dlm", str(deadline_s), "-", "0", "0")
+            init = ("/bin/sh", "-c", INIT_SCRIPT.read_text(), "dlm", str(deadline_s), "-", "exit", "0")
             restore = ("/bin/sh", "-c", _RESTORE, "dlm", launch.env.get("HOME", ""))
             command = ("/bin/sh", "-c", _START, "dlm", *_ALWAYS_THERE, *devices, "--", *init, *restore, *launch.argv)
             private = ["--no-init", "--workdir", str(scratch), *_bind(Mount(str(control), _CONTROL, writable=True))]

@@ -1,7 +1,8 @@
 # The first process of every container. It needs only a POSIX shell and sleep, and when it exits, all others end.
-# Arguments: DEADLINE_S OWNER KEEP COUNT FOLDER... COMMAND...
+# Arguments: DEADLINE_S OWNER ENDING COUNT FOLDER... COMMAND...
+# ENDING is `exit`, `keep` to stay, or `mark` to exit after marking the end of the output.
 # Standard input is dlm's lease, standard output the job's log, and standard error carries the report at the end.
-dlm_deadline=$1 dlm_owner=$2 dlm_keep=$3 dlm_count=$4
+dlm_deadline=$1 dlm_owner=$2 dlm_ending=$3 dlm_count=$4
 shift 4
 
 end_job() {
@@ -103,6 +104,7 @@ while [ "$dlm_count" -gt 0 ]; do
     dlm_count=$((dlm_count - 1))
 done
 
+[ "$dlm_ending" = mark ] && printf '\036dlm-end\036'
 echo "dlm-report $dlm_status $dlm_oom_kills $dlm_cut_short $(((dlm_ended - dlm_began) * 10)) $dlm_output" >&2
-while [ "$dlm_keep" = 1 ]; do sleep 86400 || break; done >/dev/null 2>&1
+while [ "$dlm_ending" = keep ]; do sleep 86400 || break; done >/dev/null 2>&1
 exit "$dlm_status"

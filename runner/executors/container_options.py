@@ -18,6 +18,8 @@ HOME = "/tmp/dlm-home"
 INIT_SCRIPT = Path(__file__).with_name("container_init.sh")
 REPORT = re.compile(rb"dlm-report (\d+) (\d+) ([01]) (\d+) ([012])\n")
 """That script's last line: the exit status, kills for memory, whether it was cut short, milliseconds, `OutputEnd`."""
+END_MARK = b"\x1edlm-end\x1e"
+"""It follows the job's last output, which the engine may deliver after the report."""
 # The container's own deadline is for when dlm is suspended, so it comes just after dlm's.
 _DEADLINE_LAG_S = 1
 
@@ -77,7 +79,9 @@ class ContainerOptions:
         launch, options = self.launch, self.launch.options
         deadline_s = math.ceil(launch.timeout_s) + _DEADLINE_LAG_S if launch.timeout_s else 0
         folders = [mount.target for mount in self.folders_to_hand_back]
-        settings = [str(deadline_s), self.caller, str(int(keep)), str(len(folders)), *folders]
+        # A GPU is free only once the container has gone, so there the engine is waited for.
+        ending = "keep" if keep else "exit" if launch.gpu_keys else "mark"
+        settings = [str(deadline_s), self.caller, ending, str(len(folders)), *folders]
         host: dict[str, Any] = {
             "AutoRemove": True,
             "LogConfig": {"Type": "none"},

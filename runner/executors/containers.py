@@ -19,7 +19,8 @@ from requests import ConnectionError as ConnectionLost
 
 from runner.errors import MachineError, SetupError
 from runner.executors import labels
-from runner.executors.container_options import REPORT, ContainerOptions
+from runner.executors.container_options import ContainerOptions
+from runner.executors.container_output import ContainerOutput
 from runner.executors.engine import EngineTraits
 from runner.executors.launch import Launch, Limit, with_shell_signal
 from runner.specs.job import ContainerSpec
@@ -31,36 +32,8 @@ from runner.support.processes import Ending, follow, run_on_death
 _KILL_AFTER_S = 1.2
 _ENGINE_RESTART_S = 60
 _HAND_BACK_TIMEOUT_S = 600
-_FRAME_HEADER_BYTES = 8
-_STANDARD_ERROR = 2
 
 _T = TypeVar("_T")
-
-
-class _Stream:
-    """Decodes the frames in which the engine sends a container's two outputs over one connection."""
-
-    def __init__(self, on_output: Callable[[bytes], None]) -> None:
-        self.report: re.Match[bytes] | None = None
-        self._on_output = on_output
-        self._pending = b""
-
-    def feed(self, chunk: bytes) -> None:
-        data = self._pending + chunk
-        position = 0
-        output = []
-        while position + _FRAME_HEADER_BYTES <= len(data):
-            start = position + _FRAME_HEADER_BYTES
-            end = start + int.from_bytes(data[start - 4 : start], "big")
-            if end > len(data):
-                break
-            payload = data[start:end]
-            if data[position] == _STANDARD_ERROR and (report := REPORT.search(payload)):
-                self.report, payload = report, REPORT.sub(b"", payload)
-            output.append(payload)
-            position = end
-        self._pending = data[position:]
-        self._on_output(b"".join(output))
 
 
 class Containers:
@@ -123,7 +96,7 @@ class Containers:
         *,
         keep: bool,
     ) -> Ending:
-        launch, api, stream = options.launch, self._client.api, _Stream(on_output)
+        launch, api, stream = options.launch, self._client.api, ContainerOutput(on_output)
         name = f"dlm-{re.sub(r'[^A-Za-z0-9_.-]', '-', launch.job_id)[:80]}-{os.urandom(3).hex()}"
         container_labels = {
             labels.OWNER_LABEL: self._owner,
@@ -161,11 +134,17 @@ class Containers:
                         lease.sendall(b"\n")
                         killer.start()
 
+            def feed(chunk: bytes) -> None:
+                stream.feed(chunk)
+                if stream.is_complete:  # the engine takes the container down while the next one is made
+                    end()
+
             deadline = stopping.Deadline(launch.timeout_s)
             has_reported = (lambda: stream.report is not None) if keep else None
             pauses: list[float] = []
             receive = partial(_receive, lease)
-            timed_out = follow(lease.fileno(), stream.feed, deadline, end, has_reported, receive, pauses.append)
+            timed_out = follow(lease.fileno(), feed, deadline, end, has_reported, receive, pauses.append)
+            stream.flush()
             seconds = time.monotonic() - started
         if keep and stream.report:
             progress.say(f"kept the container: `docker exec -it {name} sh` enters it, and `dlm clean` removes it")

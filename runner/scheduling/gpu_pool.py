@@ -113,13 +113,15 @@ class GpuPool:
         same_as: Sequence[Gpu] = (),
         is_ours: Callable[[], bool] = lambda: False,
         shared_with: Sequence[Job] = (),
+        rather_not: Sequence[Gpu] = (),
     ) -> Lease:
         """Wait for the job's GPUs: those of its earlier rounds, where this run has them.
 
         The wait is announced unless `is_ours` says that the run's own jobs cause it. The GPUs also suit the jobs of
-        `shared_with`, which take turns on them.
+        `shared_with`, which take turns on them. Those of `rather_not` are taken only where no other is free.
         """
         count, candidates = self.count_for(job), self.shared_by([job, *shared_with])
+        candidates.sort(key=lambda gpu: gpu in rather_not)
         if len(same_as) == count and all(gpu in candidates for gpu in same_as):
             candidates = list(same_as)
         quiet = stopping.Deadline(_ANNOUNCE_AFTER_S)
@@ -176,7 +178,7 @@ def _try_lease_any(
     # Containers are listed only under the lease. Before it, one whose dlm has just died could still be starting.
     taken: set[str] = set()
     while True:
-        chosen = [gpu for gpu in free if gpu_key(gpu) not in taken][:count]
+        chosen = sorted([gpu for gpu in free if gpu_key(gpu) not in taken][:count], key=lambda gpu: gpu.index)
         if len(chosen) < count:
             return None
         lease = try_lease(chosen)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -30,7 +30,7 @@ from runner.scheduling.launching import launch_of
 from runner.scheduling.refusals import Refusal, log_refusal, refusal_for
 from runner.specs.job import Job
 from runner.specs.release import Runtime
-from runner.support import progress, secrets
+from runner.support import capacity, forking, progress, secrets
 from runner.support.cache import cache_in_use, content_key
 from runner.support.outlet import mask_files
 from runner.support.processes import Ending, on_cores
@@ -56,6 +56,8 @@ class Allocation:
     """Where dlm does its own work while other jobs are being timed."""
     nodes: Nodes | None = None
     """Given on each node of a job that has several."""
+    while_judging: Callable[[], AbstractContextManager[None]] = nullcontext
+    """Entered once the job's processes have ended, when its GPUs may go to the next."""
 
 
 class Launcher:
@@ -84,6 +86,7 @@ class Launcher:
 
     def __enter__(self) -> Launcher:
         self._stack.enter_context(cache_in_use())
+        self._stack.enter_context(forking.servers_allowed())
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -110,7 +113,18 @@ class Launcher:
 
     def prepare(self, job: Job) -> PreparedJob | Refusal:
         """Make the job's release, files and reference. None of that counts against its timeout."""
-        phase = Phase.RELEASE
+        if refusal := self.prepare_release(job):
+            return refusal
+        try:
+            runtime = self.runtime(job)
+            return PreparedJob(runtime, kind_of(job).prepare(job, runtime))
+        except Interrupted:
+            raise
+        except Exception as error:
+            return refusal_for(error, Phase.PREPARE)
+
+    def prepare_release(self, job: Job) -> Refusal | None:
+        """Do the first part of `prepare`. Once that is done for a job, any thread may do the rest."""
         try:
             if self._lacks_nodes(job):
                 raise without_cluster(job)
@@ -120,13 +134,12 @@ class Launcher:
                 raise misfit
             if shortage := self.pool.shortage(job):
                 raise SetupError(shortage, "Run it on a larger machine, or lower its `gpus`.")
-            runtime = self.runtime(job)
-            phase = Phase.PREPARE
-            return PreparedJob(runtime, kind_of(job).prepare(job, runtime))
+            self.runtime(job)
         except Interrupted:
             raise
         except Exception as error:
-            return refusal_for(error, phase)
+            return refusal_for(error, Phase.RELEASE)
+        return None
 
     def runtime(self, job: Job) -> Runtime:
         """Return the job's release, made once however many jobs use it."""
@@ -149,13 +162,16 @@ class Launcher:
         same_as: Sequence[Gpu] = (),
         is_ours: Callable[[], bool] = lambda: False,
         shared_with: Sequence[Job] = (),
+        rather_not: Sequence[Gpu] = (),
     ) -> Iterator[Allocation]:
         """Wait for the job's GPUs, and hold them for the block. The keywords are those of `GpuPool.lease`."""
         if not needs_gpus(job):
             yield Allocation()
             return
         holders = self._executors.gpu_holders
-        lease = self.pool.lease(job, holders, same_as=same_as, is_ours=is_ours, shared_with=shared_with)
+        lease = self.pool.lease(
+            job, holders, same_as=same_as, is_ours=is_ours, shared_with=shared_with, rather_not=rather_not
+        )
         try:
             yield Allocation(tuple(lease.gpus), tuple(lease.fds))
         finally:
@@ -166,6 +182,7 @@ class Launcher:
 
         Raises `OSError` when the folder cannot be written, and `MachineError` when the engine is gone for good.
         """
+        forking.wait_until_idle()
         started, began = timestamp(), time.monotonic()
         runtime = ready.runtime
         gpus = allocation.gpus[: self.pool.count_for(job)]
@@ -182,7 +199,7 @@ class Launcher:
                 argv = launch.argv
                 with _sampler_for(job_launch, gpus) as sampler:
                     ending = self._execute(placed, launch, job_launch, context, dropped.append)
-            with on_cores(allocation.spare_cores), context.tidying:
+            with allocation.while_judging(), on_cores(allocation.spare_cores), context.tidying:
                 verdict = verdicts.with_death(job, job_launch.judge(ending), ending)
             verdict = verdicts.with_unread_output(job, verdict, ending)
             notes = [*launch_notes(job, gpus), *(caveat.cause for caveat in self._caveats(job))]
@@ -296,6 +313,7 @@ def without_cluster(job: Job) -> SetupError:
 def check_usage(jobs: Sequence[Job]) -> None:
     """Refuse a request that no machine could run."""
     log_limit_bytes()
+    capacity.width()
     jobs = [job for job in jobs if not job.skip_reason]
     for job in jobs:
         check_executor(job.release, job.executor)

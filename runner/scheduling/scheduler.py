@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
-import os
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing
 
 from msgspec.structs import replace
 
 from runner.errors import Interrupted
-from runner.machine.cores import CorePlan, share_cores
 from runner.records import Attempt, Gpu, Status
 from runner.results.known_failures import with_known_failures
 from runner.results.rounds import Rounds
@@ -20,12 +17,12 @@ from runner.results.store import RunFolder, read_run
 from runner.scheduling.batches import Batch, batches_of, launch_order, split_by_gpus
 from runner.scheduling.gpu_pool import needs_gpus
 from runner.scheduling.launcher import Allocation, Launcher, PreparedJob
+from runner.scheduling.preparing import prepared
 from runner.scheduling.refusals import Refusal
+from runner.scheduling.turns import Slots, Turn
 from runner.specs.job import Job
 from runner.support import progress, stopping
 from runner.support.units import count_text, duration_text
-
-_MIN_CORES_PER_JOB = 2
 
 
 class Scheduler:
@@ -38,8 +35,7 @@ class Scheduler:
         retries, earlier = self._schedule.retries, folder.plan.schedule.retries
         self._rounds = {job.id: Rounds(job, self._attempts[job.id], retries, earlier_retries=earlier) for job in jobs}
         self._ready: dict[str, PreparedJob] = {}
-        self._changed = threading.Condition()
-        self._running: dict[int, Batch] = {}
+        self._counting = threading.Lock()
         self._failure: BaseException | None = None
         self._budget: stopping.Deadline | None = None
         """For the rounds that `auto` adds to the first."""
@@ -55,16 +51,14 @@ class Scheduler:
 
     def _prepare(self) -> None:
         """Prepare every job before the first launch, so that no build or reference competes with a timed job."""
-        for job in self._jobs:
-            while job.id not in self._ready:
-                round_number = self._next_round(job) or self._next_auto_round(job)
-                if round_number is None:
-                    break
-                prepared = self._launcher.prepare(job)
-                if isinstance(prepared, Refusal):
-                    self._refuse(job, prepared, round_number)
-                else:
-                    self._ready[job.id] = prepared
+        with closing(prepared(self._launcher, [job for job in self._jobs if self._owed_round(job)])) as outcomes:
+            for job, outcome in outcomes:
+                while isinstance(outcome, Refusal) and (round_number := self._owed_round(job)):
+                    self._refuse(job, outcome, round_number)
+                    if self._owed_round(job):
+                        outcome = self._launcher.prepare(job)
+                if isinstance(outcome, PreparedJob):
+                    self._ready[job.id] = outcome
 
     def _settle_timings(self, ready: list[Job], rounds: int) -> None:
         """Add rounds for the jobs whose comparison is undecided, until none is or the budget is spent."""
@@ -93,19 +87,19 @@ class Scheduler:
         batches = sorted(self._batches(jobs), key=lambda batch: -max(map(pool.count_for, batch)))
         gpus = list({(gpu.vendor, gpu.index): gpu for job in jobs for gpu in pool.usable_by(job)}.values())
         width = min(self._schedule.parallel or len(gpus) or 1, len(batches))
-        core_plan = share_cores(gpus) if width > 1 and gpus else None
+        slots = Slots(width, gpus, cpu_jobs_overlap=bool(self._schedule.parallel))
         threads = []
         with stopping.deferred():
             try:
                 for batch in batches:
-                    slot = self._free_slot(batch, width)
-                    if self._failure or (budget and budget.passed):
-                        break
                     with ExitStack() as stack:
-                        allocation = _with_cores(self._take_allocation(batch, stack), core_plan, slot, width)
-                        self._running[slot] = batch
-                        arguments = (batch, last_round, allocation, slot, stack.pop_all())
-                    thread = threading.Thread(target=self._work, args=arguments, name=batch[0].id)
+                        turn = stack.enter_context(closing(Turn(batch, slots, self._launcher, self._gpus_of(batch))))
+                        turn.wait_for_slot()
+                        if self._failure or (budget and budget.passed):
+                            break
+                        turn.take()
+                        stack.pop_all()
+                    thread = threading.Thread(target=self._work, args=(batch, last_round, turn), name=batch[0].id)
                     thread.start()
                     threads.append(thread)
             finally:
@@ -126,48 +120,28 @@ class Scheduler:
                     batches.append(members)
         return batches
 
-    def _free_slot(self, batch: Batch, width: int) -> int:
-        """Wait until the batch may start, and return the number of its slot."""
+    def _gpus_of(self, batch: Batch) -> tuple[Gpu, ...]:
+        """Return the GPUs that the batch last had on this host."""
+        attempts = [attempt for job in batch for attempt in self._attempts[job.id]]
+        return next((one.gpus for one in attempts[::-1] if one.gpus and one.host == self._launcher.host), ())
 
-        def has_room() -> bool:
-            if len(self._running) >= width:
-                return False
-            if self._schedule.parallel or not _is_on_cpu(batch):
-                return True
-            # Jobs on the CPU would disturb each other's timing, so they overlap only when --jobs asks for it.
-            return not any(map(_is_on_cpu, self._running.values()))
-
-        with self._changed:
-            self._changed.wait_for(has_room)
-            stopping.check()
-            return min(set(range(width)) - set(self._running))
-
-    def _take_allocation(self, batch: Batch, stack: ExitStack) -> Allocation:
-        widest = max(batch, key=self._launcher.pool.count_for)
-        same_as: tuple[Gpu, ...] = ()
-        for job in batch:
-            for attempt in self._attempts[job.id]:
-                if attempt.gpus and attempt.host == self._launcher.host:
-                    same_as = attempt.gpus
-        allocation = self._launcher.allocate(
-            widest, same_as=same_as, is_ours=lambda: bool(self._running), shared_with=batch
-        )
-        return stack.enter_context(allocation)
-
-    def _work(self, batch: Batch, last_round: int, allocation: Allocation, slot: int, lease: ExitStack) -> None:
-        try:
-            with lease, suppress(Interrupted):
+    def _work(self, batch: Batch, last_round: int, turn: Turn) -> None:
+        seed = f"{self._schedule.seed} {batch[0].id}"
+        with closing(turn):
+            try:
                 for round_number in range(1, last_round + 1):
-                    for job in launch_order(batch, round_number, f"{self._schedule.seed} {batch[0].id}"):
+                    for job in launch_order(batch, round_number, seed):
                         while self._needs_launch(job, round_number) and not self._failure:
                             stopping.check()
-                            self._launch_once(job, round_number, allocation)
-        except BaseException as error:
-            self._failure = error
-        finally:
-            with self._changed:
-                del self._running[slot]
-                self._changed.notify_all()
+                            others = (other for other in batch if other is not job)
+                            is_last = round_number == last_round and not any(
+                                self._needs_launch(other, round_number) for other in others
+                            )
+                            self._launch_once(job, round_number, turn.for_launch(is_last=is_last))
+            except Interrupted:
+                pass
+            except BaseException as error:
+                self._failure = error
 
     def _launch_once(self, job: Job, round_number: int, allocation: Allocation) -> None:
         number = self._folder.next_number(job.id, round_number)
@@ -190,7 +164,7 @@ class Scheduler:
         with stopping.deferred():
             self._attempts[job.id].append(self._folder.record(attempt))
             self._rounds[job.id].add(attempt)
-        with self._changed:
+        with self._counting:
             if was_open and self._next_round(job) is None:
                 self._done += 1
             count = f"[{self._done}/{len(self._jobs)}]"
@@ -224,6 +198,9 @@ class Scheduler:
     def _next_round(self, job: Job) -> int | None:
         return self._rounds[job.id].next_round(planned_rounds(self._schedule))
 
+    def _owed_round(self, job: Job) -> int | None:
+        return self._next_round(job) or self._next_auto_round(job)
+
     def _next_auto_round(self, job: Job) -> int | None:
         """Return the extra round that a resumed run may owe to a job that has had its planned ones."""
         if self._schedule.rounds != "auto" or self._folder.had_ended:
@@ -232,26 +209,7 @@ class Scheduler:
         return last + 1 if self._needs_launch(job, last + 1) else None
 
 
-def _is_on_cpu(batch: Batch) -> bool:
-    return not any(map(needs_gpus, batch))
-
-
 def _style_of(status: Status) -> str:
     if status.is_red:
         return "red"
     return "green" if status is Status.PASS else "yellow"
-
-
-def _with_cores(allocation: Allocation, core_plan: CorePlan | None, slot: int, width: int) -> Allocation:
-    if core_plan:
-        return dataclasses.replace(allocation, cores=core_plan.of(allocation.gpus), spare_cores=core_plan.spare)
-    return dataclasses.replace(allocation, cores=_cores_of_slot(slot, width))
-
-
-def _cores_of_slot(slot: int, width: int) -> tuple[int, ...]:
-    """Give each parallel job of a run without GPUs an equal share of the cores, if there are enough."""
-    cores = sorted(os.sched_getaffinity(0))
-    share = len(cores) // width
-    if width == 1 or share < _MIN_CORES_PER_JOB:
-        return ()
-    return tuple(cores[slot * share : (slot + 1) * share])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,6 +20,7 @@ from runner.support.files import locked, remove_tree, try_lock, write_atomically
 _MANIFEST = ".complete.json"
 # File times tick coarsely, so a file this young could change again and keep its time stamps.
 _SETTLED_AFTER_NS = 20_000_000
+_thread_locks: dict[Path, threading.Lock] = {}
 
 
 def cache_root() -> Path:
@@ -39,7 +41,7 @@ def file_sha256(path: Path) -> str:
     path = path.resolve()
     status = path.stat()
     stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-    memo = cache_root() / "checksums" / hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
+    memo = _memo_of(path)
     with suppress(OSError, ValueError):
         known_stamp, checksum, seal = memo.read_text().split("\n")
         if known_stamp == stamp and seal == content_key(stamp, checksum):
@@ -57,6 +59,15 @@ def file_sha256(path: Path) -> str:
     return checksum
 
 
+def is_known(path: Path) -> bool:
+    """Whether a file at this path has been read before."""
+    return os.path.exists(_memo_of(Path(os.path.realpath(path))))
+
+
+def _memo_of(path: Path) -> Path:
+    return cache_root() / "checksums" / hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
+
+
 def cached_folder(kind: str, key: str, make: Callable[[Path], None], *, verify: str = "**/*") -> Path:
     """The folder that `make` fills, calling it only where no whole one exists.
 
@@ -67,7 +78,7 @@ def cached_folder(kind: str, key: str, make: Callable[[Path], None], *, verify: 
     if is_cached(kind, key):
         return folder
     try:
-        with locked(_lock_of(folder), on_wait=lambda: progress.say(f"waiting for another run that is making {folder}")):
+        with _making(folder):
             if is_cached(kind, key):
                 return folder
             if (folder / _MANIFEST).exists():
@@ -87,6 +98,19 @@ def cached_folder(kind: str, key: str, make: Callable[[Path], None], *, verify: 
         cause = f"cannot make the cache entry {folder}: {error}"
         raise SetupError(cause, "Free some space there, or set DLM_CACHE to a folder that you can write.") from error
     return folder
+
+
+@contextmanager
+def _making(folder: Path) -> Iterator[None]:
+    """Exclude this run's other threads, which go on at once and without a word, and then other runs."""
+    own_lock = _thread_locks.setdefault(folder, threading.Lock())
+    while not own_lock.acquire(timeout=0.2):
+        stopping.check()
+    try:
+        with locked(_lock_of(folder), on_wait=lambda: progress.say(f"waiting for another run that is making {folder}")):
+            yield
+    finally:
+        own_lock.release()
 
 
 def script_cache_path(suite_folder: str) -> Path:

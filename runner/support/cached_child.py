@@ -8,16 +8,19 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
 import msgspec
 
 from runner.errors import SetupError
-from runner.support import progress, stopping
+from runner.support import capacity, progress, stopping
 from runner.support.cache import cache_root
+from runner.support.files import empty_folder
+from runner.support.forking import ForkServer, server_for
 from runner.support.processes import Ending, run_process
 from runner.support.secrets import masked
 from runner.support.text import encodable
@@ -27,6 +30,8 @@ REFUSAL_FILE = "refusal.json"
 PROGRESS_MARK = "progress: "
 
 _MAX_LOG_BYTES = 4 << 20
+# What nearly every child imports. It must not lead to ml_dtypes: see accuracy/opinion/importing.py.
+_SHARED_MODULES = ("runner.accuracy.reference.child", "runner.accuracy.reference.cpu_reference")
 _Request = TypeVar("_Request")
 
 
@@ -54,26 +59,39 @@ def run_child(
     *,
     timeout_s: float,
     stall_s: float = 0,
+    inputs: Sequence[Path] = (),
 ) -> ChildResult:
     """Have `module` fill `folder`, and return how it ended. Raises the child's `SetupError`.
 
-    `stall_s` limits the time between two calls of `report_progress`. A limit of 0 is none.
+    `stall_s` limits the time between two calls of `report_progress`. A limit of 0 is none. `inputs` are the files
+    by whose size its memory is estimated.
     """
-    (folder / REQUEST_FILE).write_bytes(msgspec.json.encode(request))
     listener = _Listener(activity, stall_s)
-    ending = run_process(
-        [sys.executable, "-m", module],
-        timeout_s=timeout_s,
-        env=_child_env(),
-        cwd=folder,
-        on_output=listener.read,
-        should_end=lambda _: listener.check_stall(),
-    )
+
+    def run() -> Ending:
+        (folder / REQUEST_FILE).write_bytes(msgspec.json.encode(request))
+        listener.begin()
+        return run_process(
+            [sys.executable, "-m", module],
+            timeout_s=timeout_s,
+            env=_child_env(),
+            cwd=folder,
+            on_output=listener.read,
+            should_end=lambda _: listener.check_stall(),
+            server=start_server(),
+        )
+
+    ending = capacity.run_when_free(activity.title, run, inputs=inputs, reset=partial(empty_folder, folder))
     log = masked(listener.output.decode(errors="replace"))
     if (folder / REFUSAL_FILE).exists():
         refusal = msgspec.json.decode((folder / REFUSAL_FILE).read_bytes(), type=Refusal)
         raise SetupError(refusal.cause, refusal.remedy, log=log)
     return ChildResult(ending, log, listener.stalled)
+
+
+def start_server() -> ForkServer | None:
+    """Return the server that children are forked from. Call it early, and it imports while dlm does."""
+    return server_for(_SHARED_MODULES, _child_env())
 
 
 def serve(request_type: type[_Request], fill: Callable[[_Request, Path], None]) -> NoReturn:
@@ -112,7 +130,10 @@ class _Listener:
     def __init__(self, activity: progress.Activity, stall_s: float) -> None:
         self._activity = activity
         self._stall_s = stall_s
-        self._stall = stopping.Deadline(stall_s)
+        self.begin()
+
+    def begin(self) -> None:
+        self._stall = stopping.Deadline(self._stall_s)
         self.stalled = False
         self.output = bytearray()
 

@@ -112,6 +112,11 @@ def read_tail(path: Path, size_bytes: int = 64 * 1024) -> str:
         return ""
 
 
+def empty_folder(folder: Path) -> None:
+    for entry in folder.iterdir():
+        remove_tree(entry)
+
+
 def remove_tree(path: Path) -> None:
     """Remove a file or folder, read-only parts too, without following links."""
     if path.is_symlink() or not path.is_dir():

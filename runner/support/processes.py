@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from runner.support import stopping
+from runner.support.forking import Forked, ForkServer
 from runner.support.secrets import masked
 from runner.support.telemetry import OPT_OUT, telemetry_env
 
@@ -100,14 +101,18 @@ def run_process(
     held_fds: Sequence[int] = (),
     should_end: Callable[[int], bool] | None = None,
     grace_s: float = 0.0,
+    server: ForkServer | None = None,
 ) -> Ending:
     """Run a command to its end, with standard error merged into standard output. A timeout of 0 is none.
 
     `env` is the whole environment (default: dlm's), but for the opt-out from telemetry. `held_fds`, such as locks, stay
     open until the last process of the tree has gone. `should_end` is asked now and then, with the id of the tree's
-    root. `grace_s` lengthens the time between TERM and KILL. Raises `Interrupted`.
+    root. `grace_s` lengthens the time between TERM and KILL. A `server` starts a command of dlm's own Python sooner; it
+    takes neither `held_fds` nor `grace_s`. Raises `Interrupted`.
     """
     stopping.check()
+    if server and not server.wait_until_ready():
+        server = None
     kept = bytearray()
     pauses: list[float] = []
 
@@ -125,7 +130,11 @@ def run_process(
         settings = (lease_reader.fileno(), report_writer.fileno(), f"{deadline_s},{grace_s}", files)
         started, deadline = time.monotonic(), stopping.Deadline(timeout_s)
         with on_cores(cores):
-            supervisor = subprocess.Popen(
+            supervisor: Forked | subprocess.Popen[bytes] | None = None
+            if server:
+                ends = (output_writer, lease_reader, report_writer, environment)
+                supervisor = server.fork(argv, cwd, deadline_s, [end.fileno() for end in ends])
+            supervisor = supervisor or subprocess.Popen(
                 [sys.executable, "-I", "-S", _SUPERVISOR, *map(str, settings), *argv],
                 stdin=subprocess.DEVNULL,
                 stdout=output_writer,

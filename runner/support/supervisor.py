@@ -16,6 +16,7 @@ import time
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
+    from collections.abc import Callable
 else:
     import _signal as signal  # `signal` adds only enums, whose import takes a quarter of a launch
 
@@ -40,7 +41,9 @@ def main(
     command: list[str],
     held: tuple[int, ...] = (),
     grace_s: float = 0.0,
+    become: "Callable[[list[str], dict[bytes, bytes]], object] | None" = None,
 ) -> None:
+    """Supervise a command. In the child, `become` may take the place of executing it."""
     # As their reaper, a process stays the ancestor of daemons that leave their parent or session.
     prctl = ctypes.CDLL(None).prctl
     prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -55,7 +58,7 @@ def main(
     began = time.monotonic()
     child = os.fork()
     if child == 0:
-        _exec_command(command, environment, tether, held)
+        _exec_command(command, environment, tether, held, become or _execute)
 
     tree = _Tree(child)
     ends = began + (deadline_s or float("inf"))
@@ -77,7 +80,17 @@ def _guard(supervisor: int) -> None:
     _Tree(supervisor).end()
 
 
-def _exec_command(command: list[str], environment: dict[bytes, bytes], tether: int, held: tuple[int, ...]) -> None:
+def _execute(command: list[str], environment: dict[bytes, bytes]) -> None:
+    os.execvpe(command[0], command, environment)
+
+
+def _exec_command(
+    command: list[str],
+    environment: dict[bytes, bytes],
+    tether: int,
+    held: tuple[int, ...],
+    become: "Callable[[list[str], dict[bytes, bytes]], object]",
+) -> None:
     try:
         os.setpgid(0, 0)  # a script's `kill 0` must not reach the supervisor
         # If the guard and the supervisor are both killed, this pipe closes and the kernel kills the process group.
@@ -91,7 +104,7 @@ def _exec_command(command: list[str], environment: dict[bytes, bytes], tether: i
                 os.closerange(descriptor, descriptor + 1)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
-        os.execvpe(command[0], command, environment)
+        become(command, environment)
     except OSError as error:
         os.write(2, os.fsencode(f"dlm: cannot start {command[0]}: {error.strerror}\n"))
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)
@@ -225,5 +238,5 @@ def _send(pids: list[int], number: int) -> None:
 if __name__ == "__main__":
     environment_fd, *held_fds = map(int, sys.argv[4].split(","))
     deadline, *grace = map(float, sys.argv[3].split(","))
-    main(int(sys.argv[1]), int(sys.argv[2]), deadline, environment_fd, sys.argv[5:], tuple(held_fds), *grace)
+    main(int(sys.argv[1]), int(sys.argv[2]), deadline, environment_fd, sys.argv[5:], tuple(held_fds), sum(grace))
     os._exit(0)

@@ -13,6 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runner.accuracy.reference.cached import reference_version
+from runner.assets.external_weights import with_weights
 from runner.errors import SetupError
 from runner.specs.task import TaskSpec
 from runner.support import progress, stopping
@@ -109,7 +110,13 @@ def _ask(
     def make(folder: Path) -> None:
         with progress.activity(title, announce=request.batches is not None) as activity:
             child = run_child(
-                "runner.tasks.child", request, folder, activity, timeout_s=timeout_s, stall_s=STALLED_AFTER_S
+                "runner.tasks.child",
+                request,
+                folder,
+                activity,
+                timeout_s=timeout_s,
+                stall_s=STALLED_AFTER_S,
+                inputs=with_weights(request.model),
             )
         if not child.ending.succeeded:
             how = f"made no progress for {duration_text(STALLED_AFTER_S)}" if child.stalled else child.ending

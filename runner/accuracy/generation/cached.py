@@ -16,7 +16,7 @@ from runner.accuracy.generation.info import DecoderFiles, GenerationFacts, Gener
 from runner.accuracy.generation.judging import GenerationJudge, Recorded
 from runner.accuracy.graph.model_files import weight_checksums
 from runner.accuracy.reference.cached import how_it_ended, reference_version
-from runner.assets.external_weights import weight_files
+from runner.assets.external_weights import weight_files, with_weights
 from runner.errors import SetupError
 from runner.support import progress
 from runner.support.cache import cached_folder, content_key, file_sha256
@@ -46,8 +46,11 @@ def prepare_generation(request: GenerationRequest, *, timeout_s: float) -> Cache
 
     def make(folder: Path) -> None:
         title = f"generating the reference for {Path(request.model.graphs[0]).name}"
+        inputs = with_weights(*request.model.graphs)
         with progress.activity(title, announce=False) as activity:
-            child = run_child("runner.accuracy.generation.child", request, folder, activity, timeout_s=timeout_s)
+            child = run_child(
+                "runner.accuracy.generation.child", request, folder, activity, timeout_s=timeout_s, inputs=inputs
+            )
         if not child.ending.succeeded:
             raise SetupError(f"the process that was {title} {how_it_ended(child, timeout_s)}", log=child.log)
 

@@ -15,6 +15,7 @@ from runner.accuracy.layers.info import ExamineRequest, Findings, LayerPlan, Lay
 from runner.accuracy.layers.screening import is_plainly_right
 from runner.accuracy.model_info import Habit
 from runner.accuracy.reference.cached import how_it_ended
+from runner.assets.external_weights import with_weights
 from runner.errors import SetupError
 from runner.specs.model import Precision
 from runner.support import progress
@@ -89,8 +90,11 @@ def prepare_probe(request: ProbeRequest, within: Path, *, timeout_s: float) -> C
 
 def _filled(parent: Path, key: str, request: LayerRequest, timeout_s: float) -> Path:
     def make(folder: Path) -> None:
+        inputs = with_weights(request.probe.model if request.probe else None)
         with progress.activity("running the reference layer by layer", announce=False) as activity:
-            child = run_child("runner.accuracy.layers.child", request, folder, activity, timeout_s=timeout_s)
+            child = run_child(
+                "runner.accuracy.layers.child", request, folder, activity, timeout_s=timeout_s, inputs=inputs
+            )
         if not child.ending.succeeded:
             raise SetupError(f"the reference {how_it_ended(child, timeout_s)}", log=child.log)
 

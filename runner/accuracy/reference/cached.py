@@ -21,6 +21,7 @@ from runner.accuracy.model_info import (
     ReferenceRequest,
     sample_file,
 )
+from runner.assets.external_weights import with_weights
 from runner.errors import SetupError
 from runner.specs.model import EngineSpec, ModelSpec, Tolerance
 from runner.specs.sources import PathSource
@@ -156,10 +157,13 @@ def _make(request: ReferenceRequest, key: str, folder: Path, timeout_s: float) -
 
         if fill_stored(ReferenceBuilder(request, folder), Path(request.stored or ""), may_run=False):
             return
+    inputs = with_weights(request.model, request.reference_model, request.stored)
     with progress.activity(
         f"making the inputs and reference for {Path(request.model).name}", announce=False
     ) as activity:
-        child = run_child("runner.accuracy.reference.child", request, folder, activity, timeout_s=timeout_s)
+        child = run_child(
+            "runner.accuracy.reference.child", request, folder, activity, timeout_s=timeout_s, inputs=inputs
+        )
     (folder / _LOG_FILE).write_text(child.log, errors="replace")
     if child.ending.succeeded:
         return

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import shlex
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import msgspec
 
@@ -16,7 +17,8 @@ from runner.specs.job import Job
 from runner.specs.load import ALL_METRICS, METRICS
 from runner.specs.model import ModelSpec
 from runner.specs.release import Runtime
-from runner.specs.sources import Source
+from runner.specs.sources import PathSource, Source
+from runner.support.cache import is_known
 
 # A call from Python into an engine takes some microseconds by itself.
 _MIN_LATENCY_DIFFERENCE_MS = 0.002
@@ -39,13 +41,21 @@ class ModelKind(Kind):
     )
 
     def prepare(self, job: Job, runtime: Runtime) -> Work:
+        from runner.support.cached_child import start_server
+
+        source = model_of(job).source
+        if isinstance(source, PathSource) and not is_known(Path(source.path)):
+            start_server()  # a new model needs a reference
         if generate := model_of(job).generate:
             from runner.kinds.model.generation.work import prepare
 
             return prepare(job, runtime, generate)
         from runner.kinds.model import work
+        from runner.kinds.model.opinions import ask_ahead
 
-        return work.prepare(job, runtime)
+        prepared = work.prepare(job, runtime)
+        ask_ahead(job, prepared.opinions())
+        return prepared
 
     def preview(self, job: Job, context: LaunchContext) -> Command:
         from runner.kinds.model import work
