@@ -1,5 +1,6 @@
 """pip's settings hold whichever program installs. Every index here is on loopback or on disk."""
 
+import json
 import os
 import ssl
 import subprocess
@@ -9,13 +10,22 @@ from pathlib import Path
 import pytest
 
 from runner.errors import SetupError
-from runner.releases.network import parse_pip_config
 from runner.support import installing
 from runner.support.environments import python_with
 from runner.support.pip_settings import pip_env, pip_settings
 from runner.support.uv_install import NeedsPip, uv_install
 from tests.rigs.needs import need_program
 from tests.rigs.rocm import file_server, private_certificate, write_wheel
+
+# `pip config list` of a recent pip shows every file's values, and not which one wins.
+ASK_PIP = """
+import json, sys
+from pip._internal.cli.parser import ConfigOptionParser
+sys.prefix = sys.argv[1]
+parser = ConfigOptionParser(name="install")
+parser.config.load()
+print(json.dumps(dict(parser._get_ordered_configuration_items())))
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -189,7 +199,6 @@ def test_what_uv_would_take_differently_is_left_to_pip(tmp_path, line, settings,
 
 
 def test_the_settings_are_those_that_pip_reads(tmp_path, monkeypatch):
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "own"], check=True)
     places = ["shared/pip/pip.conf", ".pip/pip.conf", ".config/pip/pip.conf", "own/pip.conf", "named.conf"]
     for rank, place in enumerate(places):
         contested = "".join(f"Key_{later} = {place}\n" for later in range(rank, len(places)))
@@ -197,15 +206,15 @@ def test_the_settings_are_those_that_pip_reads(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_DIRS", str(tmp_path / "shared"))
     monkeypatch.setattr(sys, "prefix", str(tmp_path / "own"))
 
-    def of_pip(env, *options):
-        listing = subprocess.check_output([sys.executable, "-m", "pip", *options, "config", "list"], env=env, text=True)
-        return {name: value for name, value in parse_pip_config(listing).items() if name != "config-file"}
+    def of_pip(env, prefix):
+        found = json.loads(subprocess.check_output([sys.executable, "-c", ASK_PIP, prefix], env=env))
+        return {name: value for name, value in found.items() if name != "config-file"}
 
     for named in ("absent.conf", "named.conf"):
         monkeypatch.setenv("PIP_CONFIG_FILE", named)
-        assert pip_settings() == of_pip(os.environ, "--python", "own/bin/python")
+        assert pip_settings() == of_pip(os.environ, sys.prefix)
     assert pip_settings()["both"] == "named.conf"
-    assert pip_settings() == of_pip(pip_env())
+    assert pip_settings() == of_pip(pip_env(), "elsewhere")
 
 
 @pytest.mark.parametrize(
