@@ -104,7 +104,8 @@ while [ "$dlm_count" -gt 0 ]; do
     dlm_count=$((dlm_count - 1))
 done
 
-[ "$dlm_ending" = mark ] && printf '\036dlm-end\036'
 echo "dlm-report $dlm_status $dlm_oom_kills $dlm_cut_short $(((dlm_ended - dlm_began) * 10)) $dlm_output" >&2
+# A job that was stopped may have filled the pipe, and then this would wait for dlm.
+[ "$dlm_ending$dlm_stopped" = mark0 ] && printf '\036dlm-end\036'
 while [ "$dlm_ending" = keep ]; do sleep 86400 || break; done >/dev/null 2>&1
 exit "$dlm_status"
