@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from runner.worker.values import BIT_WIDTHS, Bits, Value, storage_type
+from runner.worker.values import BIT_WIDTHS, Bits, Value, Values, storage_type
 
 Array = NDArray[Any]
 Tensor = Array | Bits
@@ -75,6 +75,10 @@ def leaves(value: Value, place: str = "") -> dict[str, Tensor]:
         if not isinstance(member, (int, float, str)):
             found.update(leaves(member, f"{place}[{key!r}]"))
     return found
+
+
+def shapes_of(values: Values) -> dict[str, tuple[int, ...]]:
+    return {name: value.shape for name, value in values.items() if isinstance(value, (np.ndarray, Bits))}
 
 
 def holds_nan(value: Value) -> bool:

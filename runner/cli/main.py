@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import gc
 import importlib
+import itertools
 import os
 import sys
 
@@ -77,6 +78,8 @@ def main(argv: list[str] | None = None) -> int:
     from runner.support import progress, secrets, stopping
 
     secrets.watch_environment()
+    for value in _typed_secrets(argv):
+        secrets.hide(value)
     stopping.catch_signals()
     surroundings.prepare_output()
     status: int = ExitStatus.FAILED
@@ -101,6 +104,13 @@ def main(argv: list[str] | None = None) -> int:
             surroundings.discard_output()
     received = stopping.received_signal()
     return int(status) if received is None else 128 + received
+
+
+def _typed_secrets(argv: list[str]) -> list[str]:
+    """Find the values of `--secret` before the options are parsed, since an error about another may quote one."""
+    typed = [word for before, word in itertools.pairwise(argv) if before == "--secret"]
+    typed += [word.removeprefix("--secret=") for word in argv if word.startswith("--secret=")]
+    return [value for text in typed if (value := text.partition("=")[2])]
 
 
 def _parse_without_collecting(argv: list[str]) -> argparse.Namespace:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ast
 import os
 import re
-import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +13,7 @@ from docker.utils.config import load_general_config
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
 from runner.errors import SetupError
-from runner.support.processes import run_process
+from runner.support.pip_settings import pip_settings
 
 MAX_CERTIFICATE_BYTES = 80_000
 """They travel in one environment variable, which Linux limits to 128 KiB."""
@@ -39,12 +37,10 @@ _PIP_OPTIONS = (
     "trusted-host",
     "find-links",
     "proxy",
-    "default-timeout",
     "timeout",
     "retries",
 )
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----([A-Za-z0-9+/=\s]+)-----END CERTIFICATE-----")
-_PIP_TIMEOUT_S = 120
 
 
 @dataclass(frozen=True)
@@ -56,7 +52,7 @@ class NetworkSettings:
 
 
 def host_network(build_args: Mapping[str, str]) -> NetworkSettings:
-    pip = _pip_settings()
+    pip = {name: " ".join(value.split()) for name, value in pip_settings().items()}
     # A folder of wheels is not there inside a build.
     pip["find-links"] = " ".join(link for link in pip.get("find-links", "").split() if link.startswith("http"))
     pip_env = {f"PIP_{name.upper().replace('-', '_')}": pip[name] for name in _PIP_OPTIONS if pip.get(name)}
@@ -73,22 +69,6 @@ def _proxies(build_args: Mapping[str, str]) -> dict[str, str]:
         if value := next(filter(None, given), in_config):
             proxies[name] = value
     return proxies
-
-
-def _pip_settings() -> dict[str, str]:
-    output = bytearray()  # read here, because `Ending.output` has the index's password masked
-    run_process([sys.executable, "-m", "pip", "config", "list"], timeout_s=_PIP_TIMEOUT_S, on_output=output.extend)
-    return parse_pip_config(output.decode(errors="replace"))
-
-
-def parse_pip_config(listing: str) -> dict[str, str]:
-    """Read what `pip install` would use from the output of `pip config list`."""
-    settings = {}
-    for section in ("global", "install", ":env:"):
-        for name, value in re.findall(rf"^{section}\.([\w-]+)=(['\"].*)$", listing, re.MULTILINE):
-            with suppress(ValueError, SyntaxError):
-                settings[name] = " ".join(str(ast.literal_eval(value)).split())
-    return settings
 
 
 def _private_certificates(pip_bundle: str) -> str:

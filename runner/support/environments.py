@@ -15,7 +15,6 @@ import msgspec
 from runner.support import progress
 from runner.support.cache import cached_folder, content_key, file_sha256, is_cached, scratch_folder
 from runner.support.files import locked
-from runner.support.pip_settings import pip_env as pip_env
 from runner.support.secrets import masked
 
 _KIND = "environments"

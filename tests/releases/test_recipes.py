@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from runner.compat.adapters.unused import parse_pip_config
 from runner.errors import SetupError
 from runner.releases.contents import parse_contents
 from runner.releases.dockerfile import Dockerfile
 from runner.releases.instrumenting import instrument
-from runner.releases.network import NetworkSettings, parse_pip_config
+from runner.releases.network import NetworkSettings
 from runner.releases.recipes import recipe_of
 from runner.specs.release import Release
 

@@ -32,3 +32,9 @@ def test_a_scope_puts_back_what_was_there_before():
 )
 def test_the_whole_password_of_an_address_is_masked(text, shown):
     assert secrets.masked(text) == shown
+
+
+@pytest.mark.parametrize("secret", [("--secret", "K=hunter2hunter2"), ("--secret=K=hunter2hunter2",)])
+def test_an_error_about_another_option_does_not_quote_a_secret(dlm, secret):
+    result = dlm("run", "--timeout", "hunter2hunter2", *secret)
+    assert (result.status, "hunter2" in result.stderr, "--timeout" in result.stderr) == (2, False, True)

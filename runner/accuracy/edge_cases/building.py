@@ -23,8 +23,9 @@ from runner.accuracy.edge_cases.wide_integers import wide_integers
 from runner.accuracy.graph.reading import Graph
 from runner.accuracy.inputs.shapes import batch_size
 from runner.accuracy.model_info import InputGroup, Part, Shape, sample_file
-from runner.accuracy.reference.builder import ReferenceBuilder, shapes_of
+from runner.accuracy.reference.builder import ReferenceBuilder
 from runner.accuracy.reference.input_search import Choice, Search, differ
+from runner.accuracy.tensors import shapes_of
 from runner.errors import SetupError
 from runner.support.units import size_text
 from runner.worker.failures import EngineFailure

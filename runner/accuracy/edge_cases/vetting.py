@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from runner.accuracy.blocks import map_file
 from runner.accuracy.edge_cases.candidates import Candidate
 from runner.accuracy.model_info import Shape, sample_file
-from runner.accuracy.reference.builder import ReferenceBuilder, shapes_of
+from runner.accuracy.reference.builder import ReferenceBuilder
 from runner.accuracy.reference.input_search import is_finite
-from runner.accuracy.tensors import leaves
+from runner.accuracy.tensors import leaves, shapes_of
 from runner.accuracy.tolerance.compare import compare_outputs
 from runner.records import Status
 from runner.specs.model import ModelSpec

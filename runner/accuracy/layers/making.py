@@ -19,8 +19,8 @@ from runner.accuracy.layers.info import LayerPlan, ProbeRequest
 from runner.accuracy.layers.inlining import flattened
 from runner.accuracy.layers.nudging import nudge_inputs, nudge_weights
 from runner.accuracy.layers.probe_model import build_probe, trace_cut
-from runner.accuracy.reference.builder import shapes_of
 from runner.accuracy.reference.cpu_reference import open_graph
+from runner.accuracy.tensors import shapes_of
 from runner.support.units import size_text
 from runner.worker.engines.ort_session import Session
 from runner.worker.failures import EngineFailure

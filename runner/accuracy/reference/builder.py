@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 from msgspec.structs import replace
 
 from runner.accuracy.blocks import release_pages
@@ -20,19 +19,19 @@ from runner.accuracy.model_info import (
     OutputProperties,
     Part,
     ReferenceRequest,
-    Shape,
     batch_case_name,
     coarsest,
     sample_file,
 )
 from runner.accuracy.reference.runners import ReferenceRunner, runner_for
 from runner.accuracy.reference.tensorflow_runner import TensorFlowRunner
+from runner.accuracy.tensors import shapes_of
 from runner.accuracy.tolerance.rounding import measure_spread, probe_names
 from runner.errors import SetupError, suggest
 from runner.specs.model import Precision
 from runner.support.files import write_atomically
 from runner.worker.failures import EngineFailure
-from runner.worker.values import Bits, Values, save_values
+from runner.worker.values import Values, save_values
 
 ORT_FORMAT_NOTE = (
     "the reference ran the same .ort file, with the optimisations that are saved in it. "
@@ -184,10 +183,6 @@ class ReferenceBuilder:
             raise SetupError(f"the reference model has no output '{missing[0]}'", remedy)
         if not self.spec.outputs and (lost := [name for name in other.all_outputs if name not in self.names]):
             raise SetupError(f"the model lacks the reference model's output '{lost[0]}'", remedy)
-
-
-def shapes_of(values: Values) -> dict[str, Shape]:
-    return {name: value.shape for name, value in values.items() if isinstance(value, (np.ndarray, Bits))}
 
 
 def _precision_of(outputs: dict[str, OutputProperties]) -> Precision:

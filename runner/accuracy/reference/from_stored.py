@@ -13,9 +13,10 @@ from runner.accuracy.inputs.shapes import ShapePlan, check_fit
 from runner.accuracy.inputs.stored import as_input, read_set
 from runner.accuracy.inputs.stored_layout import set_folders
 from runner.accuracy.model_info import STORED_OUTPUTS, Port
-from runner.accuracy.reference.builder import ReferenceBuilder, shapes_of
+from runner.accuracy.reference.builder import ReferenceBuilder
 from runner.accuracy.reference.input_search import differ
 from runner.accuracy.reference.randomness import settle_randomness
+from runner.accuracy.tensors import shapes_of
 from runner.accuracy.tolerance.rounding import spread_of_decimals
 from runner.errors import SetupError
 from runner.specs.model import InputSpec, ModelSpec

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from runner.accuracy.inputs.drawing import InputMaker
 from runner.accuracy.inputs.shapes import ShapePlan
 from runner.accuracy.inputs.stored import read_inputs
-from runner.accuracy.reference.builder import ReferenceBuilder, shapes_of
+from runner.accuracy.reference.builder import ReferenceBuilder
 from runner.accuracy.reference.input_search import Search
+from runner.accuracy.tensors import shapes_of
 from runner.errors import SetupError
 from runner.specs.model import ModelSpec
 

@@ -55,11 +55,6 @@ def by_item(array: Array) -> Array:
     return array.reshape(array.shape[0] if array.ndim > 1 else 1, -1)
 
 
-def gain_of(difference: Array, expected: Array) -> float:
-    """By what share a tensor is larger than the expected one, as far as its difference follows that."""
-    return gain_from(gain_sums(difference, expected))
-
-
 def gain_sums(difference: Array, expected: Array) -> Array:
     """Return the two sums of a gain, which add up over blocks."""
     return np.array([(difference * expected.conj()).real.sum(), (abs(expected) ** 2).sum()])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,13 +47,6 @@ def bands_in(tensors: Iterable[Array], *, has_columns: bool) -> list[Band]:
         means = sums / np.maximum(counts, 1)
         bands += [Band(limit, means) for limit in _gaps(_by_octave(means[means > 0], counts[means > 0]))]
     return bands
-
-
-def small_bands(tensors: Sequence[Array]) -> Iterator[list[Array]]:
-    """For each band, its marks in each tensor."""
-    has_columns = len({np.atleast_1d(tensor).shape[-1] for tensor in tensors}) == 1
-    for band in bands_in(tensors, has_columns=has_columns):
-        yield [band.marks(tensor) for tensor in tensors]
 
 
 def _by_octave(sizes: Array, counts: Array | None = None) -> Array:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 from msgspec.structs import replace
 
-from runner.accuracy.model_info import STORED_OUTPUTS, Shape
+from runner.accuracy.model_info import STORED_OUTPUTS
 from runner.accuracy.opinion.declared import Contradiction, contradictions, fits
 from runner.accuracy.opinion.records import Dispute
+from runner.accuracy.tensors import shapes_of
 from runner.accuracy.tolerance.compare import compare_outputs
 from runner.accuracy.tolerance.pairs import form_fault
 from runner.kinds.model.opinion_record import Finding, OpinionRecord
@@ -19,7 +19,7 @@ from runner.kinds.model.opinions import GroupOpinion, Opinions
 from runner.kinds.model.outputs import Outputs
 from runner.records import OutputResult, Status
 from runner.worker.protocol import CPU_PROVIDER, Response
-from runner.worker.values import Bits, Values, load_file
+from runner.worker.values import Values, load_file
 
 _REMEDY = "Give outputs that you trust, with --golden or a test data folder"
 
@@ -162,7 +162,7 @@ class _Group:
 
     def _without_answer(self, result: OutputResult) -> tuple[OutputResult, OpinionRecord | None]:
         """Do not blame an engine for the shape that the model declares, where nothing backs the reference's."""
-        shape = _shapes(self._sides[0][0]).get(result.name)
+        shape = shapes_of(self._sides[0][0]).get(result.name)
         for each in self._contradictions:
             if each.output == result.name and shape is not None and fits(shape, each.declared):
                 reason = f"has the declared shape, but {each}"
@@ -215,7 +215,7 @@ class _Group:
     @cached_property
     def _contradictions(self) -> list[Contradiction]:
         prepared = self.outputs.prepared
-        shapes = _shapes(prepared.values("expected", self.number))
+        shapes = shapes_of(prepared.values("expected", self.number))
         return contradictions(prepared.facts, prepared.facts.all_groups[self.number].shapes, shapes)
 
     @cached_property
@@ -249,7 +249,3 @@ def _agreement(opinion: GroupOpinion) -> str:
     if opinion.unchecked:
         text += f", but could not check {', '.join(opinion.unchecked)}"
     return text
-
-
-def _shapes(values: Values) -> dict[str, Shape]:
-    return {name: value.shape for name, value in values.items() if isinstance(value, (np.ndarray, Bits))}

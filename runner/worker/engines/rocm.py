@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from pathlib import Path
 
 
@@ -17,7 +16,3 @@ def rocm_version() -> str:
         return (rocm_folder() / ".info" / "version").read_text(errors="replace").strip()
     except OSError:
         return ""
-
-
-def major_minor(version: str) -> tuple[int, ...]:
-    return tuple(int(number) for number in re.findall(r"\d+", version)[:2])

@@ -11,7 +11,7 @@ from runner.errors import SetupError
 from runner.specs.release import Runtime
 from runner.support import progress
 from runner.support.cache import cached_folder, content_key
-from runner.support.environments import pip_env
+from runner.support.pip_settings import pip_env
 from runner.support.processes import run_process
 from runner.support.secrets import masked
 
