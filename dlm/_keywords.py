@@ -38,6 +38,7 @@ class SharedKeywords(TypedDict, total=False):
     fast_math: bool | None
     seed: int | None
     profile: bool | None
+    recompile: bool | None
 
     gpus: str | Iterable[int] | None
     jobs: int | None

@@ -124,6 +124,7 @@ _VALUE_TYPES: dict[str, ValueType[Any]] = {
     **dict.fromkeys(("wrap", "sbatch"), ARGUMENTS),
     **dict.fromkeys(("timeout", "rounds_budget", "build_timeout"), DURATION),
     **dict.fromkeys(("fast_math", "live_output", "keep_alive", "detach", "strict", "generate", "profile"), SWITCH),
+    "recompile": SWITCH,
     **{name: SWITCH for name in MadOptions.__struct_fields__ if getattr(MadOptions(), name) is False},
 }
 """How each keyword that is not plain text is read."""

@@ -29,6 +29,7 @@ def _isolated(tmp_path_factory, monkeypatch):
     """Tests share one cache, which outlives them because it holds whole releases, and see none of the host's GPUs."""
     monkeypatch.setenv("DLM_CACHE", os.environ.get("DLM_TEST_CACHE", str(platformdirs.user_cache_path("dlm-tests"))))
     monkeypatch.setenv("DLM_HOST_ROOT", str(tmp_path_factory.getbasetemp() / "no-gpus"))
+    monkeypatch.setenv("DLM_PROGRAM_LIMIT", "0")  # or a test would load what it compiled the last time
 
 
 @pytest.fixture

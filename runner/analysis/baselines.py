@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from runner.analysis.accepted import against_accepted
 from runner.analysis.changes import Change, Comparison, Side
 from runner.analysis.comparison import share_of_baseline, side_of
-from runner.analysis.metrics import headlines, is_timed, watched_readings
+from runner.analysis.metrics import headlines, is_timed, needs_compiling, watched_readings
 from runner.analysis.pairings import Pair, Pairing, Result, compare_pairings, in_verdict_order
 from runner.analysis.spreads import Spreads
 from runner.analysis.statuses import is_tolerated_failure
@@ -89,7 +89,7 @@ def _metrics_with_no_baseline(pair: Pair, *, is_accepted: bool) -> Iterator[Chan
     known, readings = (watched_readings(row, despite_failure=is_accepted) for row in (old.row, new))
     main = headlines(readings)
     for name, found in readings.items():
-        if name not in known:
+        if name not in known and not needs_compiling(old.row, name):
             yield Change(
                 model=new.job.model,
                 variant=new.job.variant,

@@ -60,6 +60,8 @@ class Change(Frozen, frozen=True):
     """For a regression or new failure against the accepted results: when it began."""
     cause: str = ""
     """Where both sides were profiled: the operators that account for a change of speed."""
+    needs_compiling: bool = False
+    """Whether launches lack this metric because they loaded a saved program, so that more rounds need `--recompile`."""
 
     @property
     def fails_gate(self) -> bool:

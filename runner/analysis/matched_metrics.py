@@ -14,12 +14,14 @@ from runner.analysis.metric_changes import ADVISED_ROUNDS, Judgement, MetricSamp
 from runner.analysis.metrics import (
     UNSTEADY_MIN_CHANGE,
     Readings,
+    compared_readings,
     headlines,
+    is_from_earlier_run,
     is_score,
     leader_of,
     min_change,
     min_difference,
-    watched_readings,
+    needs_compiling,
 )
 from runner.analysis.spreads import Spreads, around_level
 from runner.analysis.statuses import is_tolerated_failure
@@ -62,11 +64,13 @@ class MatchedMetrics:
         self._is_tolerated = match.against_accepted and is_tolerated_failure(match.baseline, match.candidate)
         despite_failure = was_failure or self._is_tolerated
         self._old, self._new = (
-            watched_readings(row, despite_failure=despite_failure) for row in (match.baseline, match.candidate)
+            compared_readings(row, despite_failure=despite_failure) for row in (match.baseline, match.candidate)
         )
         for name, spec in match.candidate.job.metrics.items():
             if not spec.compare:
                 self._old.pop(name, None)
+        for name in [name for name in self._old if self._is_not_measured_again(name)]:
+            del self._old[name]
         self._headlines = headlines([name for name in self._old if self._better(name)])
         self._obstacles = {
             scores: why_not_comparable(match.baseline, match.candidate, for_scores=scores) for scores in (False, True)
@@ -100,6 +104,15 @@ class MatchedMetrics:
             if name not in judged and (change := self._unjudged_change(name, level)):
                 changes.append(change)
         return MetricChanges(changes, undecided)
+
+    def _needs_compiling(self, name: str) -> bool:
+        return needs_compiling(self._match.baseline, name) or needs_compiling(self._match.candidate, name)
+
+    def _is_not_measured_again(self, name: str) -> bool:
+        """Whether the candidate loaded its program, and has no figure of compiling, or else the baseline's very own."""
+        if not is_from_earlier_run(self._match.candidate, name):
+            return False
+        return name not in self._new or _values(self._new[name])[0] in _values(self._old[name])
 
     def _unjudged_change(self, name: str, level: float) -> Change | None:
         """Return what there is to say of a metric that has no direction, cannot be compared, or has gone."""
@@ -193,6 +206,9 @@ class MatchedMetrics:
     def _judge(self, name: str, level: float) -> Judgement:
         samples = self.samples[name]
         found = samples.judge(level=level, tail=_BOUND_TAIL / self._match.looks, pooled=self.pooled.get(name))
+        if found.rounds_needed and self._needs_compiling(name):
+            reason = f"only a launch that compiles measures it; use --recompile and --rounds {ADVISED_ROUNDS} or more"
+            return replace(found, reason=reason, rounds_needed=None)
         if found.verdict not in ("regressed", "improved"):
             return found
         size = 1.0 if found.ratio is None else abs(found.ratio - 1)
@@ -236,6 +252,7 @@ class MatchedMetrics:
             candidate_job=job.id,
             owner=job.owner,
             open=open_kind,
+            needs_compiling=self._needs_compiling(name),
         )
 
 

@@ -11,6 +11,7 @@ from runner.kinds.registry import known_kind
 from runner.records import SENSOR_METRICS, Attempt, Metric, Row, Status, without_point
 from runner.specs.base import Better, Frozen
 from runner.specs.job import Job
+from runner.specs.model import BUILD_METRICS, has_loaded_program
 from runner.specs.script import MetricSpec
 from runner.support.metric_units import converted
 
@@ -22,7 +23,6 @@ _SCORE_WORDS = re.compile(r"accuracy|acc|top[15]|f1|exact|spearman|pearson|bleu|
 _TIMING_WORDS = re.compile(r"time|latency|throughput|per|[mun]?s|sec(?:onds)?")
 _FROM_THE_SAME_SAMPLES = re.compile(r"latency_(?:p9\d+|mean)|throughput")
 _FROM_THE_SAME_TOKENS = ("time_per_token_p50", "time_per_token_p90", "time_per_token_p99", "tokens_per_second")
-_COSTS = ("load_time", "compile_time", "first_run", "peak_memory")
 
 _JUDGED = (Status.PASS, Status.INCONCLUSIVE, Status.FAIL)
 
@@ -82,6 +82,29 @@ def watched_readings(row: Row, *, despite_failure: bool = False) -> dict[str, Re
     return found
 
 
+def compared_readings(row: Row, *, despite_failure: bool = False) -> dict[str, Readings]:
+    """Like `watched_readings`, with one value of each figure that the row has from an earlier run's compiling.
+
+    A history leaves those out, or it would take one measurement for many that agree.
+    """
+    found = watched_readings(row, despite_failure=despite_failure)
+    if ran_to_its_end(row) if despite_failure else is_timed(row):
+        for name in BUILD_METRICS:
+            metric = row.metrics.get(name)
+            if metric and is_from_earlier_run(row, name) and is_watched(row.job, name, metric):
+                found[name] = Readings(metric.unit, _direction(row.job, name, metric), {0: metric.value})
+    return found
+
+
+def needs_compiling(row: Row, name: str) -> bool:
+    """Whether some launch lacks this metric because it loaded a saved program."""
+    return name in BUILD_METRICS and any(has_loaded_program(launch.verdict.details) for launch in row.launches)
+
+
+def is_from_earlier_run(row: Row, name: str) -> bool:
+    return needs_compiling(row, name) and not any(name in launch.verdict.metrics for launch in row.launches)
+
+
 def is_watched(job: Job, name: str, metric: Metric) -> bool:
     spec = _spec(job, name)
     if spec and not spec.compare:
@@ -125,7 +148,7 @@ def leader_of(name: str, names: Collection[str]) -> str | None:
 def headlines(names: Collection[str]) -> set[str]:
     """Return the metrics that a job is run for."""
     leading = {name for name in names if not leader_of(name, names)}
-    main = leading.difference(_COSTS)
+    main = leading.difference(BUILD_METRICS)
     return leading if all(map(is_score, main)) else main
 
 

@@ -110,6 +110,7 @@ def _add_engine_options(add: _Add) -> None:
     add("--threads", **_like("threads", "N"), help="threads within an operator, on the CPU")
     add("--max-cpu-share", **_like("max_cpu_share", "SHARE"), help="the time that may fall to the CPU (default: 0.5)")
     add("--compile-arg", **_many("ARG", str), help="a further argument of onnx-mlir; write --compile-arg=-O2")
+    add("--recompile", action="store_true", help="compile in every launch, and load no saved program")
     add("--nchw", dest="nhwc", action="store_false", help="a TensorFlow graph's images have their channels first")
     add("--warmup", **_like("warmup", "N"), help="untimed runs (default: by the model's speed)")
     add("--iterations", **_like("iterations", "N"), help="timed runs (default: by the model's speed)")
@@ -202,6 +203,7 @@ def _spec(options: argparse.Namespace) -> ModelSpec:
         generate=_generate(options),
         scenario=_scenario(options),
         profile=options.profile,
+        recompile=options.recompile,
     )
 
 

@@ -33,6 +33,7 @@ def add_selection_options(parser: argparse.ArgumentParser, *, builds: bool = Fal
     group.add_argument("--generate", action="store_true", help="run the models as generators, through their caches")
     group.add_argument("--scenario", choices=get_args(Scenario), help="put the models under MLPerf LoadGen's load")
     group.add_argument("--profile", action="store_true", help="record the time of each operator, from an untimed run")
+    group.add_argument("--recompile", action="store_true", help="compile in every launch, and load no saved program")
     add_release_options(parser)
     mad_options.add_mad_options(parser, builds=builds)
 

@@ -106,6 +106,7 @@ def _timing_options(spec: ModelSpec) -> Iterator[_Option]:
     yield "--warmup", spec.timing.warmup
     yield "--iterations", spec.timing.iterations
     yield "--duration", spec.timing.duration_s
+    yield "--recompile", spec.recompile
 
 
 def mode_options(spec: ModelSpec) -> Iterator[_Option]:

@@ -63,6 +63,8 @@ class SettlingCommands:
         self._run = run
         self._rounds = rounds_to_settle(comparisons, run.plan.schedule.rounds if run else 1)
         self._decided = decided_models(comparisons)
+        changes = (change for comparison in comparisons for change in comparison.changes)
+        self._recompiles = any(change.open == "change" and change.needs_compiling for change in changes)
         self._purposes: dict[str, str] = {}
 
     def settling(self, line: ChangeLine, comparison: Comparison) -> str:
@@ -84,6 +86,8 @@ class SettlingCommands:
             words += option_words("--baseline", comparison.choice or path_text(comparison.baseline.folder))
         if self._rounds:
             words += ["--rounds", str(self._rounds)]
+        if self._recompiles:
+            words.append("--recompile")
         command = shlex.join(words)
         if needs_fix:
             self._purposes[command] = "To settle it, fix what is named above, and then"

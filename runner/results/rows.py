@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from runner.errors import ExitStatus
@@ -13,6 +14,7 @@ from runner.results.known_failures import with_known_failures
 from runner.results.rounds import Rounds
 from runner.results.versions import changed_files, changed_image
 from runner.specs.job import Job
+from runner.specs.model import SAVED_PROGRAM, has_loaded_program
 
 
 def planned_rounds(schedule: Schedule) -> int:
@@ -72,9 +74,9 @@ def row_of(
         job=job,
         status=status,
         reason=reason,
-        metrics=_median_metrics(shown, alike),
+        metrics=_with_build_metrics(_median_metrics(shown, alike), shown, alike),
         tests=verdict.tests,
-        notes=(*verdict.notes, *remarks),
+        notes=(*verdict.notes, *_program_problems(launches), *remarks),
         warnings=tuple(dict.fromkeys(warning for launch in launches for warning in launch.verdict.warnings)),
         flaky=bool(flakiness),
         seconds=round(sum(attempt.seconds for attempt in attempts), 3),
@@ -120,3 +122,17 @@ def _median_metrics(shown: Attempt, launches: Sequence[Attempt]) -> dict[str, Me
         return median(launch.verdict.metrics[name].value for launch in launches if name in launch.verdict.metrics)
 
     return {name: replace(metric, value=middle(name)) for name, metric in shown.verdict.metrics.items()}
+
+
+def _with_build_metrics(metrics: dict[str, Metric], shown: Attempt, launches: Sequence[Attempt]) -> dict[str, Metric]:
+    """Where the shown launch loaded its program, add the figures of a round that compiled, or of an earlier run."""
+    if not has_loaded_program(shown.verdict.details):
+        return metrics
+    if compiled := [launch for launch in launches if not has_loaded_program(launch.verdict.details)]:
+        return _median_metrics(compiled[0], compiled) | metrics
+    return metrics | msgspec.convert(shown.verdict.details[SAVED_PROGRAM]["metrics"], dict[str, Metric])
+
+
+def _program_problems(launches: Sequence[Attempt]) -> list[str]:
+    records = (launch.verdict.details.get(SAVED_PROGRAM, {}) for launch in launches)
+    return list(dict.fromkeys(problem for record in records for problem in record.get("problems", ())))

@@ -18,8 +18,10 @@ from runner.runs.selection import SelectedJobs, select_jobs
 from runner.specs.base import Frozen, setting_text
 from runner.specs.job import Job
 from runner.specs.release import Release
-from runner.specs.request import Assignments, RunRequest, given_fields
+from runner.specs.request import Assignments, RunRequest, Selection, given_fields
+from runner.suite.contents import Entry
 from runner.suite.loading import load_suite
+from runner.suite.rules import rules_of
 from runner.suite.settings import canonical_key
 from runner.support import progress, secrets
 from runner.support.secret_references import concealed, has_references, revealed
@@ -37,6 +39,8 @@ def select_failed(plan: Plan, failed: Sequence[Job], request: RunRequest) -> Sel
         recover_secrets(plan, request)
         earlier = stored_request(plan)
         request = replace(request, releases=earlier.releases, check=earlier.check)
+        if request.selection.recompile:
+            failed = list(map(_recompiling, failed))
         return SelectedJobs(revealed(list(failed)), request, request, secret_names=plan.secret_names)
 
     _read_declared_secrets(plan, request)
@@ -93,6 +97,11 @@ def stored_request(plan: Plan) -> RunRequest:
     from runner.runs.old_plans import request_from_commands
 
     return request_from_commands(plan)
+
+
+def _recompiling(job: Job) -> Job:
+    entry = rules_of(job).in_modes(Entry(job), Selection(recompile=True))
+    return entry.job if entry else job
 
 
 def _came_from_suite(plan: Plan) -> bool:

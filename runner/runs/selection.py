@@ -90,7 +90,7 @@ def jobs_without_suite(name: str, work: WorkSpec, options: ReleaseOptions, *, fa
 
 
 def _in_modes(entries: Sequence[Entry], selection: Selection) -> Sequence[Entry]:
-    given = [f"--{name}" for name in ("generate", "scenario", "profile") if getattr(selection, name)]
+    given = [f"--{name}" for name in ("generate", "scenario", "profile", "recompile") if getattr(selection, name)]
     if not given:
         return entries
     for key, text in selection.settings:

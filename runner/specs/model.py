@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from runner.specs.base import Frozen
 from runner.specs.generation import GenerateSpec
@@ -14,6 +15,12 @@ EngineName = Literal["ort", "migraphx", "onnx-mlir"]
 """The built-in engines."""
 Precision = Literal["fp32", "tf32", "fp16", "bf16", "int8"]
 Optimization = Literal["off", "basic", "extended", "all"]
+
+BUILD_METRICS = ("load_time", "compile_time", "first_run", "peak_memory")
+"""The metrics that only a launch that compiles has."""
+SAVED_PROGRAM = "saved_program"
+"""A key of `Verdict.details`. A launch that loaded its program has there, as `metrics`, the `BUILD_METRICS` of the
+launch that compiled it. `problems` says what went wrong with saving or loading."""
 
 
 class SizeRange(Frozen, frozen=True):
@@ -116,3 +123,9 @@ class ModelSpec(Frozen, frozen=True, tag="model"):
     generate: GenerateSpec | None = None
     scenario: ScenarioSpec | None = None
     profile: bool = False
+    recompile: bool = False
+    """Whether every launch compiles, and neither loads a program nor saves one."""
+
+
+def has_loaded_program(details: Mapping[str, Any]) -> bool:
+    return "metrics" in details.get(SAVED_PROGRAM, ())

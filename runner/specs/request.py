@@ -39,6 +39,7 @@ class Selection(Frozen, frozen=True):
     generate: bool = False
     scenario: Scenario | None = None
     profile: bool = False
+    recompile: bool = False
 
 
 class ReleaseOptions(Frozen, frozen=True):

@@ -53,7 +53,7 @@ class SuiteRules(ABC):
         return job
 
     def in_modes(self, entry: Entry, selection: Selection) -> Entry | None:
-        """The entry with `--generate`, `--scenario` and `--profile` applied, or None where they mean nothing for it."""
+        """The entry with `--generate`, `--profile` and the like applied, or None where they mean nothing for it."""
         return None
 
     def on_release(self, job: Job, release: Release) -> tuple[Job, Release | None]:

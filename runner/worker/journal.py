@@ -6,8 +6,8 @@ import json
 import os
 import platform
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from runner.worker import protocol
 from runner.worker.protocol import GroupResult, NodeTime, Phase, Progress, Response
 
 MAX_TRACE_EVENTS = 20_000
+_RESET_PEAK = "5"  # see proc_pid_clear_refs(5)
 
 
 class Journal:
@@ -28,6 +29,7 @@ class Journal:
         self.profile_name = ""
         """What the next profile is of."""
         self._trace: list[dict[str, Any]] = []
+        self._peak_bytes = 0
 
     def enter(self, phase: Phase, group: str | None = None) -> None:
         """Save what is known so far, and say what comes next."""
@@ -77,7 +79,20 @@ class Journal:
         with suppress(OSError):
             for line in Path("/proc/self/status").read_text().splitlines():
                 if line.startswith("VmHWM:"):
-                    self.update(peak_memory_bytes=int(line.split()[1]) * 1024)
+                    self._peak_bytes = max(self._peak_bytes, int(line.split()[1]) * 1024)
+                    self.update(peak_memory_bytes=self._peak_bytes)
+
+    @contextmanager
+    def outside_peak_memory(self) -> Iterator[None]:
+        """Leave the memory that this block takes for a while out of the peak, where the kernel allows that."""
+        recorded = self.response.peak_memory_bytes
+        self.record_peak_memory()
+        self.update(peak_memory_bytes=recorded)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                Path("/proc/self/clear_refs").write_text(_RESET_PEAK)
 
     def add_software(self, versions: dict[str, str]) -> None:
         self.update(software={**self.response.software, **versions})

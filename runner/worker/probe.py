@@ -52,4 +52,4 @@ def _request_for(request: Request, probe: Probe, out: Path) -> Request:
     if request.engine.name == "ort":  # in 1.17, a probe in fp16 overwrites its own results from the second call on
         options["enable_mem_pattern"] = "0"
     engine = replace(request.engine, max_cpu_share=1.0, session_options=options)
-    return Request(model, str(out), (Group(probe.inputs, timed=False),), engine)
+    return Request(model, str(out), (Group(probe.inputs, timed=False),), engine, programs=request.programs)

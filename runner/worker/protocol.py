@@ -19,6 +19,7 @@ CPU_PROVIDER = "CPUExecutionProvider"
 PROGRESS_FILE = "progress.json"
 RESPONSE_FILE = "response.json"
 PROBE_FOLDER = "layers"
+PROGRAMS_FOLDER = "programs"
 TRACE_FILE = "trace.json"
 WANTS_BATCHES_FILE = "wants-batches"
 STREAM_OPEN_FILE = "open"
@@ -138,6 +139,15 @@ class BatchStream:
 
 
 @dataclass(frozen=True)
+class Programs:
+    """The folders of an engine that can save what it compiles."""
+
+    saved: str
+    """What earlier launches compiled, to be read only. Empty where there is nothing."""
+    new: str
+
+
+@dataclass(frozen=True)
 class Request:
     model: Model
     out: str
@@ -171,6 +181,8 @@ class Request:
     """For a language model's task, the input of tokens. A batch's output is then reduced to each token's loss."""
     batch_stream: BatchStream | None = None
     """It takes the place of `batches`."""
+    programs: Programs | None = None
+    """Without it, the engine compiles, and saves nothing."""
 
 
 @dataclass(frozen=True)
@@ -258,6 +270,10 @@ class Response:
     load: LoadResult = field(default_factory=LoadResult)
     profiles: dict[str, tuple[NodeTime, ...]] = field(default_factory=dict)
     """By what was run: a group's name, or a step of a generation. Empty where the engine cannot profile."""
+    loaded_program: bool = False
+    """Whether the first program was loaded. The times of the start and the peak memory are then those of loading."""
+    refused_program: bool = False
+    """Whether a saved program did not load."""
 
 
 def output_file(group: int, sample: int) -> str:
@@ -304,6 +320,7 @@ def decode_request(content: bytes) -> Request:
         timing=Timing(**fields["timing"]),
         probe=Probe(**fields["probe"]) if fields.get("probe") else None,
         load=Load(**fields["load"]) if fields.get("load") else None,
+        programs=Programs(**fields["programs"]) if fields.get("programs") else None,
         batch_stream=BatchStream(**fields["batch_stream"]) if fields.get("batch_stream") else None,
     )
     if generation := fields.get("generation"):

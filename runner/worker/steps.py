@@ -173,7 +173,9 @@ def _run_aside(
     # A journal of its own keeps these times and versions out of the row.
     side = Journal(journal.scratch)
     side.scratch.mkdir(exist_ok=True)
-    unprofiled = replace(request, engine=settings, profile=False, profile_operators=False, count_operators=False)
+    unprofiled = replace(
+        request, engine=settings, profile=False, profile_operators=False, count_operators=False, programs=None
+    )
     engine = open_engine(unprofiled, side)
     files = {index: group.inputs for index, group in enumerate(request.groups)}
     files.update({case.number: case.inputs for case in edge_cases})

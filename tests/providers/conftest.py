@@ -1,4 +1,5 @@
 import json
+import uuid
 
 import pytest
 
@@ -21,8 +22,10 @@ def run_suite(dlm):
 
 
 @pytest.fixture
-def on_migraphx(run_suite, tmp_path):
-    """Like `run_suite`, on the real MIGraphX provider and a stand-in GPU."""
+def on_migraphx(run_suite, tmp_path, monkeypatch):
+    """Like `run_suite`, on the real MIGraphX provider and a stand-in GPU. Saved programs serve only this test."""
+    monkeypatch.setenv("DLM_PROGRAM_LIMIT", "1g")
+    monkeypatch.setenv("MIGRAPHX_TEST", uuid.uuid4().hex)
     host = GpuHost(tmp_path / "host", 1, gfx_target_version=90402)
 
     def run(entries, *options, version=OLD):

@@ -1,6 +1,7 @@
 """The README's first command: the real Dockerfile, containers pinned to stand-in GPUs, and the real provider."""
 
 import re
+import uuid
 from pathlib import Path
 
 import pytest
@@ -30,3 +31,9 @@ def test_the_int8_smoke_set_is_green_on_rocm_7_1(dlm, docker_client, base_image,
             (reference,) = (note.partition(":")[0] for note in job["notes"] if note.startswith("matched"))
             references.add(reference)
     assert "matched the reference without clamps" in references
+
+    # In a container too, a second round loads its program. The variable keeps those of earlier tests away.
+    options = ("--rounds", 2, "--env", f"TEST={uuid.uuid4().hex}", "--format", "json")
+    job = dlm("run", "--tags", "smoke-conv-fp32", "--rocm", "7.1", *options, env={**env, "DLM_PROGRAM_LIMIT": "1g"}).job
+    logs = sorted(Path(job["log"]).parents[1].glob("*/log*"))
+    assert (job["status"], ["Model Compile" in log.read_text() for log in logs]) == ("pass", [True, False])

@@ -24,7 +24,7 @@ EVERY_RUN_OPTION = """
     --clean-docker-cache --skip-model-run --disable-skip-gpu-arch --ignore-deprecated --manifest-file b.json
     --gpus 0,2-3 -j 2 --rounds auto --rounds-budget 0.00001 --retries 0 --build-timeout 1h --baseline latest
     --label a=b --results out -l --keep-alive --strict --resume
-    --generate --scenario server --profile
+    --generate --scenario server --profile --recompile
     --cluster slurm --partition p --constraint 'a&b' --account me --sbatch='--qos=high -c 4' --registry r/x --detach
 """
 CHECK_LINES = [
@@ -41,6 +41,7 @@ CHECK_LINES = [
     "m.onnx --layers on --edge-cases off --custom-ops m.onnx --custom-ops mine.py",
     "m.onnx --generate --prompt-tokens 3 --new-tokens 4 --prompt='- a: b ' --tokenizer mine.py --with-past m.onnx",
     "m.onnx --max-kl 0 --profile --scenario '{kind: server, rate: 1e-3, official: on}' --latency-bound 0.5ms",
+    "m.onnx --recompile",
     "m.onnx --scenario '{kind: MultiStream, samples_per_query: 2, duration: 1m}'",
 ]
 

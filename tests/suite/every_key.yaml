@@ -96,6 +96,7 @@ models:
     generate: {prompt_tokens: 8, new_tokens: 4, prompt: Once, tokenizer: t.json, with_past: later.onnx, max_kl: 0.1}
     scenario: {kind: server, latency_bound: 15ms, rate: 10, duration: 5s}
     profile: on
+    recompile: on
     task: {kind: language-modeling, data: text.txt, max: 30}
   - {name: streams, onnx: m.onnx, scenario: {kind: multi-stream, samples_per_query: 4, official: on}}
   - name: graph

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
+from tests.rigs.models import QUICK, save_model
 from tests.rigs.worker import ask, make_model, normal, tensor
 
 COMPILER = """
@@ -68,6 +69,15 @@ def test_the_users_flags_and_fast_math_reach_the_compiler(run):
 def test_a_model_that_does_not_compile_is_unsupported(run):
     failure = run("QLinearAdd").response.failure
     assert (failure.kind, failure.phase, failure.message) == ("unsupported", "compile", 'loc("add"): error: not ranked')
+
+
+def test_a_second_round_opens_the_saved_library(run, dlm, tmp_path, empty_cache):
+    model = save_model(tmp_path / "m.onnx", "(float[3] x) => (float[3] y) { y = Tanh(x) }")
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "PYTHONPATH": str(tmp_path), "DLM_PROGRAM_LIMIT": "1m"}
+    job = dlm("check", model, *QUICK, "--engine", "onnx-mlir", "--rounds", 2, "--format", "json", env=env).job
+    assert job["status"] == "pass", job["reason"]
+    logs = sorted(tmp_path.glob("dlm-results/2*/**/log*"))
+    assert ["compiling with" in log.read_text() for log in logs] == [True, False]
 
 
 def test_a_release_without_it_is_an_error(run):

@@ -15,7 +15,7 @@ from runner.kinds.model.explain.operators import compare_operators
 from runner.kinds.model.kind import model_of
 from runner.records import Phase, Status, Verdict
 from runner.specs.job import Job, Toggles
-from runner.specs.model import TimingSpec
+from runner.specs.model import TimingSpec, has_loaded_program
 from runner.specs.sources import PathSource
 from runner.worker.protocol import CPU_PROVIDER
 
@@ -33,9 +33,14 @@ class ModelRules(ExplainRules):
         return isinstance(source, PathSource) and os.path.abspath(name) in (source.path, os.path.dirname(source.path))
 
     def lightened(self, job: Job, case: Case) -> Job:
-        """An experiment saves no golden files, and spends no time on a task or on timing where those went well."""
-        work = replace(model_of(job), save_golden=None)
+        """An experiment saves no golden files, and spends no time on a task or on timing where those went well.
+
+        It always compiles: the compiler may be what goes wrong, and only at times.
+        """
+        work = replace(model_of(job), save_golden=None, recompile=True)
         stored = case.row.shown.verdict if case.row.shown else None
+        if stored and has_loaded_program(stored.details):  # its duration says nothing of how long compiling takes
+            job = replace(job, timeout_s=case.job.timeout_s)
         if stored and (has_wrong_output(stored) or stored.status is Status.UNSUPPORTED):
             task = work.task if stored.phase == Phase.TASK else None
             return replace(job, metrics={}, work=replace(work, timing=TimingSpec(0, 1), task=task))

@@ -294,4 +294,5 @@ MODEL_KEYS = (
     Key("generate", GENERATE, "Run a decoder as a generator, through its key-value cache: on, or a mapping."),
     Key("scenario", SCENARIO, "Put the model under MLPerf LoadGen's load: a scenario's name, or a mapping."),
     Key("profile", SWITCH, "Record the time of each operator and node, from an untimed run. Default: off."),
+    Key("recompile", SWITCH, "Compile in every launch, and load no saved program. Default: off."),
 )

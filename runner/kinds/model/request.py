@@ -18,6 +18,7 @@ from runner.kinds.model.edge_cases import blocking_option
 from runner.kinds.model.engine_choice import engine_name
 from runner.kinds.model.external_engine import EngineFile
 from runner.kinds.model.kind import model_of
+from runner.kinds.model.programs import SavedPrograms
 from runner.kinds.work import Command, LaunchContext
 from runner.specs.job import Job
 from runner.specs.model import ModelSpec, Precision
@@ -48,6 +49,7 @@ class WorkerFiles:
     batch_tokens: str = ""
     loadgen: Path | None = None
     batch_stream: BatchStream | None = None
+    programs: SavedPrograms | None = None
 
 
 def conversion_of(job: Job) -> Precision | None:
@@ -122,6 +124,7 @@ def write_request(
         profile=wants_profile(spec),
         batch_tokens=files.batch_tokens,
         batch_stream=files.batch_stream,
+        programs=files.programs.for_worker(context, command.workdir) if files.programs else None,
     )
     (context.folder / REQUEST_FILE).write_bytes(protocol.encode(request))
     return command

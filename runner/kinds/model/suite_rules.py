@@ -59,7 +59,7 @@ class ModelRules(SuiteRules):
             if selection.scenario != "server" and (spec.scenario or "scenario" in matrix):
                 matrix = {key: values for key, values in matrix.items() if key not in OF_A_SERVER or key in spec.dims}
             spec, matrix["scenario"] = with_setting(spec, "scenario", selection.scenario), (selection.scenario,)
-        spec = replace(spec, profile=spec.profile or selection.profile)
+        spec = replace(spec, profile=spec.profile or selection.profile, recompile=spec.recompile or selection.recompile)
         return dataclasses.replace(entry, job=replace(entry.job, work=spec), matrix=matrix)
 
 

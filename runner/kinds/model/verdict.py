@@ -32,6 +32,7 @@ from runner.kinds.model.opinions import Opinions
 from runner.kinds.model.outputs import Outputs, UnreadableOutputs, remove_outputs
 from runner.kinds.model.precision import describe_precision
 from runner.kinds.model.profiles import with_profiles
+from runner.kinds.model.programs import SavedPrograms, with_programs
 from runner.kinds.model.request import wants_profile
 from runner.kinds.model.rerun import NOT_RERUN, changed_outputs
 from runner.kinds.model.values import ValueJudge, ValueVerdict
@@ -61,17 +62,20 @@ class ModelEvidence:
     layer_check: LayerCheck | None = None
     edge_memory: EdgeMemory = field(default_factory=EdgeMemory)
     opinions: Opinions | None = None
+    programs: SavedPrograms | None = None
 
 
 def judge_launch(evidence: ModelEvidence, ending: Ending) -> Verdict:
     """Read the worker's files, and return the launch's verdict."""
+    response = Response()
     try:
         response, progress = read_answers(evidence.context)
         is_whole = response.finished and ending.succeeded and not response.failure
         layers = evidence.layer_check.judge(evidence.context, response) if evidence.layer_check and is_whole else None
-        return _Judge(evidence, response, layers).verdict(progress, ending, is_whole=is_whole)
+        verdict = _Judge(evidence, response, layers).verdict(progress, ending, is_whole=is_whole)
     except UnreadableOutputs as error:
-        return Verdict(Status.ERROR, str(error), "run")
+        verdict = Verdict(Status.ERROR, str(error), "run")
+    return with_programs(verdict, response, evidence.programs, evidence.context.out)
 
 
 class _Judge:

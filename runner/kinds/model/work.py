@@ -24,6 +24,7 @@ from runner.kinds.model.layer_check import LayerCheck, prepare_layer_check
 from runner.kinds.model.load.library import fetch_loadgen, loadgen_for
 from runner.kinds.model.opinions import Opinions
 from runner.kinds.model.outputs import is_timing
+from runner.kinds.model.programs import saved_programs
 from runner.kinds.model.request import WorkerFiles, conversion_of, worker_command, write_request
 from runner.kinds.model.verdict import ModelEvidence, judge_launch
 from runner.kinds.work import Command, LaunchContext
@@ -66,6 +67,7 @@ class ModelWork:
         task = self.task.for_launch(context) if self.task else None
         batches = (task.folder, task.batches, task.outputs) if task else (None, (), ())
         libraries = operator_libraries(model_of(self.job))
+        programs = saved_programs(self.job, context, self._model_files(), self._content())
         files = WorkerFiles(
             self.model,
             self.prepared,
@@ -76,6 +78,7 @@ class ModelWork:
             batch_tokens=task.tokens_input if task else "",
             batch_stream=task.mount_stream(context) if task else None,
             loadgen=self.loadgen,
+            programs=programs,
         )
         probe = self.layer_check.for_worker(context) if self.layer_check else None
         command = write_request(self.job, context, files, probe, with_edge_cases=self.edge_memory.findings is None)
@@ -90,8 +93,17 @@ class ModelWork:
             self.layer_check,
             self.edge_memory,
             self.opinions(),
+            programs,
         )
         return WorkerLaunch(command, context.out, partial(judge_launch, evidence))
+
+    def _model_files(self) -> list[Path]:
+        return [self.model, *(self.model.parent / name for name in self.prepared.facts.weights)]
+
+    def _content(self) -> tuple[str, ...]:
+        """Return what stands for all that an engine may compile from: the model, its inputs and its probe."""
+        probe = self.layer_check.probe if self.layer_check else None
+        return self.model_sha256, self.model.name, self.prepared.folder.name, probe.folder.name if probe else ""
 
     def opinions(self) -> Opinions:
         """Return what asks `onnx.reference` for one launch. It starts nothing before it is asked."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -11,6 +12,7 @@ import numpy as np
 
 from runner.worker.engines.migraphx_api import Api, CallFailed, explained
 from runner.worker.engines.migraphx_program import Axes, Program, Tensor, Tensors
+from runner.worker.engines.programs import made_by, migraphx_files, store_for
 from runner.worker.engines.rocm import rocm_version
 from runner.worker.engines.settings import note_unused
 from runner.worker.failures import EngineFailure
@@ -30,6 +32,7 @@ class Migraphx:
         self._api = Api()
         self._program: Program
         self._axes: Axes | None = None
+        self._store = store_for(request, journal)
         self.on_gpu = settings.target == "gpu"
         journal.add_software({"migraphx": self._api.version})
         if self.on_gpu and (version := rocm_version()):
@@ -51,18 +54,12 @@ class Migraphx:
         if self._axes is not None:
             self._axes = None
             self._program.close()
-        self._journal.enter("parse")
-        started = time.perf_counter()
-        program = explained("unsupported", lambda: Program(self._api, self._model, axes))
-        parsed = time.perf_counter()
-        self._journal.enter("compile")
         calibration = self._calibration(tensors) if self._settings.precision == "int8" else []
-        explained(
-            "unsupported",
-            lambda: self._compile(program, calibration),
-            repeat=lambda: self._compile(Program(self._api, self._model, axes), calibration),
-        )
-        self._journal.record_build((parsed - started) * 1e3, (time.perf_counter() - parsed) * 1e3)
+        build = (axes, _checksum(calibration))
+        program = self._load(build, axes)
+        if program is None:
+            program = self._parse_and_compile(axes, calibration)
+            self._save(build, program)
         self._program, self._axes = program, axes
 
     def run(self, inputs: Values, names: Sequence[str]) -> Values:
@@ -103,6 +100,51 @@ class Migraphx:
             journal.note(f"MIGraphX's {settings.target} target has no fast math, so the toggle changes nothing")
         unused = ["optimization", "provider_options", "session_options", "threads", "calibration_table", "compile_args"]
         note_unused(settings, unused if self.on_gpu else [*unused, "exhaustive_tune"], journal)
+
+    def _load(self, build: object, axes: Axes) -> Program | None:
+        if not (self._store and (saved := made_by(migraphx_files(), self._store.find(build)))):
+            return None
+        self._journal.enter("compile")
+        self._store.record(build, is_loaded=True)
+        started = time.perf_counter()
+        try:
+            program = Program(self._api, self._model, axes, saved=saved[0])
+        except CallFailed:
+            self._store.record_refusal()
+            self._store.record(build, is_loaded=False)
+            return None
+        program.get_ready(self._settings)
+        self._journal.record_build(None, (time.perf_counter() - started) * 1e3)
+        return program
+
+    def _save(self, build: object, program: Program) -> None:
+        if self._store is None:
+            return
+        self._store.record(build, is_loaded=False)
+        if not self._store.has_room:
+            return
+        file = self._journal.scratch / "program.mxr"
+        try:
+            with self._journal.outside_peak_memory():
+                program.save(file)
+        except CallFailed:
+            self._journal.note("MIGraphX could not save the compiled program; the log says why")
+        else:
+            self._store.keep(build, migraphx_files(), file)
+
+    def _parse_and_compile(self, axes: Axes, calibration: Sequence[Tensors]) -> Program:
+        self._journal.enter("parse")
+        started = time.perf_counter()
+        program = explained("unsupported", lambda: Program(self._api, self._model, axes))
+        parsed = time.perf_counter()
+        self._journal.enter("compile")
+        explained(
+            "unsupported",
+            lambda: self._compile(program, calibration),
+            repeat=lambda: self._compile(Program(self._api, self._model, axes), calibration),
+        )
+        self._journal.record_build((parsed - started) * 1e3, (time.perf_counter() - parsed) * 1e3)
+        return program
 
     def _compile(self, program: Program, calibration: Sequence[Tensors]) -> None:
         if self._settings.precision and self._settings.precision != "fp32":
@@ -155,6 +197,14 @@ class Migraphx:
         ):
             return ranges
         return tuple(Axis(size, size) for size in tensor.shape)
+
+
+def _checksum(samples: Sequence[Tensors]) -> str:
+    digest = hashlib.sha256()
+    for tensors in samples:
+        for tensor in tensors.values():
+            digest.update(type_and_storage(tensor)[1].tobytes())
+    return digest.hexdigest()
 
 
 def _shapes(tensors: Tensors) -> dict[str, tuple[int, ...]]:

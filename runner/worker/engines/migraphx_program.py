@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from ctypes import byref, c_bool, c_char_p, c_size_t, c_void_p
+from pathlib import Path
 from typing import Any, Union
 
 import numpy as np
@@ -25,16 +26,21 @@ Axes = Mapping[str, tuple[Axis, ...]]
 
 
 class Program:
-    """A parsed model. Its methods raise `CallFailed` where MIGraphX refuses."""
+    """A parsed model, or the `saved` program that was compiled of it. It raises `CallFailed` where MIGraphX refuses."""
 
-    def __init__(self, api: Api, model: Model, axes: Axes) -> None:
+    def __init__(self, api: Api, model: Model, axes: Axes, *, saved: Path | None = None) -> None:
         self._api = api
         self._owner = ExitStack()
         self._hip: Hip | None = None
         self._on_gpu = False
         with ExitStack() as owner:
-            options = self._tf_options(owner, model, axes) if model.format == "tf" else self._onnx_options(owner, axes)
-            self._handle = api.make(self._owner, "program", f"parse_{model.format}", os.fsencode(model.path), options)
+            if saved:
+                reader, options = "load", api.make(owner, "file_options")
+            elif model.format == "tf":
+                reader, options = "parse_tf", self._tf_options(owner, model, axes)
+            else:
+                reader, options = "parse_onnx", self._onnx_options(owner, axes)
+            self._handle = api.make(self._owner, "program", reader, os.fsencode(saved or model.path), options)
         self._parameters = api.parameter_shapes(self._handle)
 
     def close(self) -> None:
@@ -61,6 +67,14 @@ class Program:
             ):
                 self._api.call(f"compile_options_set_{name}", options, c_bool(value))
             self._api.call("program_compile", self._handle, target, options)
+        self.get_ready(settings)
+
+    def save(self, path: Path) -> None:
+        with ExitStack() as owner:
+            self._api.call("save", self._handle, os.fsencode(path), self._api.make(owner, "file_options"))
+
+    def get_ready(self, settings: EngineSettings) -> None:
+        """Prepare to run a program that was compiled with these settings."""
         self._parameters = self._api.parameter_shapes(self._handle)
         self._on_gpu = settings.target == "gpu"
         self._hip = Hip() if self._on_gpu and not settings.offload_copy else None

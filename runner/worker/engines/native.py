@@ -28,11 +28,13 @@ def open_library(name: str) -> ctypes.CDLL:
 
 def loaded_library(start_of_name: str) -> Path | None:
     """The file of a library that this process has loaded."""
-    for line in Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines():
-        path = Path(line.split(maxsplit=5)[-1])
-        if path.name.startswith(start_of_name):
-            return path
-    return None
+    return next(iter(loaded_libraries(start_of_name)), None)
+
+
+def loaded_libraries(start_of_name: str) -> list[Path]:
+    lines = Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines()
+    paths = map(Path, dict.fromkeys(line.split(maxsplit=5)[-1] for line in lines))
+    return [path for path in paths if path.name.startswith(start_of_name)]
 
 
 @contextmanager

@@ -8,14 +8,17 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from runner.worker.engines.programs import ProgramStore, made_by, own_name, store_for
 from runner.worker.engines.settings import note_unused
 from runner.worker.failures import EngineFailure, kind_of
 from runner.worker.journal import Journal
@@ -56,8 +59,34 @@ class OnnxMlir:
         if hasattr(self, "_session"):
             return
         self._journal.enter("compile")
-        flags, stem = self._flags(), self._journal.scratch / "model"
+        flags = self._flags()
         self._journal.add_options({"flags": " ".join([*os.environ.get("ONNX_MLIR_FLAGS", "").split(), *flags])})
+        store = store_for(self._request, self._journal)
+        if store and self._load(store, flags):
+            return
+        library = self._compile(flags)
+        if store:
+            store.record(flags, is_loaded=False)
+            store.keep(flags, [Path(self._compiler)], library)
+
+    def _load(self, store: ProgramStore, flags: list[str]) -> bool:
+        if not (saved := made_by([Path(self._compiler)], store.find(flags))):
+            return False
+        store.record(flags, is_loaded=True)
+        started = time.perf_counter()
+        try:
+            # The runtime looks for symbols that end in the file's name, which is the compiler's default `--tag`.
+            copy = Path(tempfile.mkdtemp(dir=self._journal.scratch), own_name(saved[0]))
+            self._session = self._open_session(shared_lib_path=str(shutil.copyfile(saved[0], copy)))
+        except (OSError, RuntimeError):
+            store.record_refusal()
+            return False
+        self._journal.record_build(None, (time.perf_counter() - started) * 1e3)
+        return True
+
+    def _compile(self, flags: list[str]) -> Path:
+        """Compile the model, open its library, and return that."""
+        stem = self._journal.scratch / "model"
         started = time.perf_counter()
         done = self._ask(*flags, "--EmitLib", "-o", str(stem), self._request.model.path)
         sys.stderr.write(done.stdout)
@@ -71,6 +100,7 @@ class OnnxMlir:
         with _runtime_errors():
             self._session = self._open_session(shared_lib_path=str(stem.with_suffix(".so")))
         self._journal.record_build((time.perf_counter() - compiled) * 1e3, (compiled - started) * 1e3)
+        return stem.with_suffix(".so")
 
     def run(self, inputs: Values, names: Sequence[str]) -> Values:
         with _runtime_errors():

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import onnxruntime
 
 from runner.worker.engines.migraphx_api import loaded_version
+from runner.worker.engines.ort_config import ProviderConfig
 from runner.worker.engines.ort_declined import remedy_for, why_no_node
 from runner.worker.engines.ort_options import MIGRAPHX_PROVIDER, OPENVINO_PROVIDER, TENSORRT_PROVIDER, WEBGPU_PROVIDER
 from runner.worker.engines.ort_profile import Profile, take_profile
+from runner.worker.engines.ort_programs import ProviderCache, provider_cache
 from runner.worker.engines.ort_saturation import saturates
-from runner.worker.engines.ort_session import GPU_PROVIDERS, Session, run_errors
+from runner.worker.engines.ort_session import GPU_PROVIDERS, Session, provider_config, run_errors
 from runner.worker.engines.rocm import rocm_version
 from runner.worker.engines.settings import note_unused
 from runner.worker.failures import EngineFailure
@@ -38,6 +40,8 @@ class Ort:
         self._compiled_on: Values | None = None
         self._is_compiled_for_task = False
         self._building_ms = 0.0
+        self._cache: ProviderCache | None = None
+        self._has_compiled_in_run = False
         self.on_gpu = self._settings.provider in GPU_PROVIDERS
         journal.add_software({"onnxruntime": onnxruntime.__version__})
         note_unused(self._settings, ["compile_args"], journal)
@@ -59,6 +63,7 @@ class Ort:
     def run(self, inputs: Values, names: Sequence[str]) -> Values:
         if self._needs_calibration(inputs):
             self._calibrate(inputs)
+        self._drop_stray_programs()
         return self._session.run(inputs, names)
 
     def profile(self, inputs: Values) -> None:
@@ -84,6 +89,7 @@ class Ort:
 
     @contextmanager
     def timed_call(self, inputs: Values, names: Sequence[str]) -> Iterator[Callable[[], object]]:
+        self._drop_stray_programs()
         with run_errors():
             if self._settings.offload_copy:
                 yield self._session.call(inputs, names)
@@ -111,14 +117,32 @@ class Ort:
     def _create_session(self) -> None:
         # One call parses and compiles. The profile tells their times apart, and an error's text tells which failed.
         self._journal.enter("compile")
-        request, prefix = self._request, str(self._journal.scratch / "profile")
-        started = time.perf_counter()
-        self._session = Session(request.model.path, self._settings, profile_prefix=prefix, about=request.model)
-        self._building_ms = (time.perf_counter() - started) * 1e3
+        request = self._request
+        config = provider_config(self._settings, request.model)
+        self._cache = provider_cache(config, request, self._journal)
+        self._make_session(config)
+        if self._cache and self._cache.was_stale:
+            del self._session
+            self._make_session(config)
         self._is_profiling = True
         self._describe()
         if self._settings.provider == CPU_PROVIDER and not (self._times_operators or request.count_operators):
             self._end_profile()
+
+    def _make_session(self, config: ProviderConfig) -> None:
+        prefix = str(self._journal.scratch / "profile")
+        with self._building("session"):
+            started = time.perf_counter()
+            self._session = Session(self._request.model.path, self._settings, profile_prefix=prefix, config=config)
+            self._building_ms = (time.perf_counter() - started) * 1e3
+
+    def _building(self, build: object) -> AbstractContextManager[None]:
+        return self._cache.building(build) if self._cache else nullcontext()
+
+    def _drop_stray_programs(self) -> None:
+        """After a node on the CPU, a shape may depend on the values. Any run may then compile and save a program."""
+        if self._cache and self._journal.response.cpu_share != 0:
+            self._cache.empty()
 
     def _needs_calibration(self, inputs: Values) -> bool:
         """Whether these inputs need a new session.
@@ -142,9 +166,14 @@ class Ort:
         self._is_compiled_for_task = self._journal.progress.phase == "task"
         self._journal.enter("compile")
         self._compiled_on = None
-        started = time.perf_counter()
+        # The provider names the programs of a session's first shapes in another way.
+        build = (self._has_compiled_in_run, _shapes(inputs))
+        self._has_compiled_in_run = True
         try:
-            self._session.run(inputs, self._request.kept_outputs)
+            with self._building(build):
+                started = time.perf_counter()
+                self._session.run(inputs, self._request.kept_outputs)
+                elapsed_ms = (time.perf_counter() - started) * 1e3
         except EngineFailure as failure:
             # The session stands, so other shapes get their own turn.
             self._journal.enter("run")
@@ -152,7 +181,7 @@ class Ort:
                 raise EngineFailure("unsupported", failure.message, "compile", is_in_log=True) from failure
             raise
         if self._journal.response.compile_ms is None:
-            self._building_ms += (time.perf_counter() - started) * 1e3
+            self._building_ms += elapsed_ms
         self._compiled_on = inputs
 
     def _run_for_profile(self, inputs: Values) -> None:

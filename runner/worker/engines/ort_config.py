@@ -23,6 +23,12 @@ class ProviderConfig:
     calibrates_on_first_input: bool = False
     fast_math: bool = False
     """Whether it is really on, whatever was asked."""
+    cache_variables: tuple[str, ...] = ()
+    """Those that give the provider a folder for compiled programs, where it may use one."""
+    own_cache: str = ""
+    """This model's part of the folder that the user gave it."""
+    passing_environment: dict[str, str] = field(default_factory=dict)
+    """To be set only while the session is made. No record shows it."""
 
 
 def switch(name: str, text: str) -> bool:

@@ -176,6 +176,7 @@ def _separate_cache(config: ProviderConfig, environment: Mapping[str, str], buil
     variables = build.variables_for(PROVIDER_SETTINGS["migraphx_model_cache_dir"])
     root = next(filter(None, map(environment.get, variables)), None)
     if root is None:
+        config.cache_variables = () if config.calibrates_on_first_input else tuple(variables)
         return
     if config.calibrates_on_first_input:
         config.notes.append("the provider's cache was not used, since a program depends on its calibration input")
@@ -190,6 +191,5 @@ def _separate_cache(config: ProviderConfig, environment: Mapping[str, str], buil
     except OSError as error:
         cause = f"the provider's cache of compiled programs cannot be made in {root}: {error.strerror}"
         raise EngineFailure("error", f"{cause}. In a container, give it a mount with :rw.", "start") from error
-    if any(folder.glob("*.mxr")):
-        config.notes.append("the provider's cache held this compiled program, so compile_time is that of loading it")
+    config.cache_variables, config.own_cache = tuple(variables), str(folder)
     config.environment.update(dict.fromkeys(variables, str(folder)))

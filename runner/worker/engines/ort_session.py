@@ -14,7 +14,7 @@ from typing import Any
 import onnxruntime
 
 from runner.worker.engines import ort_values
-from runner.worker.engines.ort_config import switch
+from runner.worker.engines.ort_config import ProviderConfig, switch
 from runner.worker.engines.ort_options import (
     CUDA_PROVIDER,
     MIGRAPHX_PROVIDER,
@@ -61,18 +61,17 @@ class Session:
         *,
         profile_prefix: str | None = None,
         about: Model | None = None,
+        config: ProviderConfig | None = None,
     ) -> None:
         self.provider = provider = find_provider(settings.provider)
-        library = provider.library.read_bytes() if provider.name == MIGRAPHX_PROVIDER and provider.library else b""
-        self.config = to_provider_options(
-            settings, onnxruntime.__version__, rocm_version(), library=library, model=about
-        )
+        self.config = config or provider_config(settings, about)
         os.environ.update(self.config.environment)
         options = _session_options(settings, self.config.session_options)
         if profile_prefix:
             options.enable_profiling = True
             options.profile_file_prefix = profile_prefix
-        self.native = _create(model, options, provider, self.config.provider_options)
+        with _variables(self.config.passing_environment):
+            self.native = _create(model, options, provider, self.config.provider_options)
         self._output_types = {output.name: output.type for output in self.native.get_outputs()}
 
     @property
@@ -144,6 +143,25 @@ class Session:
     @staticmethod
     def _feeds(inputs: Values) -> dict[str, Any]:
         return {name: ort_values.to_feed(value) for name, value in inputs.items()}
+
+
+def provider_config(settings: EngineSettings, about: Model | None) -> ProviderConfig:
+    """Translate the settings for the provider that this release has. Raises `EngineFailure`."""
+    provider = find_provider(settings.provider)
+    library = provider.library.read_bytes() if provider.name == MIGRAPHX_PROVIDER and provider.library else b""
+    return to_provider_options(settings, onnxruntime.__version__, rocm_version(), library=library, model=about)
+
+
+@contextmanager
+def _variables(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del os.environ[name]
+        os.environ.update(before)
 
 
 @contextmanager
