@@ -11,6 +11,7 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.checks import first_check, repeated_check
+from benchmarks.environments import environment
 from benchmarks.leases import lease
 from benchmarks.measuring import TRIVIAL, base_image, in_turns, line, measured, write_suite
 from benchmarks.task_disk import task_disk
@@ -119,6 +120,7 @@ MEASURES = {
         repeated_check,
         parallel,
         lease,
+        environment,
         task_disk,
         start,
         fidelity,
