@@ -14,6 +14,7 @@ from benchmarks.checks import first_check, repeated_check
 from benchmarks.environments import environment
 from benchmarks.leases import lease
 from benchmarks.measuring import TRIVIAL, base_image, in_turns, line, measured, write_suite
+from benchmarks.smoke import smoke
 from benchmarks.task_disk import task_disk
 from runner.support.docker_client import connect
 from tests.rigs.command import DLM
@@ -38,9 +39,9 @@ def parallel() -> Iterator[str]:
     run, host = (DLM, "run", "--image", base_image(), "--device", "gpu"), GpuHost("host", 8)
     env = {"DLM_HOST_ROOT": str(host.root.absolute())}
     ratio, detail = in_turns(
-        lambda: measured(*run, "--gpus", "0", env=env).seconds, lambda: measured(*run, env=env).seconds, turns=1
+        lambda: measured(*run, "--gpus", "0", env=env).seconds, lambda: measured(*run, env=env).seconds, turns=3
     )
-    yield line("16 two-second jobs, 1 GPU / 8 stand-in GPUs", ratio, "at least 6.5", ratio >= 6.5, detail.split(";")[0])
+    yield line("16 two-second jobs, 1 GPU / 8 stand-in GPUs", ratio, "at least 6.5", ratio >= 6.5, detail)
 
 
 def start() -> Iterator[str]:
@@ -122,6 +123,7 @@ MEASURES = {
         lease,
         environment,
         task_disk,
+        smoke,
         start,
         fidelity,
         repeat,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from runner.errors import MachineError
@@ -38,14 +38,15 @@ class ExecutorPool:
 
     def gpu_holders(self) -> dict[str, OwnedContainer]:
         """Ask every executor, even one that this run does not use: another run's container may be on the GPU."""
-        holders: dict[str, OwnedContainer] = {}
+        return {key: holder for executor in self.available() for key, holder in executor.gpu_holders().items()}
+
+    def available(self) -> list[Executor]:
+        """Open every executor that this machine has."""
+        executors = []
         for name in executor_names():
-            try:
-                executor = self.get(name)
-            except EngineUnavailable:  # no engine, so no container
-                continue
-            holders.update(executor.gpu_holders())
-        return holders
+            with suppress(EngineUnavailable):
+                executors.append(self.get(name))
+        return executors
 
     def close(self) -> None:
         self._opened.clear()

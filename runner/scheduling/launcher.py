@@ -165,9 +165,11 @@ class Launcher:
         rather_not: Sequence[Gpu] = (),
     ) -> Iterator[Allocation]:
         """Wait for the job's GPUs, and hold them for the block. The keywords are those of `GpuPool.lease`."""
+        forking.wait_until_idle()
         if not needs_gpus(job):
             yield Allocation()
             return
+        self._executors.available()  # opening one takes long enough to be done before the GPU is taken
         holders = self._executors.gpu_holders
         lease = self.pool.lease(
             job, holders, same_as=same_as, is_ours=is_ours, shared_with=shared_with, rather_not=rather_not
@@ -182,7 +184,6 @@ class Launcher:
 
         Raises `OSError` when the folder cannot be written, and `MachineError` when the engine is gone for good.
         """
-        forking.wait_until_idle()
         started, began = timestamp(), time.monotonic()
         runtime = ready.runtime
         gpus = allocation.gpus[: self.pool.count_for(job)]

@@ -7,7 +7,7 @@ a decoder that checks types, such as `msgspec.json.decode(content, type=Response
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from runner.worker.generation.messages import Decoder, Generation, GenerationResult
@@ -301,7 +301,8 @@ def batch_file(batch: int) -> str:
 
 
 def encode(message: Request | Progress | Response) -> bytes:
-    return json.dumps(asdict(message), allow_nan=False).encode()
+    # `dataclasses.asdict` would copy each of up to a million times, at every step.
+    return json.dumps(message, default=vars, allow_nan=False).encode()
 
 
 def decode_request(content: bytes) -> Request:
