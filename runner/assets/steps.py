@@ -21,6 +21,7 @@ from runner.specs.sources import HubSource, PathSource, PreparedSource
 from runner.support import capacity, progress, secrets
 from runner.support.bundled import bundled
 from runner.support.cache import cache_root, cached_folder, content_key, file_sha256, is_cached
+from runner.support.cached_child import start_server
 from runner.support.environments import python_with
 from runner.support.files import empty_folder
 from runner.support.forking import ForkServer, server_for
@@ -97,6 +98,7 @@ def _server_for(step: PreparedSource) -> ForkServer | None:
     """dlm's own steps share one import of onnx. Anyone else's may depend on a Python that has just started."""
     if step.pip or Path(step.script).parent != bundled("scripts", "prepare"):
         return None
+    start_server()  # the model that it makes will need a reference
     return server_for(("onnx", "onnxruntime"), {**os.environ, **_PYTHON_SETTINGS})
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import signal
 import subprocess
 import time
@@ -22,18 +23,43 @@ def run_probe(request: Request, probe: Probe, journal: Journal) -> None:
     journal.enter("layers", "")
     out = journal.out / protocol.PROBE_FOLDER
     out.mkdir(exist_ok=True)
-    path = journal.scratch / "probe.json"
-    path.write_bytes(protocol.encode(_request_for(request, probe, out)))
-    command = [*probe.python, str(Path(__file__).with_name("launch.py")), str(path)]
-    try:
-        status = subprocess.run(command, timeout=time_left_s(request, journal), check=False).returncode
-    except subprocess.TimeoutExpired:
+    own, engine, timeout_s = _request_for(request, probe, out), request.engine, time_left_s(request, journal)
+    # A GPU's runtime does not survive a fork, and another library may not.
+    if engine.name == "ort" and engine.provider == protocol.CPU_PROVIDER and not engine.custom_ops:
+        status = _run_forked(own, timeout_s)
+    else:
+        status = _run_afresh(own, probe.python, journal.scratch / "probe.json", timeout_s)
+    if status is None:
         journal.update(probe_ending="did not finish within the job's timeout")
-        return
-    if status < 0:
+    elif status < 0:
         journal.update(probe_ending=f"was killed ({signal.strsignal(-status)})")
     elif status:
         journal.update(probe_ending=f"exited with status {status}")
+
+
+def _run_forked(request: Request, timeout_s: float | None) -> int | None:
+    """Answer a request with the imports that this worker has. Return the exit status, or None for a timeout."""
+    import multiprocessing
+
+    from runner.worker.main import answer
+
+    process = multiprocessing.get_context("fork").Process(target=answer, args=(request,))
+    gc.freeze()  # to free an earlier session, the child would wait for threads that it does not have
+    process.start()
+    process.join(timeout_s)
+    status = process.exitcode
+    process.kill()
+    process.join()
+    return status
+
+
+def _run_afresh(request: Request, python: tuple[str, ...], path: Path, timeout_s: float | None) -> int | None:
+    path.write_bytes(protocol.encode(request))
+    command = [*python, str(Path(__file__).with_name("launch.py")), str(path)]
+    try:
+        return subprocess.run(command, timeout=timeout_s, check=False).returncode
+    except subprocess.TimeoutExpired:
+        return None
 
 
 def time_left_s(request: Request, journal: Journal) -> float | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 from runner.accuracy.opinion.asking import ROUTINE, THOROUGH, Opinion, ask, is_small, is_within
@@ -59,6 +58,9 @@ class Opinions:
     custom_ops: tuple[str, ...] = ()
     records: list[OpinionRecord] = field(default_factory=list)
     """What the rulings on one launch have found so far."""
+    # Before Python 3.12, a `cached_property` would let only one job's thread ask at a time:
+    # https://github.com/python/cpython/issues/87634
+    _routine: list[dict[int, GroupOpinion]] = field(default_factory=list, init=False)
 
     @classmethod
     def of(cls, prepared: CachedReference, model: Path, other: Path | None, custom_ops: tuple[str, ...]) -> Opinions:
@@ -71,7 +73,9 @@ class Opinions:
 
     def routine(self, group: int) -> GroupOpinion | None:
         """Return an opinion that costs little, or None where the model or the group is too large for one."""
-        return self._routine.get(group)
+        if not self._routine:
+            self._routine.append(self._ask_routinely())
+        return self._routine[0].get(group)
 
     def thorough(self, group: int) -> GroupOpinion:
         if (routine := self.routine(group)) and not routine.problem:
@@ -79,8 +83,7 @@ class Opinions:
         opinion = self._ask(self._samples(group), THOROUGH)
         return GroupOpinion(opinion.answers, tuple(map(opinion.path, range(len(opinion.answers)))))
 
-    @cached_property
-    def _routine(self) -> dict[int, GroupOpinion]:
+    def _ask_routinely(self) -> dict[int, GroupOpinion]:
         if not is_small(self.model, self.weights, ROUTINE):
             return {}
         groups = enumerate(self.prepared.facts.all_groups)
