@@ -26,7 +26,8 @@ OPTIONS_INTRODUCTION = """\
 <!-- `make docs` writes this page from the commands' help texts. Edit those, not this page. -->
 
 `dlm COMMAND --help` prints the same texts. `TIME` is seconds, or a time such as `10m` or `1h30m`. `RUN` is a run's id,
-the start of an id, a run's folder, or `latest`. [Results](results.md#exit-statuses) lists the exit statuses."""
+the start of an id, a run's folder, a label as `K=V`, or `latest`.
+[Results](results.md#exit-statuses) lists the exit statuses."""
 
 
 def markdown_table(header: tuple[str, str], rows: Iterable[tuple[str, str]]) -> str:

@@ -13,7 +13,7 @@ from runner.specs.base import Better, Frozen
 from runner.specs.job import Job
 from runner.specs.model import BUILD_METRICS, has_loaded_program
 from runner.specs.script import MetricSpec
-from runner.support.metric_units import converted
+from runner.support.metric_units import converted, usual_spelling
 
 DEFAULT_MIN_CHANGE = 0.03
 SCORE_MIN_CHANGE = 0.005
@@ -73,10 +73,10 @@ def watched_readings(row: Row, *, despite_failure: bool = False) -> dict[str, Re
                 if not is_watched(row.job, name, metric):
                     ignored.add(name)
                     continue
-                found[name] = Readings(metric.unit, _direction(row.job, name, metric), {})
+                found[name] = Readings(usual_spelling(metric.unit), _direction(row.job, name, metric), {})
             # A tool may print 990 ms in one round and 1.1 s in the next. What measures something else is no evidence.
-            unit = found[name].unit
-            value = metric.value if metric.unit == unit else converted(metric.value, metric.unit, unit)
+            unit, wanted = usual_spelling(metric.unit), found[name].unit
+            value = metric.value if unit == wanted else converted(metric.value, unit, wanted)
             if value is not None:
                 found[name].by_round[launch.round] = value
     return found
@@ -92,7 +92,9 @@ def compared_readings(row: Row, *, despite_failure: bool = False) -> dict[str, R
         for name in BUILD_METRICS:
             metric = row.metrics.get(name)
             if metric and is_from_earlier_run(row, name) and is_watched(row.job, name, metric):
-                found[name] = Readings(metric.unit, _direction(row.job, name, metric), {0: metric.value})
+                found[name] = Readings(
+                    usual_spelling(metric.unit), _direction(row.job, name, metric), {0: metric.value}
+                )
     return found
 
 

@@ -17,7 +17,7 @@ from runner.records import Plan, Row, Run
 from runner.specs.base import Better, Frozen, RunInfo, Variant
 from runner.specs.baseline import job_name
 
-SUMMARY_FORMAT = 4
+SUMMARY_FORMAT = 5
 """Raise this when a summary's layout or meaning changes. Stored ones are then made again."""
 
 

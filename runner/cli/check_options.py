@@ -46,9 +46,19 @@ def _add_input_options(add: _Add) -> None:
     add("--range", **_many("NAME=LOW,HIGH", _content("range")), help="where an input's random values lie")
     add("--values", **_many("NAME=V1,V2", _content("values")), help="every element of an input")
     add("--fill", **_many("[NAME=]V", _fill), help="one value for all of an input, or of every input")
-    add("--inputs", dest="inputs_file", type=_existing, metavar="FILE.npz", help="inputs by name; the rest are drawn")
-    add("--samples", **_like("samples", "N"), help="how many sets of inputs to draw (default: 3)")
-    add("--edge-cases", **_like("edge_cases", "on|off"), help="untimed odd shapes and values (default: on if drawn)")
+    add(
+        "--inputs",
+        dest="inputs_file",
+        type=_existing,
+        metavar="FILE.npz",
+        help="inputs by name; the rest are generated",
+    )
+    add("--samples", **_like("samples", "N"), help="how many sets of inputs to generate (default: 3)")
+    add(
+        "--edge-cases",
+        **_like("edge_cases", "on|off"),
+        help="untimed odd shapes and values (default: on for generated inputs)",
+    )
     add("--seed", **_like("seed", "N"), default=0, help="the seed of the inputs (default: 0)")
     add(
         "--dynamic-batch",
@@ -78,7 +88,11 @@ def _add_verdict_options(add: _Add) -> None:
     add("--layers", **_like("layers", "on|off"), help="check layer by layer too (default: on if quantized or 16-bit)")
     add("--output-name", **_many("NAME", str), help="run and compare only this output; for TensorFlow, any node")
     add("--reference-model", type=_existing, metavar="FILE", help="compare with this model's outputs")
-    add("--reference-timeout", **_like("reference_timeout", "TIME"), help="the reference's limit (default: --timeout)")
+    add(
+        "--reference-timeout",
+        **_like("reference_timeout", "TIME"),
+        help="the reference's limit (default: --timeout, and at least 20 s)",
+    )
     add("--test-data", type=_existing, metavar="DIR", help="take inputs and outputs from its test_data_set_N folders")
     add("--golden", type=_existing, metavar="DIR", help="compare with what --save-golden kept")
     add("--save-golden", **_like("save_golden", "DIR"), help="keep the inputs and the engine's outputs as test data")

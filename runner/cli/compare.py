@@ -14,7 +14,10 @@ from runner.runs.gate import comparison_status
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("baseline", nargs="?", metavar="A", help="the baseline: a run, `accepted`, or a label as K=V")
     parser.add_argument(
-        "candidate", nargs="?", metavar="B", help="the run to judge against it: an id, a folder or `latest`"
+        "candidate",
+        nargs="?",
+        metavar="B",
+        help="the run to judge against it: an id, a folder, a label as K=V, or `latest`",
     )
     parser.add_argument(
         "--run",

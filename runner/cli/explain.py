@@ -17,7 +17,7 @@ from runner.specs.request import DEFAULT_BUDGET_S, ExplainRequest
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", nargs="?", metavar="MODEL", help="a model's name or pattern, or a job's id (default: all that failed)")
-    add("--run", default="latest", metavar="RUN", help="a run's id or folder (default: latest)")
+    add("--run", default="latest", metavar="RUN", help="an id, a folder, a label as K=V, or latest (default)")
     add("--merged", action="store_true", help="that run with its reruns laid over it")
     values.add_results_option(add)
     add(

@@ -124,8 +124,10 @@ def _parse_without_collecting(argv: list[str]) -> argparse.Namespace:
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
+    from runner.cli.mad_hints import mad_option_hint, refuse_mad_command
     from runner.errors import UsageError, did_you_mean, suggest
 
+    refuse_mad_command(argv)
     if argv[0] not in COMMANDS:
         raise UsageError(f"there is no command '{argv[0]}'", suggest(argv[0], COMMANDS, most_listed=len(COMMANDS)))
     # Before Python 3.13, argparse makes an empty list of such a value.
@@ -136,7 +138,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     if unknown:
         word = unknown[0].partition("=")[0]
         hint = did_you_mean(word, options.parser._option_string_actions) if word.startswith("-") else ""
-        remedy = hint or f"See `dlm {argv[0]} --help`."
+        remedy = mad_option_hint(argv[0], word) or hint or f"See `dlm {argv[0]} --help`."
         raise UsageError(f"`dlm {argv[0]}` does not take '{word}'", remedy)
     options.argv = ("dlm", *argv)
     return options

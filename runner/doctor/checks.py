@@ -28,6 +28,7 @@ from runner.machine.sensors import open_sensors
 from runner.machine.slurm_grant import granted_numbers, read_grant
 from runner.machine.sysfs import host_root, read_text
 from runner.records import Gpu
+from runner.releases import migraphx_ref
 from runner.releases.network import host_network
 from runner.releases.packages import python_packages
 from runner.releases.recipes import recipe_of
@@ -48,7 +49,14 @@ from runner.support.units import count_text, size_text
 
 _LOW_SPACE_BYTES = 5 << 30
 _IMPORT_TIMEOUT_S = 120
-_SAMPLE_RELEASES = {"local": "local", "ort-X.Y.Z": "ort-1.20.1", "cpu": "cpu", "rocm-X.Y": "rocm-6.0", "cuda": "cuda"}
+_SAMPLE_RELEASES = {
+    "local": "local",
+    "ort-X.Y.Z": "ort-1.20.1",
+    "migraphx-ref": "migraphx-ref",
+    "cpu": "cpu",
+    "rocm-X.Y": "rocm-6.0",
+    "cuda": "cuda",
+}
 _CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
 _AMD_PCI_VENDOR = "0x1002"
 _GPU_PCI_CLASSES = ("0x03", "0x12")
@@ -155,6 +163,8 @@ def _check_release(
         if release.gpu == "amd":
             caveats += driver_caveats(release)
     _check_available(executor, earlier)
+    if release.builtin and executor == "local":
+        migraphx_ref.check_available()
     if release.dockerfile:
         recipe_of(release)
     if (path := image_file(release.image or "")) and not os.path.isfile(path):

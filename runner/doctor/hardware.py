@@ -209,7 +209,9 @@ class _Tester:
     def _model_jobs(self) -> Iterator[tuple[str, Job]]:
         suite = load_suite(str(bundled("models.yaml")))
         entries = select(suite.entries, [*_PRECISION_MODELS, _DYNAMIC_MODEL], [])
-        jobs = {job.model: job for job in plan_jobs(suite, entries, [self._target], self._overrides)}
+        jobs = {
+            job.model: probes.recompiling(job) for job in plan_jobs(suite, entries, [self._target], self._overrides)
+        }
         engines = [self._release.engine or "ort"]
         if "migraphx" in self._release.provides:
             engines.append("migraphx")

@@ -65,6 +65,13 @@ def prepare(*, timeout_s: float) -> Runtime:
     return Runtime(executor="local", python=(*loader_command(folder), sys.executable), packages=packages)
 
 
+def check_available() -> None:
+    """Raise `SetupError` if the packages are not cached, and this machine lacks what fetches them."""
+    if not is_cached(_KIND, _key(PACKAGES)):
+        _check_programs()
+        _find_keyring()
+
+
 def describe() -> str:
     state = "cached" if is_cached(_KIND, _key(PACKAGES)) else "about 30 MB to download"
     return f"MIGraphX from Debian {_SUITE} ({state})"
@@ -92,10 +99,22 @@ def _key(packages: Sequence[str]) -> str:
     return content_key(list(packages), _SUITE, os.environ.get("DLM_DEBIAN_MIRROR"), os.uname().machine)
 
 
-def _make(folder: Path, packages: Sequence[str], timeout_s: float) -> None:
+def _check_programs() -> None:
     for program in ("apt-get", "apt-cache", "dpkg-deb"):
         if not shutil.which(program):
             raise SetupError(f"without Docker, migraphx-ref needs {program}", f"Install apt. {_USE_DOCKER}")
+
+
+def _find_keyring() -> Path:
+    keyring = Path(os.environ.get("DLM_DEBIAN_KEYRING") or _DEFAULT_KEYRING)
+    if not keyring.is_file():
+        remedy = f"Install debian-archive-keyring, or name a copy in DLM_DEBIAN_KEYRING. {_USE_DOCKER}"
+        raise SetupError(f"Debian's signing keys are not in {keyring}", remedy)
+    return keyring
+
+
+def _make(folder: Path, packages: Sequence[str], timeout_s: float) -> None:
+    _check_programs()
     with progress.activity("fetching MIGraphX from Debian"), tempfile.TemporaryDirectory(prefix="dlm-apt-") as scratch:
         apt = _PrivateApt(Path(scratch), stopping.Deadline(timeout_s))
         apt.update()
@@ -118,10 +137,7 @@ class _PrivateApt:
         self._folder = folder
         self._deadline = deadline
         self._options: tuple[str, ...] = ("-c", str(folder / "apt.conf"))
-        keyring = Path(os.environ.get("DLM_DEBIAN_KEYRING") or _DEFAULT_KEYRING)
-        if not keyring.is_file():
-            remedy = f"Install debian-archive-keyring, or name a copy in DLM_DEBIAN_KEYRING. {_USE_DOCKER}"
-            raise SetupError(f"Debian's signing keys are not in {keyring}", remedy)
+        keyring = _find_keyring()
         mirror = os.environ.get("DLM_DEBIAN_MIRROR") or self._hosts_mirror()
         if not re.fullmatch(r"[a-z+]+:[^\s#\[\]]+", mirror):
             raise SetupError("DLM_DEBIAN_MIRROR is not an address", "Give one such as https://mirror.example/debian.")

@@ -83,6 +83,20 @@ COST_UNITS = {
 """The units of memory, power and energy, of which less is better."""
 RATE_UNITS = {*RATES_BY_WORD, "hz", "khz", "kbps", "pflops", "iops"}
 
+_SYMBOLS_BY_WORD = {
+    symbol.lower(): symbol for symbol in ("J", "mJ", "kJ", "W", "mW", "kW", "Wh", "kWh", "TB", *_SIZES_IN_NAMES)
+}
+
+
+def is_symbol(word: str) -> bool:
+    """Whether it is a unit whose case matters, such as `J` or `mW`."""
+    return word in _SYMBOLS
+
+
+def usual_spelling(unit: str) -> str:
+    """Spell `tokens/j` as `tokens/J`. Older runs hold such ratios in lower case, and must compare with new ones."""
+    return "/".join(_SYMBOLS_BY_WORD.get(word, word) for word in unit.split("/")) if "/" in unit else unit
+
 
 def converted(value: float, unit: str, wanted: str) -> float | None:
     """Return the value in the wanted unit, or None where the two do not measure the same thing."""

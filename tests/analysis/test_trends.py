@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 from benchmarks import change_points
 from runner.analysis.change_points import find_steps
 from runner.analysis.changes import Difference
+from runner.analysis.metrics import compared_readings
 from runner.analysis.summaries import in_order, summarize
 from runner.analysis.trends import trends
+from runner.kinds.script.evidence.metric_names import unit_of
 from runner.records import Host
 from tests.rigs.tracking import MI250, MI300, job_row, noisy, run_of
 
@@ -126,3 +128,12 @@ def test_the_suites_min_change_holds_in_the_history():
 @pytest.mark.parametrize("recovered", range(3, 40, 2))
 def test_the_steps_of_a_short_exact_series_are_not_its_noise(recovered):
     assert steps_in((90, 8), (85, 6), (90, recovered), noise=0) == [8, 14]
+
+
+@pytest.mark.parametrize("unit", ["tokens/J", "mJ/token", "tokens/kW", "images/GB"])
+def test_a_unit_keeps_its_case_and_joins_the_runs_that_stored_it_in_lower_case(unit):
+    assert unit_of(unit) == unit
+    old, new = (job_row(unit=spelling) for spelling in (unit.lower(), unit))
+    (series,) = history(run_of(old), run_of(new, night=1))
+    assert (series.unit, len(series.values)) == (unit, 2)
+    assert compared_readings(old) == compared_readings(new)

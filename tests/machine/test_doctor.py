@@ -5,10 +5,14 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from runner.doctor.hardware import release_of_the_host
+from runner.doctor.hardware import _Tester, release_of_the_host
 from runner.errors import UsageError
 from runner.machine.gpus import discover_gpus
 from runner.machine.leases import try_lease
+from runner.records import Gpu
+from runner.releases.table import find_release
+from runner.suite.jobs import Target
+from runner.suite.planning import Overrides
 from tests.rigs.gpus import ROCMINFO
 from tests.rigs.registry import import_tiny_image
 
@@ -27,6 +31,7 @@ def test_a_bare_machine_is_sound_and_told_what_it_lacks(dlm, no_engine):
     assert result.status == 0
     lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
     assert "ok release local can run here" in lines
+    assert any("release migraphx-ref" in line for line in lines)
     assert "absent release cpu it needs a container engine" in lines
     assert "absent release rocm-X.Y it needs an AMD GPU" in lines
     assert "Start Docker or set DOCKER_HOST" in result.stdout
@@ -160,3 +165,14 @@ def test_the_hardware_checks_pass_where_all_works(dlm, gpu_host, no_engine, tmp_
     assert ("ok", "smoke-conv-int8 with migraphx, on ref") in checks(result, "model")
     assert checks(result, "load")[0][0] == "ok"
     assert checks(result, "timeout") == [("ok", "a job that was ended left its GPU idle")]
+
+
+def test_migraphx_ref_cannot_run_where_it_cannot_be_fetched(dlm, no_engine, tmp_path):
+    env = {**no_engine, "DLM_CACHE": tmp_path / "empty", "DLM_DEBIAN_KEYRING": tmp_path / "none.gpg"}
+    result = dlm("doctor", "--format", "json", env=env)
+    assert [status for status, _ in checks(result, "release migraphx-ref")] == ["absent"]
+
+
+def test_the_hardware_checks_load_no_saved_program(tmp_path):
+    tester = _Tester(Target(find_release("migraphx-ref", {}), None), [Gpu(0, "amd")], tmp_path, Overrides())
+    assert {job.work.recompile for _, job in tester._model_jobs()} == {True}

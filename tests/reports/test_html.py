@@ -240,3 +240,14 @@ def test_a_variant_wraps_between_its_settings_only(show):
         "spans => spans.map(span => span.getClientRects().length)"
     )
     assert lines == [1, 1, 1]
+
+
+def test_the_grid_of_two_releases_shows_its_last_column_whole(show):
+    rows = [
+        model_row("smoke-transformer-fp16", release=release, p50=p50, warnings=("the machine was busy",))
+        for release, p50 in (("ort-1.19.2", 0.00572), ("ort-1.20.1", 0.00793))
+    ]
+    run = run_of(*rows)
+    page = show(html.render_run(run, compare_releases(run, {})), viewport={"width": 1280, "height": 700})
+    assert "+38.6% inconclusive" in page.inner_text("#jobs")
+    assert page.locator("#jobs .scroll").evaluate("grid => grid.scrollWidth - grid.clientWidth") == 0

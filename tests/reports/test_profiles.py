@@ -61,6 +61,7 @@ def test_a_profile_is_kept_and_shown_and_its_absence_is_said(dlm, tmp_path):
         assert [node["name"] for node in nodes][1] == 'soft "<b>max\\_kernel_time'
         assert all(node["ph"] == "X" and 0 <= node["ts"] <= whole["dur"] for node in nodes)
     assert list(sizes["details"]["profile"]) == ["batch=1", "batch=2"]
+    assert shown.index("Time by operator (batch=2)") < shown.index("Time by operator (batch=1)")
     assert (broken["status"], "ZeroDivisionError" in " ".join(broken["notes"])) == ("pass", True)
     assert (mute["status"], "profile" in mute["details"]) == ("pass", False)
     assert "no profile: the engine mute.py:Slowed has no `profile` method" in shown

@@ -166,3 +166,9 @@ def test_a_match_does_not_cover_a_broken_limit():
 def test_a_setup_error_does_not_quote_its_own_cause_from_the_log():
     error = SetupError("cannot pull base:1: manifest unknown", log="ERROR: manifest unknown\n")
     assert setup_verdict(error, "release").reason.count("manifest unknown") == 1
+
+
+def test_the_median_of_rounds_is_taken_in_the_shown_unit():
+    metrics = [Metric(1.1, "s"), Metric(990, "ms"), Metric(1200, "ms"), Metric(5, "MB")]
+    rounds = [Attempt("j", Verdict(Status.PASS, metrics={"t": one}), at) for at, one in enumerate(metrics, start=1)]
+    assert row_of(job_with(), rounds, schedule=Schedule(rounds=4)).metrics == {"t": Metric(1.1, "s")}

@@ -51,6 +51,9 @@ def test_every_command_has_help(command, capsys):
     [
         (["rnu"], "Did you mean 'run'?"),
         (["run", "--retires", "1"], "Did you mean '--retries'?"),
+        (["run", "--use-image", "x"], "Use --image."),
+        (["build", "--batch-manifest=x"], "with --tags."),
+        (["report", "to-email", "--directory", "x"], "-o report.html"),
         (["run", "--gpus", "3-1"], "0,2-3"),
         (["run", "--rounds", "auto"], "this run has one"),
         (["run", "--detach"], "--cluster slurm"),

@@ -64,7 +64,9 @@ def edge_case_text(group: InputGroup) -> str:
 def coverage_notes(spec: ModelSpec, info: ModelInfo) -> tuple[str, ...]:
     """Say what the edge cases leave out, on any engine."""
     if spec.edge_cases and not (info.edge_groups or info.edge_notes):
-        return ("there are no edge cases: no drawn input has an open axis, or values that the graph treats specially",)
+        return (
+            "there are no edge cases: no generated input has an open axis, or values that the graph treats specially",
+        )
     return info.edge_notes
 
 

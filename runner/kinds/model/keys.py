@@ -276,7 +276,9 @@ MODEL_KEYS = (
     Key("inputs_file", PATH, "An .npz file of inputs."),
     Key("test_data", PATH, "A folder of test_data_set_N folders, with inputs and stored outputs."),
     Key("samples", DIMENSION, "How many sets of random inputs to check."),
-    Key("edge_cases", SWITCH, "Also check untimed samples of other shapes and values. Default: on for drawn inputs."),
+    Key(
+        "edge_cases", SWITCH, "Also check untimed samples of other shapes and values. Default: on for generated inputs."
+    ),
     Key("seed", whole_number(0), "The seed of the inputs and of a task's subset. Default: 0."),
     Key("outputs", WORDS, "The outputs to run and compare. Default: all."),
     Key("nhwc", SWITCH, "Whether a TensorFlow graph's images are NHWC. Default: on."),
@@ -287,7 +289,12 @@ MODEL_KEYS = (
     Key("layers", SWITCH, "Also check the model layer by layer. Default: on for a quantized or 16-bit model."),
     Key("reference_model", SOURCE, "Another model, whose outputs are the reference."),
     Key("reference_provider", ValueType(_read_provider, {"type": "string"}), "Make the reference on this provider."),
-    Key("reference_timeout", DURATION, "The time limit for making the reference.", field="reference_timeout_s"),
+    Key(
+        "reference_timeout",
+        DURATION,
+        "The time limit for making the reference. Default: the job's timeout, and at least 20 s.",
+        field="reference_timeout_s",
+    ),
     Key("golden", PATH, "A folder of stored outputs to use as the reference."),
     Key("save_golden", PATH, "A folder to store the outputs in."),
     Key("task", _TASK, "A score on labelled data."),

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from runner.accuracy.model_info import batch_size_in
 from runner.kinds.model.profiles import WHOLE_RUN, TimeProfile, profiles_in
 from runner.records import Row
 from runner.reports.display import Bar, Panel
@@ -31,11 +32,20 @@ def panels_of(row: Row) -> Iterator[Panel]:
         yield _generation_panel(row, generation)
     of_round = f", in round {row.shown.round}" if row.shown and len(row.launches) > 1 else ""
     of_launch = [_scenario_panel(row, details["scenario"])] if "scenario" in details else []
-    for name, profile in profiles_in(verdict_of(row)).items():
-        of_launch += _profile_panels(name, profile)
+    profiles = profiles_in(verdict_of(row))
+    main = [name for name in profiles if _has_the_main_latency(row, name)][-1:]
+    for name in dict.fromkeys([*main, *profiles]):
+        of_launch += _profile_panels(name, profiles[name])
     yield from (replace(panel, title=panel.title + of_round) for panel in of_launch)
     if "trace" in details:
         yield Panel("Trace", {"for Perfetto": _path_in_launch(row, details["trace"])})
+
+
+def _has_the_main_latency(row: Row, name: str) -> bool:
+    """Whether it is the size of a dynamic batch whose timings stand for the job, just above the first profile."""
+    metrics = verdict_of(row).metrics
+    of_size = metrics.get(f"latency_p50@{batch_size_in(name)}")
+    return of_size is not None and of_size == metrics.get("latency_p50")
 
 
 def _generation_panel(row: Row, about: Mapping[str, Any]) -> Panel:

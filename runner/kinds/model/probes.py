@@ -12,6 +12,11 @@ _SUSTAINED_S = 3.0
 _ENDLESS_WARMUP = 10**12
 
 
+def recompiling(job: Job) -> Job:
+    """The job, loading no saved program, which would leave the compiler untested."""
+    return replace(job, work=replace(model_of(job), recompile=True))
+
+
 def with_engine(job: Job, name: str) -> Job:
     model = model_of(job)
     return replace(job, work=replace(model, engine=replace(model.engine, name=name)))

@@ -36,7 +36,7 @@ def prompt_text(spec: GenerateSpec, source: Source) -> tuple[tuple[int, ...], in
     path = find_tokenizer(spec.tokenizer, source)
     if path is None:
         if spec.prompt is not None:
-            remedy = "Name it as `tokenizer`, or leave the prompt out to have its tokens drawn."
+            remedy = "Name it as `tokenizer`, or leave the prompt out to have random tokens generated."
             raise SetupError("a `prompt` needs a tokenizer, and there is no tokenizer.json beside the model", remedy)
         return (), spec.prompt_tokens or DEFAULT_PROMPT_TOKENS
     from runner.tasks.texts import load_whole_text_tokenizer

@@ -14,6 +14,7 @@ from runner.support.metric_units import (
     TIMES_BY_WORD,
     UNITS_BY_WORD,
     is_rate,
+    is_symbol,
     is_time,
 )
 
@@ -123,7 +124,10 @@ def unit_of(name: str) -> str:
     if "per" in words[1:-1]:
         position = words.index("per", 1)
         above, below = words[position - 1], words[position + 1]
-        return f"{UNITS_BY_WORD.get(above, above)}/{TIMES_BY_WORD.get(below, below)}"
+        symbols = {word.lower(): word for word in re.split(r"[\W_]+", name) if is_symbol(word)}
+        top = UNITS_BY_WORD.get(above) or symbols.get(above, above)
+        bottom = TIMES_BY_WORD.get(below) or symbols.get(below, below)
+        return f"{top}/{bottom}"
     return UNITS_BY_WORD.get(words[-1], "") if words else ""
 
 
