@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -16,10 +17,11 @@ from runner.support import run_memory
 from runner.support.cache import cache_root, content_key, file_sha256
 from runner.support.environments import has_environment
 from runner.support.secrets import masked
+from runner.support.thread_locks import only_thread_on
 
 # A step may read these beside a model, as the built-in ones do.
 _COMPANION_FILES = ("config.json", "tokenizer.json", "preprocessor_config.json")
-# A source that took this long to fail is not tried again in this run, for each job that shares it.
+# A source that timed out, or took this long to fail, is not tried again in this run, for each job that shares it.
 _COSTLY_FAILURE_S = 10.0
 
 
@@ -32,18 +34,28 @@ class Download:
 
 def obtain(source: Source) -> Path:
     """Return a source's file or folder, downloading or preparing it unless it is cached. Raises `SetupError`."""
-    identity, started = content_key(str(cache_root()), source), time.monotonic()
+    identity = content_key(str(cache_root()), source)
+    with only_thread_on(identity):
+        return _obtain_unless_it_failed(source, identity)
+
+
+def _obtain_unless_it_failed(source: Source, identity: str) -> Path:
+    started = time.monotonic()
     costly_failures = run_memory.remembered("costly failures")
     if identity in costly_failures:
         raise costly_failures[identity].with_traceback(None)
     try:
         return _obtain(source)
     except SetupError as error:
-        if time.monotonic() - started >= _COSTLY_FAILURE_S:
+        if time.monotonic() - started >= min(_COSTLY_FAILURE_S, _timeout_of(source)):
             costly_failures[identity] = error
         raise
     except OSError as error:
         raise SetupError(f"cannot read {error.filename}: {error.strerror}") from error
+
+
+def _timeout_of(source: Source) -> float:
+    return source.timeout_s if isinstance(source, PreparedSource) and source.timeout_s else math.inf
 
 
 def download_only(source: Source) -> None:

@@ -99,7 +99,7 @@ for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_contro
 done
 
 while [ "$dlm_count" -gt 0 ]; do
-    chown -hR "$dlm_owner" "$1"
+    chown -hR "$dlm_owner" "$1" 2>/dev/null # where the job's user may not, dlm does it afterwards
     shift
     dlm_count=$((dlm_count - 1))
 done

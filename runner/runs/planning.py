@@ -204,5 +204,7 @@ def _with_baseline(plan: Plan, options: RunOptions) -> Plan:
     for problem in baseline.problems:
         progress.warn(f"ignored: {problem}")
     if not baseline.sources:
-        progress.warn(f"--baseline {options.baseline} finds no result in {results}, so nothing will be compared")
+        progress.warn(
+            f"--baseline {options.baseline} finds no result of these jobs in {results}, so nothing will be compared"
+        )
     return replace(plan, baseline=baseline.sources[0].folder if baseline.sources else None, chosen_baseline=baseline)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import os
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,11 +16,11 @@ import msgspec
 from runner.errors import SetupError
 from runner.support import progress, stopping
 from runner.support.files import locked, remove_tree, try_lock, write_atomically
+from runner.support.thread_locks import only_thread_on
 
 _MANIFEST = ".complete.json"
 # File times tick coarsely, so a file this young could change again and keep its time stamps.
 _SETTLED_AFTER_NS = 20_000_000
-_thread_locks: dict[Path, threading.Lock] = {}
 
 
 def cache_root() -> Path:
@@ -78,7 +78,8 @@ def cached_folder(kind: str, key: str, make: Callable[[Path], None], *, verify: 
     if is_cached(kind, key):
         return folder
     try:
-        with _making(folder):
+        waiting = partial(progress.say, f"waiting for another run that is making {folder}")
+        with only_thread_on(folder), locked(_lock_of(folder), on_wait=waiting):
             if is_cached(kind, key):
                 return folder
             if (folder / _MANIFEST).exists():
@@ -98,19 +99,6 @@ def cached_folder(kind: str, key: str, make: Callable[[Path], None], *, verify: 
         cause = f"cannot make the cache entry {folder}: {error}"
         raise SetupError(cause, "Free some space there, or set DLM_CACHE to a folder that you can write.") from error
     return folder
-
-
-@contextmanager
-def _making(folder: Path) -> Iterator[None]:
-    """Exclude this run's other threads, which go on at once and without a word, and then other runs."""
-    own_lock = _thread_locks.setdefault(folder, threading.Lock())
-    while not own_lock.acquire(timeout=0.2):
-        stopping.check()
-    try:
-        with locked(_lock_of(folder), on_wait=lambda: progress.say(f"waiting for another run that is making {folder}")):
-            yield
-    finally:
-        own_lock.release()
 
 
 def script_cache_path(suite_folder: str) -> Path:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -20,3 +22,11 @@ def test_no_output_is_lost_though_the_report_overtakes_it(parts, size, is_marked
         output.feed(frame(1, sent[start : start + size]))
     output.flush()
     assert (b"".join(received), output.is_complete) == (printed, is_marked)
+
+
+def test_the_log_of_another_users_job_holds_only_its_own_lines(dlm, base_image):
+    dlm.folder.chmod(0o755)
+    dlm.write("s.sh", "echo hi > f; echo last words; exit 1")
+    dlm.write("models.yaml", "models: [{name: m, script: s.sh, user: nobody}]")
+    job = dlm("run", "--image", base_image, "--format", "json").job
+    assert (Path(job["log"]).read_text(), "last words" in job["reason"]) == ("last words\n", True)

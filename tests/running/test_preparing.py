@@ -50,6 +50,13 @@ def test_a_step_that_fails_costs_only_its_own_jobs(dlm, suite):
     assert "step.sh exited with status 3" in jobs[2]["reason"]
 
 
+def test_a_shared_step_that_times_out_is_waited_for_once(dlm, suite):
+    suite("sleep 600", "aaa", ", timeout: 1")
+    jobs = dlm("run", "--format", "json", env=TWO).jobs
+    assert ["timed out after 1s" in job["reason"] for job in jobs] == [True] * 3
+    assert log_of(dlm) == ["begins a"]
+
+
 def test_a_step_that_is_killed_beside_another_is_tried_again_alone(dlm, suite):
     waits = "until [ $(grep -c begins log) -ge 2 ]; do sleep 0.02; done"
     suite(f"{waits}; [ $1 = a ] || [ -e tried ] || {{ touch tried $DLM_OUT/half; kill -KILL $$; }}", "ab")
