@@ -19,12 +19,12 @@ from tests.rigs.models import save_model, weights
 _POLL_S = 0.005
 
 
-def lease_share(entry: dict[str, object], status: str) -> tuple[float, str]:
+def lease_share(entry: dict[str, object], status: str, rounds: int) -> tuple[float, str]:
     """Run one entry on a stand-in GPU, and watch its lock in the kernel's own list."""
-    host = GpuHost(Path(f"host-{status}").absolute(), 1)
+    host = GpuHost(Path(f"host-{status}-{rounds}").absolute(), 1)
     entry = {"name": "m", "provider": "CPUExecutionProvider", **entry}
     Path("models.yaml").write_text(json.dumps({"models": [entry]}))
-    command = [DLM, "run", "--device", "gpu", "--format", "json"]
+    command = [DLM, "run", "--device", "gpu", "--rounds", str(rounds), "--format", "json"]
     env = {**environ, **host.env, "DLM_CACHE": "cache"}
     held_s, last = 0.0, time.monotonic()
     with Path("report.json").open("w") as report:
@@ -50,9 +50,10 @@ def lease() -> Iterator[str]:
         Image.fromarray(generator.integers(256, size=(256, 256, 3), dtype=np.uint8)).save(f"images/{number}.jpg")
     Path("images/labels.txt").write_text("".join(f"{number}.jpg {number}\n" for number in range(48)))
     task = {"kind": "image-classification", "data": "images/labels.txt", "min": 50}
-    for title, entry, status in (
-        ("an output of 50 MB", {"onnx": str(large)}, "pass"),
-        ("a task that fails its gate", {"onnx": str(built_in("resnet50-fp32")), "task": task}, "fail"),
+    for title, entry, status, rounds in (
+        ("an output of 50 MB", {"onnx": str(large)}, "pass", 1),
+        ("the same in three rounds", {"onnx": str(large)}, "pass", 3),
+        ("a task that fails its gate", {"onnx": str(built_in("resnet50-fp32")), "task": task}, "fail", 1),
     ):
-        share, detail = lease_share(entry, status)
+        share, detail = lease_share(entry, status, rounds)
         yield line(f"job's share of the lease, {title}", share, "at least 0.95", share >= 0.95, detail)
