@@ -14,10 +14,17 @@ from tests.rigs.command import DLM
 from tests.rigs.models import QUICK, save_model, weights
 
 TARGET_MULTIPLE = 10
+# The fork server does not wait for its children, so getrusage misses them, and their peaks are read while they run.
 _MEASURE = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], stderr=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024, file=sys.stderr)
+import contextlib, pathlib, resource, subprocess, sys, time, psutil
+process, peak_kib = subprocess.Popen(sys.argv[1:], stderr=subprocess.DEVNULL), 0
+while process.poll() is None:
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(OSError, IndexError):
+            status = pathlib.Path(f"/proc/{child.pid}/status").read_text()
+            peak_kib = max(peak_kib, int(status.partition("VmHWM:")[2].split()[0]))
+    time.sleep(0.05)
+print(max(peak_kib, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss) * 1024, file=sys.stderr)
 """
 
 
