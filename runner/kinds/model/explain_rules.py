@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from runner.explain.records import Case, ConfirmedCase, Search
 from runner.explain.rules import ExplainRules, SettingChange
 from runner.explain.symptoms import has_wrong_output
-from runner.kinds.model.engine_choice import engine_name
+from runner.kinds.model.engine_choice import engine_name, provider_of
 from runner.kinds.model.explain.check_command import migraphx_target
 from runner.kinds.model.explain.operators import compare_operators
 from runner.kinds.model.kind import model_of
@@ -68,9 +68,9 @@ class ModelRules(ExplainRules):
 
     def other_devices(self, job: Job) -> list[SettingChange]:
         """dlm knows the devices of onnxruntime and MIGraphX only."""
-        name, engine = engine_name(job), model_of(job).engine
+        name = engine_name(job)
         changes: list[SettingChange] = []
-        if name == "ort" and engine.provider != CPU_PROVIDER and (engine.provider or job.vendor):
+        if name == "ort" and provider_of(job) != CPU_PROVIDER:
             if job.vendor and "rocm-ep" in job.release.provides:
                 changes.append(("provider", "ROCMExecutionProvider"))
             changes.append(("provider", CPU_PROVIDER))

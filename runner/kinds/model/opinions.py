@@ -8,7 +8,7 @@ from pathlib import Path
 from runner.accuracy.opinion.asking import ROUTINE, THOROUGH, Opinion, ask, is_small, is_within
 from runner.accuracy.opinion.records import Answer, Budget, Dispute, Sample, strongest
 from runner.accuracy.reference.cached import CachedReference
-from runner.kinds.model.engine_choice import engine_name
+from runner.kinds.model.engine_choice import engine_name, provider_of
 from runner.kinds.model.kind import model_of
 from runner.kinds.model.opinion_record import OpinionRecord, with_records
 from runner.records import Verdict
@@ -124,7 +124,6 @@ class Opinions:
 def ask_ahead(job: Job, opinions: Opinions) -> None:
     """Put the routine opinion in the cache, where the judging of a sound launch is going to ask for it."""
     spec = model_of(job)
-    provider = spec.engine.provider or (None if job.vendor else CPU_PROVIDER)
     has_own_reference = spec.format == "onnx" and not (spec.reference_provider or opinions.prepared.facts.reference)
-    if has_own_reference and engine_name(job) == "ort" and provider == CPU_PROVIDER:
+    if has_own_reference and engine_name(job) == "ort" and provider_of(job) == CPU_PROVIDER:
         opinions.routine(0)

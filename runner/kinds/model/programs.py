@@ -18,7 +18,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runner.errors import SetupError
-from runner.kinds.model.engine_choice import engine_name
+from runner.kinds.model.engine_choice import engine_name, provider_of
 from runner.kinds.model.kind import model_of
 from runner.kinds.work import LaunchContext
 from runner.machine.host import describe_host
@@ -28,7 +28,7 @@ from runner.specs.base import Frozen
 from runner.specs.job import Job
 from runner.specs.model import BUILD_METRICS, SAVED_PROGRAM
 from runner.support.cache import cache_root, cached_folder, content_key, file_sha256
-from runner.support.files import UnsafeFile, locked, open_untrusted, remove_tree, write_atomically
+from runner.support.files import UnsafeFile, empty_folder, locked, open_untrusted, remove_tree, write_atomically
 from runner.support.units import parse_size, size_text
 from runner.worker.engines.ort_options import MIGRAPHX_PROVIDER
 from runner.worker.engines.programs import file_stamp, steering_variables
@@ -170,7 +170,7 @@ def _may_save(job: Job) -> bool:
     if spec.recompile or spec.engine.verbose or is_limited:
         return False
     if name == "ort":
-        return spec.engine.provider == MIGRAPHX_PROVIDER or (spec.engine.provider is None and job.vendor == "amd")
+        return provider_of(job) == MIGRAPHX_PROVIDER
     return name in ("migraphx", "onnx-mlir")
 
 
@@ -217,8 +217,7 @@ def _empty(folder: Path) -> None:
     """Remove an entry's programs. Its folders stay, since a container may be about to mount them."""
     (folder / _INDEX).unlink(missing_ok=True)
     (folder / _FILES).mkdir(exist_ok=True)
-    for file in (folder / _FILES).iterdir():
-        remove_tree(file)
+    empty_folder(folder / _FILES)
 
 
 def _discard(folder: Path) -> None:

@@ -15,7 +15,7 @@ from runner.accuracy.model_info import Port
 from runner.accuracy.reference.cached import CachedReference
 from runner.errors import SetupError, require_utf8
 from runner.kinds.model.edge_cases import blocking_option
-from runner.kinds.model.engine_choice import engine_name
+from runner.kinds.model.engine_choice import engine_name, provider_of
 from runner.kinds.model.external_engine import EngineFile
 from runner.kinds.model.kind import model_of
 from runner.kinds.model.programs import SavedPrograms
@@ -30,7 +30,6 @@ from runner.worker.load.messages import Load
 from runner.worker.protocol import Axis, BatchStream, EdgeCase, EngineSettings, Group, Model, Probe, Request, Timing
 
 REQUEST_FILE = "request.json"
-_PROVIDERS = {"amd": "MIGraphXExecutionProvider", "nvidia": "CUDAExecutionProvider", None: protocol.CPU_PROVIDER}
 _OUT = "/dlm/out"
 
 
@@ -58,7 +57,7 @@ def conversion_of(job: Job) -> Precision | None:
     if engine.precision not in (None, "fp32") or engine_name(job) != "ort":
         return engine.precision
     settings = EngineSettings(
-        provider=_provider_of(job), fast_math=job.fast_math, provider_options=engine.provider_options
+        provider=provider_of(job), fast_math=job.fast_math, provider_options=engine.provider_options
     )
     inherited = {} if job.in_container else os.environ
     try:
@@ -167,10 +166,6 @@ def _mount_model(context: LaunchContext, files: WorkerFiles) -> str:
     return context.mount(files.model, at=f"/dlm/model/{files.model.name}")
 
 
-def _provider_of(job: Job) -> str:
-    return model_of(job).engine.provider or _PROVIDERS[job.vendor]
-
-
 def engine_settings(
     job: Job, context: LaunchContext, external: EngineFile | None, table: Path | None, custom_ops: Sequence[Path]
 ) -> EngineSettings:
@@ -182,7 +177,7 @@ def engine_settings(
     return EngineSettings(
         name=name,
         file=file,
-        provider=_provider_of(job),
+        provider=provider_of(job),
         target=engine.target or job.release.target or ("gpu" if on_gpu else "ref"),
         precision=engine.precision,
         optimization=engine.optimization,

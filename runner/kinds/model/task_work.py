@@ -16,7 +16,7 @@ from runner.accuracy.model_info import Port
 from runner.assets.external_weights import weight_files
 from runner.assets.sources import download_only, obtain
 from runner.errors import SetupError
-from runner.kinds.model.engine_choice import engine_name
+from runner.kinds.model.engine_choice import engine_name, provider_of
 from runner.kinds.model.kind import model_of
 from runner.kinds.model.request import conversion_of
 from runner.kinds.model.task_files import files_of
@@ -35,9 +35,9 @@ from runner.support.units import count_text
 from runner.tasks import gates
 from runner.tasks.cached import CachedBatches, outline_of, prepare_batches, score_on_reference
 from runner.tasks.datasets import locate
-from runner.tasks.messages import LARGEST_BATCH_OUTPUT_BYTES, BatchRequest, Outline, Scores, input_file
+from runner.tasks.messages import LARGEST_BATCH_OUTPUT_BYTES, BatchRequest, Outline, Scores
 from runner.tasks.scoring import BadOutput, Scorer, UnsuitedOutput
-from runner.worker.protocol import CPU_PROVIDER, BatchStream, batch_file
+from runner.worker.protocol import CPU_PROVIDER, BatchStream, batch_file, batch_input_file
 from runner.worker.values import BadValues, load_values
 
 _TAKE_ANY_SHAPE = (CPU_PROVIDER, "CUDAExecutionProvider")
@@ -103,7 +103,7 @@ class Task:
         """The input files in `folder`."""
         if self.prepared is None or self.prepared.batches.is_streamed:
             return ()
-        return tuple(map(input_file, range(self.prepared.batches.count)))
+        return tuple(map(batch_input_file, range(self.prepared.batches.count)))
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -219,8 +219,7 @@ def _specs_of(job: Job) -> tuple[ModelSpec, TaskSpec]:
 def _batch_request(job: Job, model: Path, data: str, files: dict[str, str]) -> BatchRequest:
     spec, task = _specs_of(job)
     outline = outline_of(model)
-    takes_any_shape = spec.engine.provider in _TAKE_ANY_SHAPE if spec.engine.provider else job.vendor != "amd"
-    one_shape = engine_name(job) != "ort" or not takes_any_shape
+    one_shape = engine_name(job) != "ort" or provider_of(job) not in _TAKE_ANY_SHAPE
     dims = spec.dims if task.kind == "language-modeling" else {}
     return BatchRequest(
         task, data, _inputs_of(outline, spec), outline.outputs, files, _batch_of(spec), one_shape, spec.seed, dims
