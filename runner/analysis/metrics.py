@@ -75,8 +75,7 @@ def watched_readings(row: Row, *, despite_failure: bool = False) -> dict[str, Re
                     continue
                 found[name] = Readings(usual_spelling(metric.unit), _direction(row.job, name, metric), {})
             # A tool may print 990 ms in one round and 1.1 s in the next. What measures something else is no evidence.
-            unit, wanted = usual_spelling(metric.unit), found[name].unit
-            value = metric.value if unit == wanted else converted(metric.value, unit, wanted)
+            value = converted(metric.value, usual_spelling(metric.unit), found[name].unit)
             if value is not None:
                 found[name].by_round[launch.round] = value
     return found

@@ -123,7 +123,7 @@ def _median_metrics(shown: Attempt, launches: Sequence[Attempt]) -> dict[str, Me
     def middle(name: str, unit: str) -> float:
         # A tool may print 990 ms in one round and 1.1 s in the next. What measures something else is left out.
         readings = (launch.verdict.metrics[name] for launch in launches if name in launch.verdict.metrics)
-        values = (one.value if one.unit == unit else converted(one.value, one.unit, unit) for one in readings)
+        values = (converted(one.value, one.unit, unit) for one in readings)
         return median(value for value in values if value is not None)
 
     return {name: replace(metric, value=middle(name, metric.unit)) for name, metric in shown.verdict.metrics.items()}

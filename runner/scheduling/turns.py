@@ -77,13 +77,16 @@ class Turn:
     def __init__(self, batch: Batch, slots: Slots, launcher: Launcher, earlier_gpus: Sequence[Gpu]) -> None:
         self.needs_gpus = any(map(needs_gpus, batch))
         self.gpus = tuple(earlier_gpus)
-        self.is_holding_gpus = False
         self._batch = batch
         self._slots = slots
         self._launcher = launcher
         self._slot: int | None = None
         self._allocation: Allocation | None = None
         self._lease = ExitStack()
+
+    @property
+    def is_holding_gpus(self) -> bool:
+        return self.needs_gpus and self._allocation is not None
 
     def wait_for_slot(self) -> int:
         if self._slot is None:
@@ -102,7 +105,7 @@ class Turn:
                 rather_not=[gpu for other in self._slots.others(self) for gpu in other.gpus],
             )
             self._allocation = self._slots.with_cores(self._lease.enter_context(lease), slot)
-            self.gpus, self.is_holding_gpus = self._allocation.gpus, self.needs_gpus
+            self.gpus = self._allocation.gpus
         return self._allocation
 
     def for_launch(self, *, is_last: bool) -> Allocation:
@@ -120,7 +123,7 @@ class Turn:
 
     def _give_back(self) -> None:
         self._lease.close()
-        self._allocation, self.is_holding_gpus = None, False
+        self._allocation = None
         if self._slots.has_spare_cores:
             self._slot = None
             self._slots.free(self)

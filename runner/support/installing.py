@@ -11,7 +11,7 @@ from pathlib import Path
 
 from runner.errors import SetupError
 from runner.support import progress, stopping
-from runner.support.files import remove_tree
+from runner.support.files import empty_folder
 from runner.support.interpreters import OLDEST_MINOR, Interpreter, interpreters
 from runner.support.pip_settings import pip_env, pip_settings
 from runner.support.processes import Ending, run_process
@@ -100,8 +100,7 @@ class Installation:
 
     def _create(self, interpreter: Interpreter, *, with_pip: bool = False) -> None:
         """Put an empty environment in place of whatever the folder holds."""
-        for leftover in self._folder.iterdir():
-            remove_tree(leftover)
+        empty_folder(self._folder)
         if interpreter.path == Path(sys.executable) and not with_pip:
             try:
                 venv.EnvBuilder(symlinks=True).create(self._folder)  # which spares the start of a Python

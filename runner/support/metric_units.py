@@ -100,6 +100,8 @@ def usual_spelling(unit: str) -> str:
 
 def converted(value: float, unit: str, wanted: str) -> float | None:
     """Return the value in the wanted unit, or None where the two do not measure the same thing."""
+    if unit == wanted:
+        return value
     given, target = _measures(unit), _measures(wanted)
     if is_time(unit) and 1 in (len(given), len(target)):  # `ms` leaves unsaid what `ms/step` says
         given, target = given[:1], target[:1]

@@ -23,11 +23,11 @@ from runner.tasks.messages import (
     Outline,
     Scores,
     Streamed,
-    input_file,
 )
 from runner.tasks.scoring import BadOutput, Scorer
 from runner.tasks.streaming import stream_batches
 from runner.worker.generation.losses import as_losses
+from runner.worker.protocol import batch_input_file
 from runner.worker.values import save_values
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def _write_batches(batcher: Batcher | WindowBatcher, folder: Path) -> Batches:
         raise SetupError(cause, "Set `limit` in the task, or DLM_CACHE to a larger disk.")
     with (folder / ROWS_FILE).open("wb") as file:
         for number, (feeds, rows) in enumerate(batcher):
-            save_values(folder / input_file(number), feeds)
+            save_values(folder / batch_input_file(number), feeds)
             file.write(msgspec.json.encode(rows) + b"\n")
             _report(batcher)
     return batcher.summary()

@@ -7,7 +7,6 @@ from typing import Literal
 from runner.accuracy.model_info import Port
 from runner.specs.base import Frozen
 from runner.specs.task import Pooling, TaskKind, TaskSpec
-from runner.worker.protocol import batch_input_file
 
 FORMAT = 3
 """Part of every cache key: raise it when the same data would give other batches or another score."""
@@ -124,7 +123,3 @@ class Streamed(Frozen, frozen=True):
     fault: str = ""
     is_unsuited: bool = False
     """Whether the fault is that of an `UnsuitedOutput`."""
-
-
-def input_file(batch: int) -> str:
-    return batch_input_file(batch)

@@ -11,9 +11,9 @@ from pathlib import Path
 from runner.support.cached_child import report_progress
 from runner.support.files import UnsafeFile, open_untrusted
 from runner.tasks.batching import Batcher
-from runner.tasks.messages import LARGEST_BATCH_OUTPUT_BYTES, WORKER_RUNS_FILE, RowTarget, Streamed, input_file
+from runner.tasks.messages import LARGEST_BATCH_OUTPUT_BYTES, WORKER_RUNS_FILE, RowTarget, Streamed
 from runner.tasks.scoring import BadOutput, Scorer, UnsuitedOutput
-from runner.worker.protocol import batch_file
+from runner.worker.protocol import batch_file, batch_input_file
 from runner.worker.values import BadValues, load_values, save_values
 
 MAX_WAITING_BATCHES = 4
@@ -31,7 +31,7 @@ def stream_batches(batcher: Batcher, folder: Path, out: Path) -> Streamed:
         _wait_for(out / name, folder)
         with open_untrusted(out, name, limit_bytes=LARGEST_BATCH_OUTPUT_BYTES) as file:
             scorer.add(load_values(file), rows)
-        (folder / input_file(number)).unlink()
+        (folder / batch_input_file(number)).unlink()
         with suppress(OSError):
             (out / name).unlink()
 
@@ -39,7 +39,7 @@ def stream_batches(batcher: Batcher, folder: Path, out: Path) -> Streamed:
         for number, (feeds, rows) in enumerate(batcher):
             if len(waiting) == MAX_WAITING_BATCHES:
                 score_oldest()
-            save_values(folder / input_file(number), feeds)
+            save_values(folder / batch_input_file(number), feeds)
             waiting.append((number, rows))
             report_progress(f"{batcher.samples_done:,.0f} of {batcher.samples:,} samples")
         while waiting:
