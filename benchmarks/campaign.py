@@ -217,7 +217,13 @@ class Campaign:
         self._check_rows(**allowances)
 
     def _check_nothing_is_left(self) -> None:
-        wait_until(lambda: not marked_processes(self._mark) and not self.engine.containers(), timeout_s=60)
+        def left() -> list:
+            containers = [(container["Names"], container["State"]) for container in self.engine.containers()]
+            return [*marked_processes(self._mark), *containers]
+
+        with suppress(AssertionError):
+            wait_until(lambda: not left(), timeout_s=60)
+        assert not (found := left()), f"left behind by the run in {self._results}: {found}"
 
     def _check_rows(self, *, whole: bool = True, may_err: bool = False, tries: int = 1) -> None:
         for folder in run_folders(self._results):

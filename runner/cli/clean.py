@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 from runner.cli import values
 from runner.errors import ExitStatus, MachineError
-from runner.executors.labels import owned_containers, remove_containers
 from runner.results.store import abandoned_folders
 from runner.support import outlet, progress
 from runner.support.cache import cache_unused, idle_entries
+from runner.support.container_labels import owned_containers, remove_containers
 from runner.support.docker_client import connect
 from runner.support.files import remove_tree
 

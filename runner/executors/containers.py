@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import socket
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -18,15 +17,16 @@ from docker.errors import APIError, DockerException
 from requests import ConnectionError as ConnectionLost
 
 from runner.errors import MachineError, SetupError
-from runner.executors import labels
 from runner.executors.container_options import ContainerOptions
 from runner.executors.container_output import ContainerOutput
 from runner.executors.engine import EngineTraits
 from runner.executors.launch import Launch, Limit, with_shell_signal
 from runner.specs.job import ContainerSpec
 from runner.support import progress, stopping
+from runner.support.container_labels import GPUS_LABEL, KEPT_LABEL, OwnedContainer, owned_containers, remove_containers
+from runner.support.container_owner import ContainerOwner
 from runner.support.docker_client import connect
-from runner.support.processes import Ending, follow, run_on_death
+from runner.support.processes import Ending, follow
 
 # The container ends its job within half a second of being asked. This is for one that does not.
 _KILL_AFTER_S = 1.2
@@ -42,7 +42,6 @@ class Containers:
     def __init__(self, run_id: str, *, keep_alive: bool = False) -> None:
         self._run_id = run_id
         self._keep_alive = keep_alive
-        self._owner = labels.new_owner_mark()
         self._stack = ExitStack()
 
     def __enter__(self) -> Containers:
@@ -51,8 +50,7 @@ class Containers:
             # requests would otherwise search the environment for proxies on each call to the local socket.
             self._client.api.trust_env = not self._client.api.base_url.startswith("http+docker://")
             self.traits = EngineTraits.from_client(self._client)
-            stack.enter_context(run_on_death([sys.executable, "-m", labels.__name__, self._owner]))
-            stack.callback(self._remove_own)
+            self._owner = stack.enter_context(ContainerOwner(self._client))
             self._stack = stack.pop_all()
         return self
 
@@ -60,10 +58,10 @@ class Containers:
         with stopping.deferred():
             self._stack.close()
 
-    def gpu_holders(self) -> dict[str, labels.OwnedContainer]:
+    def gpu_holders(self) -> dict[str, OwnedContainer]:
         """Map each GPU's key to the live container of any dlm that is using it."""
         with _engine_errors("listing containers"):
-            found = _with_reconnect(lambda: labels.owned_containers(self._client))
+            found = _with_reconnect(lambda: owned_containers(self._client))
         return {key: container for container in found if container.is_live for key in container.gpu_keys}
 
     def has_bridge(self) -> bool:
@@ -99,25 +97,22 @@ class Containers:
         launch, api, stream = options.launch, self._client.api, ContainerOutput(on_output)
         name = f"dlm-{re.sub(r'[^A-Za-z0-9_.-]', '-', launch.job_id)[:80]}-{os.urandom(3).hex()}"
         container_labels = {
-            labels.OWNER_LABEL: self._owner,
-            labels.GPUS_LABEL: "\n".join(launch.gpu_keys),
+            GPUS_LABEL: "\n".join(launch.gpu_keys),
             "dlm.run": self._run_id,
             "dlm.job": launch.job_id,
         }
         if keep:
-            container_labels[labels.KEPT_LABEL] = str(os.getuid())
+            container_labels[KEPT_LABEL] = str(os.getuid())
 
         def discard_unless_ended() -> None:
             if not stream.report:
-                with suppress(DockerException, OSError):  # `_remove_own` tries again
-                    labels.remove_containers(self._client, {name})
+                with suppress(DockerException, OSError):  # the owner tries again
+                    remove_containers(self._client, {name})
 
         with ExitStack() as stack:
             stack.callback(discard_unless_ended)
             with _engine_errors("starting the container"):
-                _with_reconnect(
-                    partial(api.create_container_from_config, options.for_api(container_labels, keep=keep), name)
-                )
+                _with_reconnect(partial(self._owner.create, options.for_api(container_labels, keep=keep), name))
                 for limit in self._dropped_limits(name, launch):
                     on_dropped(limit)
                 lease = stack.enter_context(self._attached(name))
@@ -214,13 +209,6 @@ class Containers:
             self._run(self._options(launch), lambda _: None, lambda _: None, keep=False)
         except SetupError as error:
             progress.warn(f"the files in {folders[0].source} still belong to the container's user: {error.cause}")
-
-    def _remove_own(self) -> None:
-        try:
-            left = labels.owned_containers(self._client, self._owner)
-            labels.remove_containers(self._client, {one.id for one in left if not one.is_kept})
-        except (DockerException, OSError):
-            progress.warn("the engine did not confirm that the run's containers are gone; `dlm clean` removes any")
 
 
 def _with_reconnect(request: Callable[[], _T]) -> _T:

@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from runner.executors.container_options import ContainerOptions
 from runner.executors.engine import EngineTraits
 from runner.executors.interface import Executor
-from runner.executors.labels import OwnedContainer
 from runner.executors.launch import Launch, Limit
+from runner.support.container_labels import OwnedContainer
 from runner.support.processes import Ending
 
 

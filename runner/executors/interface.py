@@ -13,10 +13,10 @@ from runner.errors import MachineError
 from runner.executors.engine import EngineTraits
 
 if TYPE_CHECKING:
-    from runner.executors.labels import OwnedContainer
     from runner.executors.launch import Launch, Limit
     from runner.specs.job import ContainerSpec
     from runner.specs.release import Release, Runtime
+    from runner.support.container_labels import OwnedContainer
     from runner.support.processes import Ending
 
 

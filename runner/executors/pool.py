@@ -13,7 +13,7 @@ from runner.specs.base import ExecutorName
 from runner.support import stopping
 
 if TYPE_CHECKING:
-    from runner.executors.labels import OwnedContainer
+    from runner.support.container_labels import OwnedContainer
 
 
 class ExecutorPool:

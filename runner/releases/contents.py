@@ -7,8 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from runner.errors import SetupError
+from runner.errors import MachineError, SetupError
 from runner.releases import transfers
+from runner.releases.engine_client import script_container
 from runner.releases.packages import named_packages, rocm_package, version_key
 from runner.specs.base import Frozen
 from runner.support import apptainer, progress
@@ -56,14 +57,15 @@ def contents_of(image_id: str, name: str, *, sif: Path | None = None) -> Content
             command = [*apptainer.exec_command(), str(sif), "/bin/sh", "-c", f"exec 2>/dev/null; {_SCRIPT}"]
             ending = run_process(command, timeout_s=_TIMEOUT_S, env=apptainer.environment({}))
         else:
-            ending = run_process(transfers.request("run", image_id, _SCRIPT), timeout_s=_TIMEOUT_S, cwd=transfers.HOME)
+            with script_container(image_id, _SCRIPT) as container:
+                ending = run_process(transfers.request("start", container), timeout_s=_TIMEOUT_S, cwd=transfers.HOME)
         if not (ending.succeeded and ending.output.endswith("end\n")):
             raise SetupError(ending.output.strip().rpartition("\n")[2] or f"the listing {ending}")
         (folder / "contents.json").write_bytes(msgspec.json.encode(parse_contents(ending.output)))
 
     try:
         folder = cached_folder("images", content_key(image_id, _SCRIPT), look)
-    except SetupError as error:
+    except (MachineError, SetupError) as error:
         progress.warn(f"the records will not list the packages of {name}: {error.cause}")
         return Contents()
     return msgspec.json.decode((folder / "contents.json").read_bytes(), type=Contents)

@@ -11,15 +11,16 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 from docker import APIClient
 from docker.errors import APIError, DockerException
 from docker.utils.socket import frames_iter
 
-from runner.errors import DlmError
+from runner.errors import DlmError, SetupError
+from runner.support.container_owner import ContainerOwner
 from runner.support.docker_client import connect
 from runner.support.units import size_text
 
@@ -34,7 +35,13 @@ _LEASE = "exec 3<&0; (read -r _ <&3; kill -9 -1) & exec </dev/null 3<&-;"
 
 
 def main(action: str, *arguments: str) -> int:
-    actions: dict[str, Callable[..., None]] = {"build": _build, "pull": _pull, "push": _push, "run": _run}
+    actions: dict[str, Callable[..., None]] = {
+        "build": _build,
+        "pull": _pull,
+        "push": _push,
+        "start": _start,
+        "run": _run,
+    }
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     try:
         api = connect().api
@@ -75,8 +82,12 @@ def _push(api: APIClient, image: str) -> None:
     _relay(api.push(image, stream=True, decode=True))
 
 
-def _run(api: Any, image: str, script: str) -> None:
-    """Print what a shell script prints in a container of the image."""
+@contextmanager
+def script_container(image: str, script: str) -> Iterator[str]:
+    """Make a container for a shell script, and yield its name for the action `start`.
+
+    The parent makes it, since a child that is ended meanwhile could not wait to remove it.
+    """
     name = f"dlm-contents-{os.urandom(6).hex()}"
     config = {
         "Image": image,
@@ -84,7 +95,6 @@ def _run(api: Any, image: str, script: str) -> None:
         "Cmd": [],
         "WorkingDir": "/",
         "Env": ["NVIDIA_VISIBLE_DEVICES=void"],
-        "Labels": {"dlm.owner": "contents"},
         "Healthcheck": {"Test": ["NONE"]},
         "OpenStdin": True,
         "StdinOnce": True,
@@ -92,17 +102,28 @@ def _run(api: Any, image: str, script: str) -> None:
         "AttachStdout": True,
         "HostConfig": {"AutoRemove": True, "NetworkMode": "none", "LogConfig": {"Type": "none"}},
     }
-    try:
-        api.create_container_from_config(config, name)
-        connection = api.attach_socket(name, params={"stdin": 1, "stdout": 1, "stream": 1})
-        api.start(name)
-        for _, output in frames_iter(connection, tty=False):  # type: ignore[no-untyped-call]
-            sys.stdout.buffer.write(output)
-    finally:
-        with suppress(DockerException):
-            api.remove_container(name, force=True, v=True)
-        with suppress(DockerException):
-            api.wait(name, condition="removed")
+    with closing(connect()) as client, ContainerOwner(client) as owner:
+        try:
+            owner.create(config, name)
+        except APIError as error:
+            raise SetupError(str(error.explanation)) from error
+        except (DockerException, OSError) as error:
+            raise SetupError(f"the container engine broke off: {error}") from error
+        yield name
+
+
+def _start(api: Any, name: str) -> None:
+    """Print what a container prints."""
+    connection = api.attach_socket(name, params={"stdin": 1, "stdout": 1, "stream": 1})
+    api.start(name)
+    for _, output in frames_iter(connection, tty=False):  # type: ignore[no-untyped-call]
+        sys.stdout.buffer.write(output)
+
+
+def _run(api: APIClient, image: str, script: str) -> None:
+    """Both steps in one, as dlm 1.0 offered them."""
+    with script_container(image, script) as name:
+        _start(api, name)
 
 
 def _relay(messages: Iterable[dict[str, Any]]) -> None:

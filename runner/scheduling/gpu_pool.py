@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from fnmatch import fnmatchcase
 
 from runner.errors import MachineError, SetupError
-from runner.executors.labels import OwnedContainer
 from runner.machine.gpus import VENDOR_NAMES, discover_gpus
 from runner.machine.leases import Lease, gpu_key, try_lease
 from runner.machine.slurm_grant import Grant, read_grant
@@ -16,6 +15,7 @@ from runner.scheduling.gpu_choice import GpuChoice, choose_gpus, may_take_integr
 from runner.specs.base import Vendor
 from runner.specs.job import Job
 from runner.support import progress, stopping
+from runner.support.container_labels import OwnedContainer
 from runner.support.units import count_text
 
 _RETRY_S = 0.02

@@ -21,6 +21,15 @@ from runner.support.secrets import masked
 from runner.support.telemetry import OPT_OUT, telemetry_env
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
+_WATCH_FOR_DEATH = """
+trap "" HUP INT TERM
+last=
+while read -r line; do
+    [ "$line" = revoked ] && exit
+    last=${line#=}
+done
+exec "$@" ${last:+"$last"}
+"""
 _KEPT_OUTPUT_BYTES = 4 << 20
 # The supervisor's own deadline is for when dlm is suspended, so it comes just after dlm's.
 _SUPERVISOR_LAG_S = 0.5
@@ -199,17 +208,27 @@ def on_cores(cores: Sequence[int]) -> Iterator[None]:
 
 
 @contextmanager
-def run_on_death(argv: Sequence[str]) -> Iterator[None]:
-    """Have a command run if dlm is killed, or leaves this block by an exception."""
+def run_on_death(argv: Sequence[str]) -> Iterator[Callable[[str], None]]:
+    """Have a command run if dlm is killed, or leaves this block by an exception.
+
+    It yields a function that sets one more argument for the command: a line of text, or "" for none.
+    """
     with subprocess.Popen(
-        ["/bin/sh", "-c", 'trap "" HUP INT TERM; read -r _ || exec "$@"', "sh", *argv],
+        ["/bin/sh", "-c", _WATCH_FOR_DEATH, "sh", *argv],
+        bufsize=0,
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         cwd="/",
         start_new_session=True,
     ) as watcher:
-        yield
+
+        def set_last_argument(text: str) -> None:
+            assert watcher.stdin
+            with suppress(BrokenPipeError):  # someone killed the watcher, which need not fail a job
+                watcher.stdin.write(f"={text}\n".encode())
+
+        yield set_last_argument
         watcher.communicate(b"revoked\n")
 
 

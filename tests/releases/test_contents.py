@@ -1,10 +1,12 @@
 """The version of ROCm and its packages, in an image and on the host, in each of AMD's layouts."""
 
 import os
+import subprocess
 
 import pytest
 
-from runner.releases.contents import contents_of, parse_contents
+from runner.releases import transfers
+from runner.releases.contents import Contents, contents_of, parse_contents
 from runner.releases.packages import host_rocm
 from tests.rigs.registry import import_tiny_image
 
@@ -30,6 +32,26 @@ def test_an_images_rocm(docker_client, discard, files, version):
     name = f"tiny-{os.urandom(4).hex()}:1"
     discard(import_tiny_image(docker_client, name, {f"opt/rocm/{path}": text for path, text in files.items()}))
     assert contents_of(docker_client.images.get(name).id, name).packages == {"rocm": version}
+
+
+def test_a_script_runs_in_an_image_in_one_request(docker_client, discard):
+    name = f"tiny-{os.urandom(4).hex()}:1"
+    discard(import_tiny_image(docker_client, name, {"greeting": "hello"}))
+
+    assert subprocess.check_output(transfers.request("run", name, "cat /greeting")) == b"hello"
+    assert docker_client.api.containers(all=True, filters={"ancestor": name}) == []
+
+
+def test_an_image_that_has_gone_costs_only_its_list_of_packages(docker_client, empty_cache, capfd):
+    assert contents_of("sha256:" + "0" * 64, "gone") == Contents()
+    assert "will not list the packages of gone: No such image" in capfd.readouterr().err
+
+
+def test_an_engine_that_has_gone_costs_only_the_list_of_packages(tmp_path, monkeypatch, empty_cache, capfd):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none.sock")
+
+    assert contents_of("sha256:" + "0" * 64, "box") == Contents()
+    assert "will not list the packages of box: no container engine answers" in capfd.readouterr().err
 
 
 def test_therocks_packages_are_named_without_their_release():

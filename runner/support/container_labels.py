@@ -1,16 +1,13 @@
-"""Find dlm's containers by their labels. Run with an owner's mark, it removes that owner's."""
+"""Find dlm's containers by their labels."""
 
 from __future__ import annotations
 
 import os
-import sys
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-from runner.support.docker_client import connect
 
 if TYPE_CHECKING:
     from docker import DockerClient
@@ -109,17 +106,3 @@ def _start_time(pid: int) -> str:
         if fields[0] != b"Z":
             return fields[19].decode()
     return ""
-
-
-def _remove_those_of(owner: str) -> None:
-    with closing(connect()) as client:
-        # The lease ends a running container by itself, and gives root's files back on the way. This is for one that
-        # was made but never started, or that the engine is still making.
-        for pause_s in (0.7, 2):
-            time.sleep(pause_s)
-            left = owned_containers(client, owner)
-            remove_containers(client, {found.id for found in left if not found.is_kept})
-
-
-if __name__ == "__main__":
-    _remove_those_of(sys.argv[1])
