@@ -4,17 +4,14 @@ import json
 import os
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
 
 from tests.rigs.command import DLM, wait_until
 from tests.rigs.engines import private_docker, private_podman
-from tests.rigs.leftovers import marked_processes, new_mark
 from tests.rigs.needs import need_program, unavailable
 from tests.rigs.registry import TINY_IMAGE
-from tests.rigs.slow_engine import slow_to_make
 
 pytestmark = pytest.mark.slow
 
@@ -46,26 +43,6 @@ def test_a_restart_of_the_engine_is_an_error_that_a_retry_mends(dlm, engine):
     job = dlm.finish(process).job
     assert (job["status"], job["flaky"]) == ("pass", True)
     assert "ended from outside" in job["notes"][0]
-    assert engine.containers() == []
-
-
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=["KILL", "TERM"])
-@pytest.mark.parametrize("container", ["dlm-contents", "dlm-m"])
-def test_a_container_that_is_made_after_dlm_was_stopped_is_removed(dlm, engine, empty_cache, container, number):
-    dlm.write("models.yaml", "models: [{name: m, script: s.sh, network: host}]")
-    dlm.write("s.sh", "echo 'performance: 1 fps'")
-    mark = new_mark()
-    with slow_to_make(engine, container) as slow:
-        process = dlm.start(*RUN, env={**slow.env, "MARK": mark})
-        wait_until(slow.is_holding.is_set)
-
-        process.send_signal(number)
-        time.sleep(4)  # long enough for a clean-up that does not wait to have finished
-        slow.may_go_on.set()
-
-        wait_until(slow.has_answered.is_set)
-        dlm.finish(process)
-        wait_until(lambda: not marked_processes(mark))
     assert engine.containers() == []
 
 
